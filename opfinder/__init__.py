@@ -1,0 +1,23 @@
+"""Shows where a PyTorch operator is implemented, what code really calls, and why results differ."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from opfinder.api import Finder as Finder
+    from opfinder.api import where as where
+
+# Loaded on first use: `where` must start fast, and workers import this package under other interpreters.
+_HOMES = {
+    "Finder": "opfinder.api",
+    "where": "opfinder.api",
+}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'opfinder' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,103 @@
+"""The results of a lookup, shared by the Python API, every renderer and the MCP server."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+Role = Literal["python", "binding", "op", "meta", "impl", "stub", "kernel", "helper", "library", "backward"]
+SourceKind = Literal["bundled", "folder", "tarball", "checkout", "fetched"]
+TraitKind = Literal["scalar-branch", "scalar-reciprocal", "vectorized", "parallel", "atomic", "tf32"]
+
+
+@dataclass(frozen=True)
+class Source:
+    """The PyTorch source that answers come from."""
+
+    version: str
+    kind: SourceKind
+    root: Path | None = None  # None for the bundled index, which has no files on disk
+    reason: str = ""  # why this source was chosen
+    extras: tuple[Path, ...] = ()
+
+    def local_file(self, path: str) -> Path | None:
+        """The file on disk behind a node's path. Paths in extras are absolute."""
+        if Path(path).is_absolute():
+            return Path(path)
+        return self.root / path if self.root else None
+
+
+class Trait(NamedTuple):
+    """Something in a function's body that bears on its numerics, and the line that shows it."""
+
+    kind: TraitKind
+    line: int
+
+
+class Place(NamedTuple):
+    name: str
+    path: str
+    line: int
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    """One step of a trail. `docs/json.md` describes each field."""
+
+    role: Role
+    name: str
+    path: str | None = None
+    line: int | None = None
+    url: str | None = None
+    devices: tuple[str, ...] = ()
+    generated: bool = False
+    inferred: bool = False
+    children: tuple[Node, ...] = ()
+    end_line: int | None = None
+    note: str | None = None  # a few words for the reader, such as why the trail ends here
+    called_at: int | None = None  # the line of the call, in the parent's file
+    condition: str | None = None  # the branch that the call stands in; needs the source on disk
+    macro: Place | None = None  # the definition of the macro whose use made this code
+    dtypes: tuple[str, ...] = ()
+    traits: tuple[Trait, ...] = ()
+    main: bool = False  # on the way to the answer; the short terminal view shows only these
+
+
+def walk(nodes: Iterable[Node]) -> Iterator[Node]:
+    """Every node of a trail, parents first."""
+    for node in nodes:
+        yield node
+        yield from walk(node.children)
+
+
+@dataclass(frozen=True)
+class Operator:
+    """One overload of an operator, and what its schema says about memory."""
+
+    op: str  # aten::add_.Tensor
+    schema: str
+    path: str
+    line: int
+    variants: tuple[str, ...] = ()  # "function", "method"
+    python_module: str | None = None  # "nn", "linalg", ...; None for `torch` itself
+    dispatch_keys: tuple[str, ...] = ()
+    tags: tuple[str, ...] = ()
+    writes: tuple[str, ...] = ()  # arguments that the schema declares as written
+    undeclared_writes: tuple[str, ...] = ()
+    returns_view: bool = False
+    in_place: str | None = None  # the in-place form of this overload
+    out: str | None = None  # the out= form of this overload
+    generated: bool = False
+
+
+@dataclass(frozen=True)
+class Answer:
+    query: str
+    source: Source
+    answer: Mapping[str, tuple[Node, ...]]  # per device: the code that does the work, best first
+    nodes: tuple[Node, ...]  # the whole trail; the first node is where the call enters
+    operators: tuple[Operator, ...] = ()  # the overloads that the query names, the one taken first
+    reached_from: tuple[str, ...] = ()  # for a stub or C++ function: the operators that reach it
+    notes: tuple[str, ...] = ()

@@ -1,0 +1,1 @@
+"""Turns results into text: terminal, JSON and the other formats. Computes nothing."""

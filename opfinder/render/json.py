@@ -1,0 +1,64 @@
+"""The JSON contract for lookups. Fields may be added, never renamed."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+from opfinder.errors import NotFoundError, OpfinderError
+from opfinder.model import Answer, Node, Operator, Source
+
+SCHEMA = 1
+
+
+def json_line(fields: Mapping[str, Any]) -> str:
+    return json.dumps({"schema": SCHEMA, **fields}, allow_nan=False)
+
+
+def node_json(node: Node) -> dict[str, Any]:
+    optional = {
+        "end_line": node.end_line,
+        "note": node.note,
+        "called_at": node.called_at,
+        "condition": node.condition,
+        "macro": node.macro and node.macro._asdict(),
+        "dtypes": node.dtypes,
+        "traits": [trait._asdict() for trait in node.traits],
+        "main": node.main,
+    }
+    return {
+        "role": node.role,
+        "name": node.name,
+        "devices": node.devices,
+        "path": node.path,
+        "line": node.line,
+        "url": node.url,
+        "generated": node.generated,
+        "inferred": node.inferred,
+        **{key: value for key, value in optional.items() if value},
+        "children": [node_json(child) for child in node.children],
+    }
+
+
+def source_json(source: Source) -> dict[str, Any]:
+    return {"version": source.version, "kind": source.kind, "root": source.root and str(source.root)}
+
+
+def operator_json(operator: Operator) -> dict[str, Any]:
+    return asdict(operator)
+
+
+def answer_json(answer: Answer) -> dict[str, Any]:
+    return {
+        "query": answer.query,
+        "source": source_json(answer.source),
+        "answer": {device: [node_json(node) for node in nodes] for device, nodes in answer.answer.items()},
+        "nodes": [node_json(node) for node in answer.nodes],
+        "operators": [operator_json(operator) for operator in answer.operators],
+        "reached_from": answer.reached_from,
+        "notes": answer.notes,
+    }
+
+
+def error_json(error: OpfinderError) -> dict[str, Any]:
+    return {"error": str(error), "suggestions": error.suggestions if isinstance(error, NotFoundError) else ()}

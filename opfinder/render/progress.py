@@ -1,0 +1,33 @@
+"""A progress bar on stderr that costs nothing until there is progress to show."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+
+@contextmanager
+def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
+    """Yields `report(done, total)`. Draws only on a terminal."""
+    with ExitStack() as stack:
+        draw: Callable[[int, int], None] | None = None
+
+        def report(done: int, total: int) -> None:
+            nonlocal draw
+            if sys.stderr.isatty():
+                draw = draw or stack.enter_context(_rich_bar(title))
+                draw(done, total)
+
+        yield report
+
+
+@contextmanager
+def _rich_bar(title: str) -> Iterator[Callable[[int, int], None]]:
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+    columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn())
+    with Progress(
+        *columns, TimeRemainingColumn(), console=Console(stderr=True), transient=True, redirect_stdout=False
+    ) as bar:
+        task = bar.add_task(title)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

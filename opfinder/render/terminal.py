@@ -1,0 +1,30 @@
+"""What every terminal view shares: the console, and places as links."""
+
+import re
+
+from rich.console import Console
+from rich.style import Style
+from rich.text import Text
+
+from opfinder.model import Node, Source
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def console() -> Console:
+    """A console that reads no markup and never cuts or wraps a line, so a path stays whole."""
+    return Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def printable(text: str) -> str:
+    """Users' text with control characters spelled out, so that it cannot drive the terminal."""
+    return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+
+
+def place(node: Node, source: Source) -> Text:
+    """`path:line`, linked to the local file, else to its permalink."""
+    if not node.path:
+        return Text()
+    local = source.local_file(node.path)
+    link = local.as_uri() if local else node.url
+    return Text(printable(f"{node.path}:{node.line}"), Style(color="cyan", link=link))

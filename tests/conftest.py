@@ -1,0 +1,43 @@
+import os
+import subprocess
+import sys
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Keeps the tests away from the user's cache and choice of source."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OPFINDER_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.delenv("OPFINDER_SOURCE", raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def cli():
+    """Runs the real program, as a user types it, on an 80-column screen."""
+
+    def run(*arguments, env=None, timeout=600, **options):
+        return subprocess.run(
+            [sys.executable, "-m", "opfinder", *map(str, arguments)],
+            env={**os.environ, "COLUMNS": "80", **(env or {})},
+            capture_output=True,
+            text=True,
+            timeout=timeout,
+            **options,
+        )
+
+    return run
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA device")

@@ -1,0 +1,118 @@
+"""Serves the index of a folder from the cache, after making sure that it matches the files."""
+
+import os
+import sqlite3
+import time
+import zlib
+from collections.abc import Callable
+from contextlib import closing, suppress
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from opfinder.errors import SourceError
+from opfinder.index.stamps import current_summary
+from opfinder.index.store import Layer
+
+_PACKAGE = Path(__file__).parent.parent
+_ABANDONED_AFTER_SECONDS = 600
+
+
+class Opened(NamedTuple):
+    layer: Layer
+    unsaved: str | None = None  # why the cache could not be written
+
+
+def open_layer(
+    root: Path,
+    file: Path,
+    *,
+    is_extension: bool = False,
+    lender: Layer | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> Opened:
+    """The current index of `root`, kept in `file`. `lender` is the tree whose macros an extension uses."""
+    recipe = f"{code_version()} {lender and lender.setting('macros')} {str(root)!a}"
+    previous = _open_intact(file, recipe)
+    if previous and _is_current(previous, root):
+        return Opened(previous)
+
+    from opfinder.index.draft import Draft
+    from opfinder.index.listing import list_extension, list_tree
+    from opfinder.index.refresh import refresh
+
+    listing = list_extension(root) if is_extension else list_tree(root)
+    draft = None
+    if previous:
+        with closing(previous), suppress(sqlite3.DatabaseError, SourceError):  # damaged: start afresh
+            attempt = Draft(previous)
+            refresh(attempt, root, listing, lender, progress)
+            draft = attempt
+    if draft is None:
+        draft = Draft()
+        refresh(draft, root, listing, lender, progress)
+    seal = int(time.time()) // 2 * 2 - 2  # in the past, and a time that every file system can hold
+    draft.record(recipe=recipe, root=os.fsencode(root), seal=seal)
+    try:
+        _save(draft.layer, file, seal)
+    except (OSError, sqlite3.Error) as error:
+        return Opened(draft.layer, getattr(error, "strerror", None) or str(error))
+    return Opened(draft.layer)
+
+
+@cache
+def code_version() -> str:
+    """Changes with the code that makes and stores facts, so that an upgrade rebuilds the cache."""
+    checksum = 0
+    files = [*_PACKAGE.glob("indexers/**/*.py"), *_PACKAGE.glob("index/*.py"), _PACKAGE / "facts.py"]
+    for file in sorted(map(str, files)):
+        with suppress(OSError), open(file, "rb") as code:
+            checksum = zlib.crc32(code.read(), checksum)
+    return f"{checksum:08x}"
+
+
+def indexed_root(file: Path) -> Path | None:
+    """The folder that a cached index describes; None if the file is unreadable."""
+    try:
+        with closing(Layer.open(file)) as layer:
+            (root,) = layer.connection.execute("SELECT value FROM settings WHERE name = 'root'").fetchone()
+            return Path(os.fsdecode(root))
+    except (sqlite3.Error, TypeError):
+        return None
+
+
+def _open_intact(file: Path, recipe: str) -> Layer | None:
+    """A saved index carries its own modification time, so any later write to it shows at no cost."""
+    with suppress(OSError, sqlite3.Error, SourceError):
+        modified = file.stat().st_mtime
+        layer = Layer.open(file)
+        if layer.setting("seal") == modified and layer.setting("recipe") == recipe:
+            return layer
+        layer.close()
+    return None
+
+
+def _is_current(layer: Layer, root: Path) -> bool:
+    with suppress(SourceError, ValueError):
+        expected = layer.setting("summary")
+        return bool(expected == current_summary(root, layer.setting("watched").split(b"\0")))
+    return False
+
+
+def _save(layer: Layer, file: Path, seal: int) -> None:
+    """Replaces `file` in one step. Readers of the old one keep it, and of two writers the last wins."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    for leftover in file.parent.glob("*.partial"):
+        with suppress(OSError):
+            if time.time() - leftover.stat().st_ctime > _ABANDONED_AFTER_SECONDS:
+                leftover.unlink()
+    partial = file.with_suffix(f".{os.urandom(4).hex()}.partial")
+    try:
+        with closing(sqlite3.connect(partial)) as copy:
+            copy.execute("PRAGMA journal_mode = OFF")
+            layer.connection.backup(copy)
+        os.utime(partial, (seal, seal))
+        partial.replace(file)
+    finally:
+        with suppress(OSError):
+            partial.unlink()

@@ -1,0 +1,141 @@
+"""The read side of the index.
+
+An index file is never changed once written, only replaced, so an open `Index` is one snapshot.
+"""
+
+from __future__ import annotations
+
+import sqlite3
+import zlib
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from opfinder.errors import SourceError
+
+BUNDLED = Path(__file__).with_name("bundled.sqlite")
+BUNDLED_VERSION = "2.6.0"
+FACT_BITS = 20  # a fact's id is its file's id, then this many bits for its place in the file
+_LAYER_BITS = 48
+
+_COLUMNS = "SELECT facts.id + :offset, key, path, payload"
+_BY_KEY = f"{_COLUMNS} FROM facts CROSS JOIN files ON files.id = facts.id >> {FACT_BITS}"
+_FACTS_OF_FILE = (
+    f"CROSS JOIN facts ON facts.id >= files.id << {FACT_BITS} AND facts.id < (files.id + 1) << {FACT_BITS}"
+)
+_ORDER = "ORDER BY path, facts.id"
+_GET = f"{_BY_KEY} WHERE key = :key {_ORDER}"
+_HAS_PREFIX = "key >= :prefix AND key < :prefix || char(1114111)"
+
+
+class Row(NamedTuple):
+    id: int
+    key: str
+    path: str
+    payload: str
+
+
+def name_hash(name: str) -> int:
+    """Mentions are stored by hash, signed so that SQLite needs only four bytes."""
+    return zlib.crc32(name.encode("utf-8", "replace")) - 2**31
+
+
+class Layer:
+    """The facts of one folder: a PyTorch tree, or an extension."""
+
+    def __init__(self, connection: sqlite3.Connection, file: Path | None = None) -> None:
+        self.connection = connection
+        self.file = file  # None while it lives in memory
+
+    @classmethod
+    def open(cls, file: Path) -> Layer:
+        uri = f"{file.absolute().as_uri()}?mode=ro&immutable=1"
+        return cls(sqlite3.connect(uri, uri=True, check_same_thread=False), file)
+
+    def select(self, sql: str, **parameters: object) -> list[Any]:
+        try:
+            return self.connection.execute(sql, parameters).fetchall()
+        except UnicodeEncodeError:  # undecodable bytes from a command line match nothing
+            return []
+        except sqlite3.ProgrammingError:
+            raise
+        except sqlite3.DatabaseError as error:
+            raise self._damaged(error) from None
+
+    def setting(self, name: str) -> Any:
+        found = self.select("SELECT value FROM settings WHERE name = :name", name=name)
+        return found[0][0] if found else None
+
+    def digest(self, path: str) -> bytes | None:
+        """The git blob id of the text that was indexed."""
+        found = self.select("SELECT digest FROM files WHERE path = :path", path=path)
+        return found[0][0] if found else None
+
+    def close(self) -> None:
+        self.connection.close()
+
+    def _damaged(self, error: Exception) -> SourceError:
+        if self.file == BUNDLED:
+            return SourceError(f"the bundled index is damaged ({error}); reinstall opfinder")
+        with suppress(OSError):
+            if self.file:
+                self.file.unlink(missing_ok=True)
+            return SourceError(f"the cached index was damaged ({error}); run again to rebuild it")
+        return SourceError(f"the cached index is damaged ({error}); delete {self.file}")
+
+
+def bundled_layer() -> Layer:
+    try:
+        return Layer.open(BUNDLED)
+    except sqlite3.Error:
+        raise SourceError("the bundled index is missing; reinstall opfinder, or pass --source") from None
+
+
+class Index:
+    """Facts by key. Rows come ordered by path, then as emitted; an extension's follow PyTorch's."""
+
+    def __init__(self, layers: Sequence[Layer]) -> None:
+        self.layers = tuple(layers)
+
+    def get(self, key: str) -> list[Row]:
+        return self._rows(_GET, key=key)
+
+    def keys(self, prefix: str) -> list[str]:
+        found = self._select(f"SELECT DISTINCT key FROM facts WHERE {_HAS_PREFIX}", prefix=prefix)
+        return sorted({key for (key,) in found})
+
+    def scan(self, prefix: str) -> list[Row]:
+        return self._rows(f"{_BY_KEY} WHERE {_HAS_PREFIX} {_ORDER}", prefix=prefix)
+
+    def in_file(self, path: str) -> list[Row]:
+        return self._rows(f"{_COLUMNS} FROM files {_FACTS_OF_FILE} WHERE path = :path {_ORDER}", path=path)
+
+    def mentioning(self, name: str) -> list[Row]:
+        """The rows whose payload contains `name`, from the files that mention it."""
+        return self._rows(
+            f"{_COLUMNS} FROM mentions CROSS JOIN files ON files.id = mentions.file {_FACTS_OF_FILE}"
+            f" WHERE mentions.name = :hash AND instr(payload, :name) {_ORDER}",
+            hash=name_hash(name),
+            name=name,
+        )
+
+    def paths(self) -> list[str]:
+        return [path for (path,) in self._select("SELECT path FROM files ORDER BY path")]
+
+    def problems(self) -> list[tuple[str, str]]:
+        """`(path, message)` for each file that was skipped or only partly understood."""
+        return self._select("SELECT path, message FROM problems ORDER BY path, rowid")
+
+    def close(self) -> None:
+        for layer in self.layers:
+            layer.close()
+
+    def _select(self, sql: str, **parameters: object) -> list[Any]:
+        return [found for layer in self.layers for found in layer.select(sql, **parameters)]
+
+    def _rows(self, sql: str, **parameters: object) -> list[Row]:
+        rows: list[Row] = []
+        for number, layer in enumerate(self.layers):
+            rows += map(Row._make, layer.select(sql, offset=number << _LAYER_BITS, **parameters))
+        return rows

@@ -1,0 +1,89 @@
+"""Picks the source to answer from."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from opfinder.errors import SourceError
+from opfinder.index.store import BUNDLED_VERSION
+from opfinder.indexers.corpus import OPERATOR_TABLE
+from opfinder.model import SourceKind
+from opfinder.sources.cache import FETCHED, cache_folder, fetched_folder
+from opfinder.sources.installed import InstalledTorch
+from opfinder.sources.versions import release, source_name
+
+
+class Choice(NamedTuple):
+    kind: SourceKind
+    root: Path | None
+    reason: str
+
+
+def choose(source: str | os.PathLike[str] | None, torch: InstalledTorch | None) -> Choice:
+    if source is not None:
+        return _named(os.fspath(source), "named by --source")
+    if from_environment := os.environ.get("OPFINDER_SOURCE"):
+        try:
+            return _named(from_environment, "named by OPFINDER_SOURCE")
+        except SourceError as error:
+            raise SourceError(f"OPFINDER_SOURCE: {error}") from None
+    if root := _tree_around_working_directory():
+        return Choice(_folder_kind(root, "checkout"), root, "it contains the working directory")
+    if torch and is_tree(fetched := fetched_folder(source_name(torch.version))):
+        return Choice("fetched", fetched.resolve(), f"fetched for the installed torch {torch.version}")
+    return Choice("bundled", None, "no other source is named, around the working directory, or fetched")
+
+
+def is_tree(folder: Path) -> bool:
+    return os.path.isfile(folder / OPERATOR_TABLE)
+
+
+def _named(name: str, reason: str) -> Choice:
+    """`name` is a path; failing that, a fetched version or `bundled`."""
+    if not name or "\0" in name:
+        raise SourceError("the source is not a path; name a PyTorch checkout or release tarball")
+    path = Path(os.path.realpath(os.path.expanduser(name)))
+    if os.path.isdir(path):
+        if not is_tree(path):
+            raise SourceError(f"{name} is not a PyTorch source tree: {_why_not_a_tree(path)}")
+        return Choice(_folder_kind(path), path, reason)
+    if os.path.isfile(path):
+        from opfinder.sources.tarball import unpacked
+
+        return Choice("tarball", unpacked(path), reason)
+    if is_tree(fetched := fetched_folder(source_name(name))):
+        return Choice("fetched", fetched.resolve(), reason)
+    if name == "bundled" or release(name) == BUNDLED_VERSION:
+        return Choice("bundled", None, reason)
+    if release(name):
+        raise SourceError(f"PyTorch {name} has not been fetched; run: opfinder fetch {release(name)}")
+    try:
+        os.stat(path)
+        cause = "not a folder or a regular file"
+    except OSError as error:
+        cause = str(error.strerror).lower()
+    raise SourceError(f"{name}: {cause}; name a PyTorch checkout, a release tarball or a fetched version")
+
+
+def _folder_kind(root: Path, without_git: SourceKind = "folder") -> SourceKind:
+    if str(root.parent) == os.path.realpath(cache_folder() / FETCHED):
+        return "fetched"
+    return "checkout" if os.path.exists(root / ".git") else without_git
+
+
+def _tree_around_working_directory() -> Path | None:
+    try:
+        here = Path.cwd()
+    except OSError:  # it was deleted
+        return None
+    return next(filter(is_tree, (here, *here.parents)), None)
+
+
+def _why_not_a_tree(folder: Path) -> str:
+    if not os.access(folder, os.R_OK | os.X_OK):
+        return "you may not read it; check its permissions"
+    if nearby := next(filter(is_tree, (*folder.parents, *sorted(folder.glob("*/")))), None):
+        return f"did you mean {nearby}?"
+    if any(os.path.isfile(folder / file) for file in ("torch_version.py", "torch/torch_version.py")):
+        return "an installed torch has no C++ source; run: opfinder fetch"
+    return f"it has no {OPERATOR_TABLE}. For an extension, use --extra"

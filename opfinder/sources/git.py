@@ -1,0 +1,96 @@
+"""Asks git about a checkout, without writing to it or using the network."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+from opfinder.indexers import corpus
+from opfinder.sources.history import UPSTREAM, History
+from opfinder.sources.versions import release
+
+_TIMEOUT_SECONDS = 20
+_GITHUB = r"(?:\w+://)?(?:[^@/]+@)?(?:www\.)?github\.com(?::\d+/|[:/])/?([\w.-]+/[\w.-]+?)(?:\.git)?/?"
+# Inside a git hook these are set, and would redirect every command to the hook's repository.
+_REDIRECTS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
+
+
+def git_environment() -> dict[str, str]:
+    inherited = {name: value for name, value in os.environ.items() if name not in _REDIRECTS}
+    return {**inherited, "LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0"}
+
+
+def ask_git(root: Path, *arguments: str) -> str:
+    """What git prints; empty if it fails or is not installed."""
+    try:
+        done = subprocess.run(
+            # A partial clone downloads missing objects on demand, unless it is allowed no protocol.
+            ["git", "-c", "protocol.allow=never", *arguments],
+            cwd=root,
+            env={**git_environment(), "GIT_ALLOW_PROTOCOL": "", "GIT_CEILING_DIRECTORIES": str(root.parent)},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_TIMEOUT_SECONDS,
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+    return "" if done.returncode else done.stdout.decode("utf-8", "replace").strip()
+
+
+def read_history(root: Path) -> History:
+    head = ask_git(root, "rev-parse", "--verify", "HEAD")
+    if not head:
+        return History()
+    releases = filter(None, map(release, ask_git(root, "tag", "--points-at", head, "v[0-9]*").split()))
+    tag = min(releases, key=len, default=None)  # a release, rather than its last candidate
+    published = [
+        (found[0], url != UPSTREAM, url, found[1])
+        for name, url in _github_remotes(root).items()
+        if (found := _newest_published(root, head, name, url))
+    ]
+    if not published:
+        return History(head, tag)
+    _, _, url, commit = min(published)
+    listed = ask_git(root, "ls-tree", "-r", "-z", commit, "--", *corpus.FOLDERS)
+    entries = (entry.partition("\t") for entry in listed.split("\0") if entry)
+    blobs = {path: about.split()[2] for about, _, path in entries if corpus.wanted_file(path)}
+    return History(head, tag, f"{url}/blob/{commit}", blobs)
+
+
+def github_page(url: str) -> str | None:
+    """The web page of a remote, without any password that its address holds."""
+    match = re.fullmatch(_GITHUB, url, re.ASCII | re.IGNORECASE)
+    return f"https://github.com/{match[1]}" if match else None
+
+
+def _github_remotes(root: Path) -> dict[str, str]:
+    lines = ask_git(root, "config", "--get-regexp", r"^remote\..*\.url$").splitlines()
+    urls = {
+        key[len("remote.") : -len(".url")]: url for key, _, url in (line.partition(" ") for line in lines)
+    }
+    return {name: page for name, url in urls.items() if (page := github_page(url))}
+
+
+def _newest_published(root: Path, head: str, remote: str, page: str) -> tuple[int, str] | None:
+    """How many commits `head` is ahead of its newest ancestor that the remote has, and that ancestor."""
+    fetched = [
+        line.split()[0]
+        for line in _git_file(root, "FETCH_HEAD").splitlines()
+        if line.strip() and github_page(line.split()[-1]) == page
+    ]
+    # `clone --depth 1 --branch TAG` records its commit only as the end of a shallow history.
+    cloned = _git_file(root, "shallow").split() if remote == "origin" else []
+    known = [commit for commit in (*fetched, *cloned) if re.fullmatch("[0-9a-f]{40}", commit)][:500]
+    unpublished = ["--ignore-missing", head, "--not", f"--remotes={remote}", *known]
+    if ask_git(root, "rev-list", "--count", *unpublished) == "0":
+        return 0, head
+    commits = ask_git(root, "rev-list", "--boundary", *unpublished).split()
+    boundary = [commit[1:] for commit in commits if commit.startswith("-")]
+    return (len(commits) - len(boundary), boundary[0]) if boundary else None
+
+
+def _git_file(root: Path, name: str) -> str:
+    try:
+        return (root / ask_git(root, "rev-parse", "--git-path", name)).read_text(errors="replace")
+    except OSError:
+        return ""

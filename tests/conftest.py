@@ -5,6 +5,8 @@ import sys
 import pytest
 from hypothesis import settings
 
+pytest_plugins = ["tests.real_source"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -1,0 +1,1 @@
+"""The numeric-difference harness behind `opfinder run`. Prints nothing; only `worker/` imports torch."""

@@ -1,0 +1,181 @@
+"""What a run or a sweep found. `docs/run-json.md` describes each field."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from opfinder.model import Node, Source, TraitKind
+
+Axis = Literal["target", "spelling", "layout", "batch", "reference"]
+Verdict = Literal["not compared", "identical", "within rounding", "beyond tolerance"]
+FailureKind = Literal["unsupported", "error", "crash", "timeout"]
+
+AXES: tuple[Axis, ...] = ("target", "spelling", "layout", "batch", "reference")
+VERDICTS: tuple[Verdict, ...] = ("not compared", "identical", "within rounding", "beyond tolerance")
+ULP_BINS = ("0", "1", "2", "3-4", "5-16", "17-256", "257-64k", ">64k")
+
+
+def worst_verdict(verdicts: Iterable[Verdict]) -> Verdict:
+    return max(verdicts, key=VERDICTS.index, default=VERDICTS[0])
+
+
+@dataclass(frozen=True)
+class Environment:
+    torch: str
+    python: str
+    platform: str
+    hardware: str
+    level: str  # the CPU level that torch dispatches to
+    threads: int
+
+
+@dataclass(frozen=True)
+class TargetReport:
+    name: str
+    device: str  # cpu, cuda, mps
+    environment: Environment | None  # None if the target is unavailable
+    reason: str | None = None  # why it is
+    answer: tuple[Node, ...] = ()  # its kernels, from the source
+    saved: bool = False  # its outputs come from a file
+
+    @property
+    def available(self) -> bool:
+        return self.environment is not None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Difference:
+    """How two outputs differ."""
+
+    elements: int
+    differing: int = 0  # in bits, with all NaNs equal
+    max_ulp: int = 0
+    max_abs: float = 0.0
+    nonfinite: int = 0  # the sides disagree on being finite, NaN, +inf or -inf; left out of the maxima
+    zero_signs: int = 0  # equal but for the sign of a zero
+    beyond: int = 0  # outside the tolerance
+    max_scaled: float = 0.0  # the largest error over the largest magnitude, which does not explode near zero
+    histogram: tuple[int, ...] = ()  # the differing finite elements, by ULP_BINS
+    worst_index: int | None = None  # into the flattened output
+    mismatch: str | None = None  # the shapes or dtypes, if they do not match
+
+    @property
+    def verdict(self) -> Verdict:
+        return "beyond tolerance" if self.beyond else "within rounding" if self.differing else "identical"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison(Difference):
+    axis: Axis
+    a: str
+    b: str
+    case: str
+    code: str
+    dtype: str
+    output: str  # "" for the only one, else "values", "indices", "[0]", "x.grad"
+    ordinary: bool  # the inputs hold no special or extreme values
+    target: str | None = None  # where both sides ran, unless `a` and `b` are targets
+    nearer: tuple[int, int] | None = None  # the elements in which a, and b, is nearer to the reference
+
+
+@dataclass(frozen=True)
+class Cause:
+    """A statement that an experiment supports."""
+
+    kind: str
+    text: str
+    node: Node | None = None  # the line of the kernel that does it
+
+
+@dataclass(frozen=True)
+class Reproduction:
+    code: str
+    commands: tuple[str, ...]  # how to run it, saved as repro.py; two if the sides need two processes
+    values: tuple[str, str]  # what it printed for a and for b
+    shrunk: bool
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Differences of one kind, shown by the worst of them."""
+
+    worst: Comparison
+    count: int
+    reproduction: Reproduction | None = None  # None if the finding was not looked into
+    causes: tuple[Cause, ...] = ()  # none means unknown
+    operators: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())  # seen to run only in a, only in b
+    points: tuple[tuple[float, float], ...] = ()  # a sample of (magnitude, absolute error)
+
+
+@dataclass(frozen=True)
+class Failure:
+    target: str
+    kind: FailureKind
+    case: str
+    dtype: str
+    message: str
+    everywhere: bool = False  # no target ran the case, so the targets agree
+
+
+@dataclass(frozen=True)
+class SourceNote:
+    """Something read from a kernel's source and not measured."""
+
+    kind: TraitKind
+    device: str
+    text: str
+    node: Node
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    op: str
+    verdict: Verdict
+    verdicts: Mapping[Axis, Verdict]
+    dtypes: tuple[str, ...]
+    seed: int
+    tolerance: str
+    cases: int
+    targets: tuple[TargetReport, ...]
+    comparisons: tuple[Comparison, ...]
+    findings: tuple[Finding, ...]  # the gravest first
+    failures: tuple[Failure, ...]
+    random: bool  # some results depend on the seed; they are left out of `comparisons`
+    seeded: tuple[Comparison, ...]  # those results, between targets that share a generator and a seed
+    uninitialised: tuple[str, ...]  # outputs left out because nothing wrote them
+    problems: tuple[str, ...]  # why --check fails; empty if it passes
+    notices: tuple[str, ...] = ()
+    source: Source | None = None
+    parting: Node | None = None  # the last step that the devices' trails share
+    source_notes: tuple[SourceNote, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class SweepEntry:
+    op: str
+    origin: Literal["opinfo", "schema"]
+    verdict: Verdict = "not compared"
+    cases: int = 0
+    worst: Comparison | None = None
+    failure: Failure | None = None  # the gravest
+    random: bool = False
+    uninitialised: bool = False
+    skipped: str | None = None  # why nothing ran, in a few fixed words
+    detail: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sweep:
+    pattern: str
+    verdict: Verdict
+    dtypes: tuple[str, ...]
+    seed: int
+    tolerance: str
+    targets: tuple[TargetReport, ...]
+    entries: tuple[SweepEntry, ...]  # the gravest first
+    counts: Mapping[str, Mapping[str, int]]  # per origin: "ran", and each reason for not running
+    verdicts: Mapping[Verdict, int]  # of the operators that ran
+    problems: tuple[str, ...]
+    interrupted: bool = False

@@ -1,0 +1,146 @@
+"""Runs one program on fresh copies of its inputs, and notices results that no input decides."""
+
+from __future__ import annotations
+
+import ast
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from types import CodeType
+from typing import Any
+
+import torch
+
+from opfinder.kernels.worker.device import synchronize
+from opfinder.kernels.worker.tensors import leaves, plain
+
+Outputs = dict[str, torch.Tensor]
+
+_GLOBALS = {"torch": torch, "F": torch.nn.functional, "nn": torch.nn, "math": math}
+_CONSTANTS = {"inf": math.inf, "nan": math.nan}
+
+
+@dataclass
+class Evaluation:
+    setup: list[str]
+    code: str
+    inputs: dict[str, torch.Tensor]
+    device: torch.device
+    backward: bool
+    seed: int
+
+    def run(self) -> tuple[Outputs, bool]:
+        """The outputs, and whether they depend on the seed."""
+        seeded = self._reseed(self.seed)
+        outputs = {name: plain(tensor) for name, tensor in self._execute().items()}
+        after = self._generator_state()
+        if torch.equal(seeded, after):
+            return outputs, False
+        # Code that sets its own seed leaves the generator in one state, whatever it started from.
+        self._reseed(self.seed + 1)
+        self._execute()
+        return outputs, not torch.equal(after, self._generator_state())
+
+    def uninitialised(self) -> list[str]:
+        """The outputs that hold memory which nothing wrote."""
+        self._reseed(self.seed)
+        with _new_memory_marked():
+            marked = self._execute()
+        suspects = {name: _marks(plain(tensor)) for name, tensor in marked.items()}
+        suspects = {name: marks for name, marks in suspects.items() if marks.any()}
+        if not suspects:
+            return []
+        for name in suspects:  # the next run may be handed this very memory
+            with suppress(RuntimeError):
+                marked[name].detach().zero_()
+        del marked
+        outputs, _ = self.run()
+        return [name for name, marks in suspects.items() if not _marks(outputs[name])[marks].all()]
+
+    def operators(self) -> list[str]:
+        """The ATen operators that run, nested ones included. The profiler changes no result."""
+        namespace = self._prepare()
+        with torch.autograd.profiler_legacy.profile() as profile:  # type: ignore[no-untyped-call]
+            self._compute(namespace)
+        names = (event.name for event in profile.function_events)
+        return list(dict.fromkeys(name for name in names if name.startswith("aten::")))
+
+    def _execute(self) -> Outputs:
+        return self._compute(self._prepare())
+
+    def _prepare(self) -> dict[str, Any]:
+        copies = {name: tensor.to(self.device, copy=True) for name, tensor in self.inputs.items()}
+        namespace = {**_GLOBALS, **_CONSTANTS, "device": self.device, **copies}
+        for statement in self.setup:
+            exec(statement, namespace)
+        return namespace
+
+    def _compute(self, namespace: dict[str, Any]) -> Outputs:
+        variables = {name: namespace[name] for name in self.inputs}
+        if self.backward:
+            variables = {
+                name: tensor.detach().requires_grad_(tensor.is_floating_point() or tensor.is_complex())
+                for name, tensor in variables.items()
+            }
+            namespace.update(variables)
+        statements, last = _compile(self.code)
+        # With no input to follow, a factory such as torch.linspace has to be told the device.
+        with self.device if not self.inputs and self.device.type != "cpu" else nullcontext():
+            exec(statements, namespace)
+            result = eval(last, namespace)
+        # A call that returns nothing has written to its arguments.
+        outputs = dict(leaves(result)) if result is not None else variables
+        if self.backward:
+            outputs = {**outputs, **_gradients(outputs, variables)}
+        synchronize(self.device)
+        return outputs
+
+    def _reseed(self, seed: int) -> torch.Tensor:
+        torch.default_generator.manual_seed(seed)
+        if self.device.type != "cpu":
+            getattr(torch, self.device.type).manual_seed(seed)
+        return self._generator_state()
+
+    def _generator_state(self) -> torch.Tensor:
+        if self.device.type == "cpu":
+            return torch.get_rng_state()
+        return torch.cat([torch.get_rng_state(), getattr(torch, self.device.type).get_rng_state()])
+
+
+@lru_cache(maxsize=512)
+def _compile(code: str) -> tuple[CodeType, CodeType]:
+    module = ast.parse(code)
+    last = module.body.pop()
+    assert isinstance(last, ast.Expr), "the harness ends every program with an expression"
+    return compile(module, "<run>", "exec"), compile(ast.Expression(last.value), "<run>", "eval")
+
+
+def _gradients(outputs: Outputs, variables: Outputs) -> Outputs:
+    """Keep in step with `reproduce._gradient_lines`, which writes the same as plain torch."""
+    results = [tensor for tensor in outputs.values() if tensor.requires_grad]
+    wanted = {name: tensor for name, tensor in variables.items() if tensor.requires_grad}
+    if not results or not wanted:
+        return {}
+    # Small whole numbers are the same bytes on every target; all ones would zero softmax's gradient.
+    weights = [(torch.arange(r.numel()) % 7 + 1).view(r.shape).to(r.device, r.dtype) for r in results]
+    gradients = torch.autograd.grad(results, list(wanted.values()), weights, allow_unused=True)
+    return {f"{name}.grad": gradients[i] for i, name in enumerate(wanted) if gradients[i] is not None}
+
+
+@contextmanager
+def _new_memory_marked() -> Iterator[None]:
+    """In deterministic mode torch fills new memory with NaN, or with the largest integer."""
+    # The public switch also imports the compiler, which takes a second.
+    torch._C._set_deterministic_algorithms(True, warn_only=True)
+    try:
+        yield
+    finally:
+        torch._C._set_deterministic_algorithms(False)
+
+
+def _marks(tensor: torch.Tensor) -> torch.Tensor:
+    if tensor.is_floating_point() or tensor.is_complex():
+        return tensor.isnan()
+    return tensor.clone() if tensor.dtype == torch.bool else tensor == torch.iinfo(tensor.dtype).max

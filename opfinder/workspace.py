@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from opfinder.errors import SourceError
-from opfinder.index.store import BUNDLED_VERSION, Index, Layer, bundled_layer
+from opfinder.index.store import BUNDLED, BUNDLED_VERSION, Index, Layer, bundled_layer
 from opfinder.indexers.corpus import OPERATOR_TABLE
 from opfinder.model import Place, Source
 from opfinder.sources.cache import cache_folder, index_file
@@ -36,14 +36,18 @@ class Workspace:
         self.history = history(choice.root) if choice.root else History()
         self.version = _version(choice, self.history)
         self.source = Source(self.version.number, choice.kind, choice.root, choice.reason, tuple(extras))
-        self.notices = [*self._mismatch(), *self._problems()]
+        self.index_notices = self._problems()
         self._file_links: dict[str, str | None] = {}
+
+    @property
+    def notices(self) -> list[str]:
+        """What the user should know before trusting an answer, one line each."""
+        return [*self._mismatch(), *self.index_notices]
 
     def permalink(self, path: str, line: int) -> str | None:
         """None unless the published file is known to be the very text that was indexed."""
         if path not in self._file_links:
-            base = self._link_base(path)
-            self._file_links[path] = base and f"{base}/{quote(path)}"
+            self._file_links[path] = f"{self.link_base}/{quote(path)}" if self._is_published(path) else None
         link = self._file_links[path]
         return link and f"{link}#L{line}"
 
@@ -57,28 +61,30 @@ class Workspace:
             return "opfinder fetch COMMIT"  # only that build's `torch.version.git_version` knows which
         return f"opfinder fetch {release(torch_version) or ''}".rstrip()
 
-    def close(self) -> None:
-        self.index.close()
-        if self.__dict__.get("_release"):
-            self.__dict__["_release"].close()
+    def matches(self, torch: InstalledTorch) -> bool:
+        """Whether, as far as is known, this is the source of that torch."""
+        commit = self.history.commit
+        return self.version.describes(torch.version) or bool(commit and commit == torch.commit())
 
-    def _link_base(self, path: str) -> str | None:
+    @cached_property
+    def link_base(self) -> str | None:
+        """What the permalinks of unchanged files start with."""
+        return self.history.link_base or (_RELEASE_LINKS if self._release else None)
+
+    def _is_published(self, path: str) -> bool:
         digest = self.index.layers[0].digest(path)
         if not digest:
-            return None
-        if self.source.kind == "bundled":
-            return _RELEASE_LINKS
+            return False
         if self.history.link_base:
-            return self.history.link_base if self.history.blobs.get(path) == digest.hex() else None
-        return _RELEASE_LINKS if self._release and self._release.digest(path) == digest else None
+            return self.history.blobs.get(path) == digest.hex()
+        return bool(self._release and self._release.digest(path) == digest)
 
     @cached_property
     def _release(self) -> Layer | None:
-        """The bundled index knows each file of its release, which vouches for a copy that has no git."""
-        try:
-            return bundled_layer() if self.version.number == BUNDLED_VERSION else None
-        except SourceError:
-            return None
+        """The bundled index knows each file of its release, and so vouches for a copy that has no git."""
+        if self.source.kind == "bundled":
+            return self.index.layers[0]
+        return bundled_layer() if self.version.number == BUNDLED_VERSION and BUNDLED.exists() else None
 
     @cached_property
     def _generated(self) -> GeneratedFiles | None:
@@ -93,9 +99,7 @@ class Workspace:
 
     def _mismatch(self) -> list[str]:
         torch = self.torch
-        if not torch or self.version.describes(torch.version):
-            return []
-        if self.history.commit and self.history.commit == torch.commit():
+        if not torch or self.matches(torch):
             return []
         return [
             f"showing PyTorch {self.version.number}, but torch {torch.version} is installed; "
@@ -135,9 +139,9 @@ def open_workspace(
     workspace = Workspace(choice, extras, Index(layers), torch)
     for folder, layer in zip(extras, layers[1:], strict=True):
         if not layer.select("SELECT 1 FROM files LIMIT 1"):
-            workspace.notices.append(f"--extra {folder} holds no source files")
+            workspace.index_notices.append(f"--extra {folder} holds no source files")
     if unsaved:
-        workspace.notices.append(
+        workspace.index_notices.append(
             f"cannot save the index in {cache_folder()} ({unsaved}), so the next query will be slow too; "
             "free some space, or point OPFINDER_CACHE at another folder"
         )

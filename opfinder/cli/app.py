@@ -5,6 +5,8 @@ from typing import Annotated
 import typer
 
 from opfinder import __version__
+from opfinder.cli.cache import cache
+from opfinder.cli.fetch import fetch
 
 EXAMPLES = """\b
 Examples:
@@ -34,3 +36,7 @@ def _opfinder(
     ] = False,
 ) -> None:
     """Show where a PyTorch operator is implemented, what code really calls, and why results differ."""
+
+
+app.command()(fetch)
+app.command()(cache)

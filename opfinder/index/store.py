@@ -127,10 +127,6 @@ class Index:
         """`(path, message)` for each file that was skipped or only partly understood."""
         return self._select("SELECT path, message FROM problems ORDER BY path, rowid")
 
-    def close(self) -> None:
-        for layer in self.layers:
-            layer.close()
-
     def _select(self, sql: str, **parameters: object) -> list[Any]:
         return [found for layer in self.layers for found in layer.select(sql, **parameters)]
 

@@ -11,23 +11,27 @@ from opfinder.sources.versions import release
 
 _TIMEOUT_SECONDS = 20
 _GITHUB = r"(?:\w+://)?(?:[^@/]+@)?(?:www\.)?github\.com(?::\d+/|[:/])/?([\w.-]+/[\w.-]+?)(?:\.git)?/?"
-# Inside a git hook these are set, and would redirect every command to the hook's repository.
-_REDIRECTS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
 
 
-def git_environment() -> dict[str, str]:
-    inherited = {name: value for name, value in os.environ.items() if name not in _REDIRECTS}
-    return {**inherited, "LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0"}
+def git_environment(root: Path) -> dict[str, str]:
+    """Pins git to this repository. Inside a hook, inherited settings would point it at another."""
+    return {
+        "GIT_DIR": str(root / ".git"),
+        "GIT_WORK_TREE": str(root),
+        "GIT_INDEX_FILE": str(root / ".git/index"),
+        "GIT_OPTIONAL_LOCKS": "0",
+        "LC_ALL": "C",
+    }
 
 
 def ask_git(root: Path, *arguments: str) -> str:
     """What git prints; empty if it fails or is not installed."""
     try:
         done = subprocess.run(
-            # A partial clone downloads missing objects on demand, unless it is allowed no protocol.
-            ["git", "-c", "protocol.allow=never", *arguments],
+            ["git", *arguments],
             cwd=root,
-            env={**git_environment(), "GIT_ALLOW_PROTOCOL": "", "GIT_CEILING_DIRECTORIES": str(root.parent)},
+            # A partial clone downloads missing objects on demand, unless it is allowed no protocol.
+            env={**os.environ, **git_environment(root), "GIT_ALLOW_PROTOCOL": "none"},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=_TIMEOUT_SECONDS,
@@ -35,6 +39,12 @@ def ask_git(root: Path, *arguments: str) -> str:
     except (OSError, subprocess.TimeoutExpired):
         return ""
     return "" if done.returncode else done.stdout.decode("utf-8", "replace").strip()
+
+
+def has_edits(fetched: Path) -> bool:
+    """Whether the user has changed, added or committed anything in a tree that we fetched."""
+    status = ask_git(fetched, "status", "--porcelain", "--", ":!*__pycache__*")
+    return bool(status) or ask_git(fetched, "rev-list", "--all", "--count") not in ("", "1")
 
 
 def read_history(root: Path) -> History:

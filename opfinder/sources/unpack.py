@@ -1,4 +1,4 @@
-"""Copies the files worth indexing out of a tarball that nobody vouches for."""
+"""Copies the indexed folders out of a tarball that nobody vouches for."""
 
 import lzma
 import tarfile
@@ -73,13 +73,8 @@ def _wanted_files(tarball: Path) -> Iterator[tuple[list[str], bytes]]:
 
 
 def _wanted(parts: list[str]) -> bool:
-    if parts == ["version.txt"]:
-        return True
-    return (
-        len(parts) > 1
-        and corpus.wanted_file("/".join(parts))
-        and all(corpus.wanted_folder("/".join(parts[:depth])) for depth in range(1, len(parts)))
-    )
+    path = "/".join(parts)
+    return path == "version.txt" or path.startswith(tuple(f"{folder}/" for folder in corpus.FOLDERS))
 
 
 @contextmanager

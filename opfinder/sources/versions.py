@@ -28,7 +28,9 @@ def release(version: str) -> str | None:
 
 
 def source_name(version: str) -> str:
-    """One name for all builds of the same source, whatever accelerator they are for."""
+    """One name for all builds of the same source, whatever accelerator they are for; or a short commit."""
+    if re.fullmatch("[0-9a-fA-F]{40}", version):
+        return version[:12].lower()
     return release(version) or (version.partition("+")[0] if ".dev" in version else version)
 
 

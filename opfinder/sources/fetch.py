@@ -1,0 +1,187 @@
+"""Downloads one commit of the indexed folders with git. The only part of opfinder that uses the network."""
+
+import io
+import os
+import re
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from subprocess import DEVNULL, PIPE
+from typing import NamedTuple
+
+from opfinder.errors import SourceError, UsageError
+from opfinder.indexers import corpus
+from opfinder.sources.cache import fetched_folder
+from opfinder.sources.choice import is_tree
+from opfinder.sources.git import ask_git, git_environment, has_edits
+from opfinder.sources.history import UPSTREAM
+from opfinder.sources.installed import installed_torch
+from opfinder.sources.staging import staged
+from opfinder.sources.versions import release, source_name
+from opfinder.workers import worker_process
+
+_REF = r"\w[\w.+/-]{0,199}"  # no leading dash, so never an option; no colon or star, so never a refspec
+_PROGRESS = re.compile(r"(?:Receiving|Unpacking) objects: +\d+% \((\d+)/(\d+)\)")
+_SETTINGS = (
+    f"core.hooksPath={os.devnull}",
+    "core.autocrlf=false",
+    "fetch.negotiationAlgorithm=noop",
+    "gc.auto=0",
+    "maintenance.auto=false",
+    "http.lowSpeedLimit=1",  # give up on a dead connection after a minute
+    "http.lowSpeedTime=60",
+)
+
+
+@dataclass(frozen=True)
+class Fetched:
+    name: str  # what `--source` calls it
+    root: Path
+    commit: str
+    downloaded: bool  # False if the cache had it already
+    is_installed: bool  # it is the source of the installed torch, and so the default
+
+
+class _Target(NamedTuple):
+    name: str
+    refspec: str
+    moves: bool = False  # a branch
+
+
+def fetch(
+    version: str | None = None,
+    *,
+    repo: str | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> Fetched:
+    """`version` is a release, a full commit id or a branch; by default, that of the installed torch."""
+    target, address = _target(version), _address(repo)
+    if not shutil.which("git"):
+        raise SourceError("fetch needs git; install it, or pass a release tarball to --source")
+    root = fetched_folder(target.name)
+    same_origin = is_tree(root) and (not repo or ask_git(root, "config", "remote.origin.url") == address)
+    downloaded = target.moves or not same_origin
+    if downloaded:
+        if is_tree(root) and has_edits(root):
+            raise SourceError(f"fetching again would lose your edits in {root}; move that folder first")
+        with staged(root, replace=root.exists()) as folder:
+            _Download(folder, address, target, progress).run()
+    torch = installed_torch()
+    is_installed = bool(torch and source_name(torch.version) == target.name)
+    return Fetched(root.name, root, ask_git(root, "rev-parse", "HEAD"), downloaded, is_installed)
+
+
+def _target(version: str | None) -> _Target:
+    torch = installed_torch()
+    if version is None:
+        if not torch:
+            raise UsageError("torch is not installed, so name a version: opfinder fetch 2.6.0")
+        version = torch.version
+    if not re.fullmatch(_REF, version, re.ASCII) or ".." in version:
+        raise UsageError(f"{version[:80]!r} is not a version, commit or branch; try: opfinder fetch 2.6.0")
+    if number := release(version):
+        return _Target(number, f"refs/tags/v{number}:refs/tags/v{number}")
+    commit = torch and torch.commit()
+    if torch and commit and (source_name(version) == source_name(torch.version) or version.lower() == commit):
+        return _Target(source_name(torch.version), commit)
+    if re.fullmatch("[0-9a-fA-F]{40}", version):
+        return _Target(source_name(version), version.lower())
+    if re.match(r"\d+\.\d+\.\d+(?:\.dev|[ab]\d|\+git)", version):
+        raise UsageError(
+            f"torch {version} has no tag, and its commit is not known here; "
+            "pass the commit that its torch.version.git_version prints"
+        )
+    return _Target(version, version, moves=True)
+
+
+def _address(repo: str | None) -> str:
+    if repo is None:
+        return f"{UPSTREAM}.git"
+    if repo and os.path.exists(local := os.path.expanduser(repo)):
+        return os.path.abspath(local)
+    if not repo.isprintable() or not re.match(
+        r"(?:file|git|https?|ssh)://(?!-)|\w[\w.@-]*:(?![:-]|//)", repo
+    ):
+        raise UsageError(f"--repo {_without_secrets(repo)!r} is neither a folder nor a git, ssh or https URL")
+    return repo
+
+
+def _without_secrets(text: str) -> str:
+    return re.sub(r"://[^/\s]+@", "://", text)
+
+
+class _Download:
+    def __init__(
+        self, folder: Path, address: str, target: _Target, progress: Callable[[int, int], None] | None
+    ):
+        self._folder, self._address, self._target, self._progress = folder, address, target, progress
+
+    def run(self) -> None:
+        self._git("init", "--quiet", "--template=")
+        self._git("remote", "add", "--", "origin", self._address)
+        self._git("config", "core.sparseCheckout", "true")
+        self._git("config", "core.symlinks", "false")  # a link in a stranger's fork could point anywhere
+        wanted = (*corpus.FOLDERS, "version.txt")
+        (self._folder / ".git/info").mkdir(exist_ok=True)
+        (self._folder / ".git/info/sparse-checkout").write_text("".join(f"/{path}\n" for path in wanted))
+
+        download = ("fetch", "--progress", "--no-tags", "--no-recurse-submodules", "--filter=blob:none")
+        self._git(*download, "--depth=1", "--", "origin", self._target.refspec)
+        commit = ask_git(self._folder, "rev-parse", "--verify", "FETCH_HEAD^{commit}")
+        listing = ask_git(self._folder, "ls-tree", "-r", commit, "--", *wanted).splitlines()
+        blobs = {fields[2] for fields in map(str.split, listing) if fields[1] == "blob"}
+        if not any(line.endswith("\t" + corpus.OPERATOR_TABLE) for line in listing):
+            raise SourceError(
+                f"{self._target.name} of {_without_secrets(self._address)} is not PyTorch: "
+                f"it has no {corpus.OPERATOR_TABLE}; check --repo"
+            )
+        # The checkout would download these by itself, but in silence. An old git leaves it to do so.
+        self._git(*download, "--no-write-fetch-head", "--stdin", "origin", feed="\n".join(blobs), check=False)
+        self._git("checkout", "--quiet", "--detach", commit)
+        if not is_tree(self._folder) or ask_git(self._folder, "ls-files", "--deleted"):
+            raise SourceError("git could not write every file; free some space and try again")
+
+    def _git(self, *arguments: str, feed: str = "", check: bool = True) -> None:
+        command = ["git", *(word for setting in _SETTINGS for word in ("-c", setting)), *arguments]
+        environment = {
+            **git_environment(self._folder),
+            "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh",
+            "GIT_TERMINAL_PROMPT": "0",
+            "GIT_LFS_SKIP_SMUDGE": "1",
+        }
+        (input_file := self._folder.parent / "input").write_text(feed)  # a pipe could fill up and stall
+        said = []
+        with (
+            input_file.open() as stdin,
+            worker_process(
+                command, environment, cwd=self._folder, stdin=stdin, stdout=DEVNULL, stderr=PIPE
+            ) as process,
+        ):
+            assert process.stderr
+            for line in io.TextIOWrapper(process.stderr, errors="replace"):  # splits at "\r" too
+                if not (step := _PROGRESS.match(line)):
+                    said.append(line.strip())
+                elif self._progress:
+                    self._progress(int(step[1]), int(step[2]))
+            failed = process.wait()
+        if failed and check:
+            raise self._explain(said)
+
+    def _explain(self, said: list[str]) -> SourceError:
+        text, name, repo = "\n".join(said), self._target.name, _without_secrets(self._address)
+        if re.search("couldn't find remote ref|not our ref|unadvertised object|invalid refspec", text):
+            if re.fullmatch("[0-9a-f]{7,39}", self._target.refspec):
+                return SourceError(f"git cannot fetch the short commit id {name}; give all 40 characters")
+            missing = self._target.refspec.rpartition(":")[2].replace("refs/tags/", "tag ")
+            return SourceError(f"{repo} has no {missing}; check the version, or name a fork with --repo")
+        causes = [
+            line.partition(": ")[2] for line in said if line.startswith(("fatal: ", "error: ", "ssh: "))
+        ]
+        cause = _without_secrets(causes[0] if causes else "git failed").rstrip(".")
+        if re.search("No space left|quota exceeded|File too large", text):
+            return SourceError(f"cannot fetch {name}: {cause}; free some space, or set OPFINDER_CACHE")
+        return SourceError(
+            f"cannot fetch {name} from {repo}: {cause}; check the address and your connection, "
+            "or pass a release tarball to --source"
+        )

@@ -72,7 +72,7 @@ class Workspace:
         return self.history.link_base or (_RELEASE_LINKS if self._release else None)
 
     def _is_published(self, path: str) -> bool:
-        digest = self.index.layers[0].digest(path)
+        digest = self.index.digest(path)
         if not digest:
             return False
         if self.history.link_base:

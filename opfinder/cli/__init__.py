@@ -1,15 +1,44 @@
 """Thin typer commands over the public Python API."""
 
 import io
+import os
+import signal
 import sys
+from typing import NoReturn
 
 import typer
 
 from opfinder.cli.app import app
+
+_CLOSED_PIPE = 128 + 13  # what a shell reports for a program that SIGPIPE ended
 
 
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a terminal that is not UTF-8 must not crash us
-    typer.main.get_command(app)(prog_name="opfinder")
+    # Leaving by an exception stops the workers and removes a half-made tree, as Ctrl-C does.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        try:
+            typer.main.get_command(app)(prog_name="opfinder")
+        finally:
+            if sys.stdout:
+                sys.stdout.flush()  # left to the interpreter's exit, a failure would print a traceback
+    except SystemExit as leaving:
+        # typer and rich turn a closed pipe into exit code 1, which here means "not found".
+        if isinstance(leaving.__context__, BrokenPipeError):
+            _abandon_output(_CLOSED_PIPE)
+        raise
+    except BrokenPipeError:
+        _abandon_output(_CLOSED_PIPE)
+    except KeyboardInterrupt:
+        _abandon_output(128 + signal.SIGINT)
+    except OSError as error:  # such as output redirected to a full disk
+        print(f"opfinder: {error.filename or 'cannot go on'}: {error.strerror or error}", file=sys.stderr)
+        _abandon_output(2)
+
+
+def _abandon_output(exit_code: int) -> NoReturn:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    sys.exit(exit_code)

@@ -39,4 +39,4 @@ def _opfinder(
 
 
 app.command()(fetch)
-app.command()(cache)
+app.add_typer(cache)

@@ -12,7 +12,7 @@ def fetch(
     version: Annotated[
         str | None,
         typer.Argument(
-            metavar="[VERSION|COMMIT]",
+            metavar="VERSION|COMMIT",
             help="A release, a full commit id or a branch. Default: that of the installed torch.",
             show_default=False,
         ),
@@ -30,8 +30,12 @@ def fetch(
     from opfinder.workspace import open_workspace
 
     with reporting_errors(as_json):
-        with progress_bar("Downloading") as progress:
-            fetched = fetch_source(version, repo=repo, progress=progress)
+        try:
+            with progress_bar("Downloading") as progress:
+                fetched = fetch_source(version, repo=repo, progress=progress)
+        except (KeyboardInterrupt, SystemExit):
+            notice("the download was interrupted; nothing was kept")
+            raise
         if not sys.stderr.isatty():  # a log gets no bars
             notice(f"{'downloaded' if fetched.downloaded else 'found'} {fetched.name}; indexing it")
         with progress_bar("Indexing") as progress:

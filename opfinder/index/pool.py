@@ -1,111 +1,154 @@
 """Indexes many files on all cores. Run as a script, this module is one worker.
 
-`multiprocessing` would re-run a caller's unguarded script, or fork its threads, and loses the
+`multiprocessing` would re-run a caller's unguarded script, or fork its threads, and it loses the
 whole pool when the parser crashes on one file.
 """
 
+import gc
 import os
 import pickle
-import subprocess
+import signal
 import sys
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from queue import SimpleQueue
-from threading import Event, Thread
-from typing import IO, Any, cast
+from subprocess import DEVNULL, PIPE, Popen
+from threading import Lock, Thread
+from typing import IO, Any
 
 from opfinder.errors import SourceError
 from opfinder.index.reading import Indexed, Macros, index_one
 from opfinder.workers import worker_command, worker_process
 
+MAX_SECONDS_PER_FILE = 60  # PyTorch's slowest file takes about one
 _MAX_WORKERS = 16  # beyond this, the one process that stores the facts is the limit
 _BATCH = 8
-
-
-def worker_count() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, _MAX_WORKERS)
+_ALARM = getattr(signal, "SIGALRM", None)  # its default action ends a process even inside C code
 
 
 def index_in_workers(root: Path, paths: Sequence[str], macros: Macros) -> Iterator[Indexed]:
-    """One result per path, in no fixed order. Earlier paths start first."""
+    """One result per path, in no fixed order. Neighbours in `paths` go to different batches."""
     count = -(-len(paths) // _BATCH)
-    batches = deque(paths[start::count] for start in range(count))  # strided: the largest files spread out
-    setup = pickle.dumps((root, macros))
-    results: SimpleQueue[list[Indexed] | BaseException] = SimpleQueue()
-    finished = Event()
+    pool = _Pool(pickle.dumps((root, macros, MAX_SECONDS_PER_FILE)), [paths[n::count] for n in range(count)])
+    try:
+        for _ in range(min(_cores(), _MAX_WORKERS, count)):
+            Thread(target=pool.drive_one_worker, daemon=True).start()
+        for _ in range(count):
+            result = pool.results.get()
+            if isinstance(result, Exception):
+                raise result
+            yield from result
+    finally:
+        pool.stop()
 
-    def drive(stack: ExitStack) -> None:
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class _Pool:
+    def __init__(self, setup: bytes, batches: Sequence[Sequence[str]]) -> None:
+        self.results: SimpleQueue[list[Indexed] | Exception] = SimpleQueue()
+        self._setup = setup
+        self._batches = deque(batches)
+        self._running: list[Popen[bytes]] | None = []  # None once stopped
+        self._lock = Lock()
+
+    def drive_one_worker(self) -> None:
         try:
-            ask = _Worker(stack, setup)
-            while not finished.is_set():
-                try:
-                    batch = batches.popleft()
-                except IndexError:
-                    return
-                results.put(ask.index(batch, finished))
-        except BaseException as error:
-            results.put(error)
+            with ExitStack() as stack:
+                worker = self._start(stack)
+                for batch in self._take_batches():
+                    done, pending = [], [batch]
+                    while pending:
+                        paths = pending.pop()
+                        if (indexed := _ask(worker, pickle.dumps(paths))) is not None:
+                            done += indexed
+                            continue
+                        if paths[1:]:
+                            pending += ([path] for path in paths)  # to find the one at fault
+                        else:
+                            done.append(_lost(paths[0], worker))
+                        worker = self._start(stack)
+                    self.results.put(done)
+        except Exception as error:
+            self.results.put(error)
 
-    with ExitStack() as workers:
-        try:
-            for _ in range(min(worker_count(), count)):
-                Thread(target=drive, args=(workers,), daemon=True).start()
-            for _ in range(count):
-                result = results.get()
-                if isinstance(result, BaseException):
-                    raise result
-                yield from result
-        finally:
-            finished.set()
+    def stop(self) -> None:
+        with self._lock:
+            for worker in self._running or ():
+                worker.kill()
+            self._running = None
 
+    def _take_batches(self) -> Iterator[Sequence[str]]:
+        with suppress(IndexError):
+            while True:
+                yield self._batches.popleft()
 
-class _Worker:
-    def __init__(self, stack: ExitStack, setup: bytes) -> None:
-        self._stack, self._setup = stack, setup
-        self._start()
-
-    def index(self, batch: Sequence[str], finished: Event) -> list[Indexed]:
-        with suppress(OSError, EOFError, pickle.UnpicklingError):
-            return cast(list[Indexed], self._ask(pickle.dumps(batch)))
-        if finished.is_set():
-            return []
-        self._start()
-        if len(batch) == 1:
-            return [Indexed(batch[0], b"", [], b"", ["skipped: the parser crashed on it"])]
-        return [indexed for path in batch for indexed in self.index([path], finished)]
-
-    def _start(self) -> None:
-        command = worker_command(__name__)
-        try:
-            self._process = self._stack.enter_context(
-                worker_process(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=-1)
+    def _start(self, stack: ExitStack) -> "Popen[bytes]":
+        with self._lock:
+            if self._running is None:
+                raise InterruptedError
+            stack.enter_context(suppress(BrokenPipeError))  # closing the pipe to a dead worker
+            try:
+                process = worker_process(worker_command(__name__), stdin=PIPE, stdout=PIPE, stderr=DEVNULL)
+                self._running.append(worker := stack.enter_context(process))
+            except OSError as error:
+                raise SourceError(f"cannot start an indexing process: {error.strerror}") from None
+        if not _ask(worker, self._setup):
+            raise SourceError(
+                "an indexing process ended as it started; check free memory, or reinstall opfinder"
             )
-            self._ask(self._setup)
-        except (OSError, EOFError) as error:
-            raise SourceError(f"cannot start an indexing process ({error}); reinstall opfinder") from None
+        return worker
 
-    def _ask(self, request: bytes) -> Any:
-        assert self._process.stdin and self._process.stdout
-        self._process.stdin.write(request)
-        self._process.stdin.flush()
-        return pickle.load(self._process.stdout)
+
+def _ask(worker: "Popen[bytes]", request: bytes) -> Any:
+    """The reply, or None if the worker died."""
+    assert worker.stdin and worker.stdout
+    try:
+        worker.stdin.write(request)
+        worker.stdin.flush()
+        reply = pickle.load(worker.stdout)
+    except (OSError, EOFError, pickle.UnpicklingError):
+        return None
+    if isinstance(reply, SourceError):
+        raise reply
+    return reply
+
+
+def _lost(path: str, worker: "Popen[bytes]") -> Indexed:
+    timed_out = -worker.wait() == _ALARM
+    cause = f"it took more than {MAX_SECONDS_PER_FILE} s" if timed_out else "the parser crashed on it"
+    return Indexed(path, b"", [], b"", [f"skipped: {cause}"])
 
 
 def _serve(requests: IO[bytes], replies: IO[bytes]) -> None:
-    import opfinder.indexers.dispatch  # noqa: F401  (a broken install must fail the start, not each file)
+    def reply(message: object) -> None:
+        pickle.dump(message, replies)
+        replies.flush()
 
-    root, macros = pickle.load(requests)
-    reply: list[Indexed] = []
-    with suppress(EOFError, BrokenPipeError):
-        while True:
-            pickle.dump(reply, replies)
-            replies.flush()
-            reply = [index_one(root, path, macros) for path in pickle.load(requests)]
+    def index(path: str) -> Indexed:
+        if _ALARM:
+            signal.alarm(seconds)
+        return index_one(root, path, macros)
+
+    root, macros, seconds = pickle.load(requests)
+    reply(True)
+    gc.freeze()
+    gc.set_threshold(100_000)  # parsing makes millions of short-lived objects, and few cycles
+    while True:
+        try:
+            indexed: object = list(map(index, pickle.load(requests)))
+        except SourceError as error:
+            indexed = error
+        if _ALARM:
+            signal.alarm(0)
+        reply(indexed)
 
 
 if __name__ == "__main__":
     _pipe, sys.stdout = sys.stdout.buffer, sys.stderr  # a stray print must not reach the pipe
-    _serve(sys.stdin.buffer, _pipe)
+    with suppress(EOFError, BrokenPipeError):
+        _serve(sys.stdin.buffer, _pipe)

@@ -2,10 +2,11 @@
 
 import hashlib
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from opfinder.errors import SourceError
 from opfinder.index.store import FACT_BITS, name_hash
 
 MAX_FILE_BYTES = 8 * 2**20  # PyTorch's largest source file has under 2 MB
@@ -61,12 +62,19 @@ def index_one(root: Path, path: str, macros: Macros) -> Indexed:
         return Indexed(path, digest, [], b"", problems)
     try:
         found = index_file(path, text, macros)
+    except (ImportError, MemoryError) as error:  # no fault of this file, so the cache must not remember it
+        raise SourceError(
+            f"cannot index {path}: {error!r}; check free memory, or reinstall opfinder"
+        ) from None
     except Exception as error:
         return Indexed(path, digest, [], b"", [_failure(error)])
     if len(found.rows) >> FACT_BITS:
         return Indexed(path, digest, [], b"", [f"skipped: more than {2**FACT_BITS:,} definitions"])
-    mentions = array("i", sorted(set(map(name_hash, found.mentions))))
-    return Indexed(path, digest, list(found.rows), mentions.tobytes(), list(found.problems))
+    return Indexed(path, digest, found.rows, packed_mentions(found.mentions), found.problems)
+
+
+def packed_mentions(names: Iterable[str]) -> bytes:
+    return array("i", sorted(set(map(name_hash, names)))).tobytes()
 
 
 def _failure(error: Exception) -> str:

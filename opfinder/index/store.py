@@ -123,6 +123,10 @@ class Index:
     def paths(self) -> list[str]:
         return [path for (path,) in self._select("SELECT path FROM files ORDER BY path")]
 
+    def digest(self, path: str) -> bytes | None:
+        """Equal for two files exactly when their text is."""
+        return next(filter(None, (layer.digest(path) for layer in self.layers)), None)
+
     def problems(self) -> list[tuple[str, str]]:
         """`(path, message)` for each file that was skipped or only partly understood."""
         return self._select("SELECT path, message FROM problems ORDER BY path, rowid")

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from opfinder.sources.cache_contents import CacheEntry
 
 _LABEL_WIDTH = 10
+_PROBLEMS_SHOWN = 20
 
 
 def print_environment(environment: Environment) -> None:
@@ -86,6 +87,9 @@ def _sections(environment: Environment) -> dict[str, list[str]]:
     torch_lines = [torch.version, str(torch.folder)] if torch else ["not installed; trace and run need it"]
     if environment.fetch_command:
         torch_lines.append(f"differs from the source; run: {environment.fetch_command}")
+    problems = [f"{path}: {message}" for path, message in environment.problems[:_PROBLEMS_SHOWN]]
+    if hidden := len(environment.problems) - len(problems):
+        problems.append(f"and {hidden} more, which --json lists")
     links = environment.link_base or "none: GitHub is not known to have this source"
     return {
         "source": [
@@ -97,7 +101,7 @@ def _sections(environment: Environment) -> dict[str, list[str]]:
         "commit": [environment.commit] if environment.commit else [],
         "links": [links],
         "extra": list(map(str, source.extras)),
-        "problems": [f"{path}: {message}" for path, message in environment.problems],
+        "problems": problems,
         "torch": torch_lines,
         "devices": [f"{name} ({about})" for name, about in environment.devices.items()]
         or [f"unknown: {environment.device_error}"],

@@ -5,9 +5,8 @@ import re
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from opfinder.errors import NotFoundError, SourceError
 from opfinder.index.cached import indexed_root
@@ -21,8 +20,7 @@ EntryKind = Literal["fetched", "tarball", "index", "partial"]
 _HASHED_NAME = r"(.+)-[0-9a-f]{16}"
 
 
-@dataclass(frozen=True)
-class CacheEntry:
+class CacheEntry(NamedTuple):
     kind: EntryKind
     name: str  # a version, a tarball's name, or the folder that an index describes
     path: Path
@@ -30,8 +28,7 @@ class CacheEntry:
     stale: bool = False  # no query can use it any more
 
 
-@dataclass(frozen=True)
-class Cleaning:
+class Cleaning(NamedTuple):
     removed: tuple[CacheEntry, ...]
     kept: tuple[CacheEntry, ...]  # fetched trees that the user has edited
 
@@ -75,7 +72,7 @@ def _entries() -> Iterator[CacheEntry]:
         for path in sorted((cache_folder() / folder).glob("*")):
             if path.is_symlink():
                 continue
-            if path.suffix == PARTIAL:
+            if path.suffix == PARTIAL and path.name.startswith("."):
                 yield CacheEntry("partial", path.name, path, _size(path), stale=True)
             elif folder == FETCHED and is_tree(path):
                 yield CacheEntry("fetched", path.name, path, _size(path))

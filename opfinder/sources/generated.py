@@ -9,9 +9,7 @@ from opfinder.model import Place
 _SPECIFIERS = rb"(?:[\w:<>,*&\[\]]+[ \t]+)+[*&]*(?:\w+::)*"  # `static PyObject * `, `struct TORCH_API `
 _NOT_A_TYPE = (b"return ", b"else ", b"friend ", b"new ")
 _PARAMETERS = rb"\((?:[^(){};]|\{\}|\([^(){};]*\))*\)"
-_OPENS_A_BODY = (
-    rb"\s*(?:%b\s*(?:const\s*)?(?:override\s*)?|(?:final\s*)?(?::[^:;{(][^;{(]*)?)\{" % _PARAMETERS
-)
+_OPENS_A_BODY = rb"\s*(?:%b(?:\s|const|override|//.*\n)*|(?:final\s*)?(?::[^:;{(][^;{(]*)?)\{" % _PARAMETERS
 
 
 class GeneratedFiles:

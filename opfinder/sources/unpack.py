@@ -25,7 +25,7 @@ class _Member(tarfile.TarInfo):
     def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> "_Member":
         member = super().frombuf(buf, encoding, errors)
         if not member.isreg() and member.size > _MAX_HEADER_BYTES:  # tarfile would read it into memory
-            raise tarfile.ReadError("a header is too long")
+            raise SourceError("a header of the tarball is over the limit of 1 MB; get another copy")
         return member
 
 

@@ -1,0 +1,1 @@
+from tests.sources.fixtures import *  # noqa: F403

@@ -1,0 +1,54 @@
+import pytest
+
+from opfinder.workspace import open_workspace
+from tests.sources.trees import line_of, write
+
+SHARD = "torch/csrc/autograd/generated/python_torch_functions_1.cpp"
+GLOBS = ["torch/csrc/autograd/generated/python_torch_functions*.cpp"]
+TEXT = """\
+// THPVariable_div(a, b) {
+static PyObject * THPVariable_div(PyObject* self_, PyObject* args, PyObject* kwargs);
+static PyObject * THPVariable_declared(PyObject* self_, PyObject* args);
+static PyMethodDef functions[] = {
+  {"div", castPyCFunctionWithKeywords(THPVariable_div), METH_VARARGS, NULL},
+};
+static PyObject * THPVariable_div_(PyObject* self_, PyObject* args) {
+  return THPVariable_div(self_, args, nullptr);
+}
+static PyObject * THPVariable_div(PyObject* self_, PyObject* args, PyObject* kwargs) // the definition
+{
+}
+struct structured_div_out_functional final : public at::native::structured_div_out {
+};
+struct TORCH_API DivBackward0;
+struct TORCH_API DivBackward0 : public TraceableFunction {
+};
+variable_list MulBackward0::apply(variable_list&& grads) {
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "line_text"),
+    [
+        ("THPVariable_div", "// the definition"),
+        ("THPVariable_div_", "THPVariable_div_("),
+        ("structured_div_out_functional", "final"),
+        ("DivBackward0", "TraceableFunction"),
+        ("MulBackward0::apply", "grads"),
+        ("THPVariable_declared", None),
+        ("structured_div_out", None),
+        ("Variable_div", None),
+        ("TraceableFunction", None),
+    ],
+)
+def test_a_built_checkout_gives_the_definition_or_nothing(tree, name, line_text):
+    write(tree, {SHARD: TEXT, SHARD.replace("_1", "Everything"): "\n" + TEXT})
+    workspace = open_workspace(tree)
+    assert workspace.built(name, GLOBS) == (line_text and (name, SHARD, line_of(tree, SHARD, line_text)))
+    assert SHARD not in workspace.index.paths()
+    assert workspace.permalink(SHARD, 1) is None
+
+
+def test_an_unbuilt_tree_has_no_generated_files(tree):
+    assert open_workspace(tree).built("THPVariable_div", GLOBS) is None

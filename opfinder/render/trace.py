@@ -1,0 +1,138 @@
+"""A trace for the terminal: each statement with its calls and effects, then where the kernels are."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+
+from rich.text import Text
+
+from opfinder.model import Node, Source
+from opfinder.render.terminal import console, place, printable
+from opfinder.render.trace_effects import effect_paragraphs
+from opfinder.render.trace_tree import call_tree, short_name
+from opfinder.tracing.results import Call, Failure, Step, Trace
+
+_LABEL = 10  # the width of the column that says what a line is about
+_MAX_CODE_LINES, _MAX_OUTPUT_LINES, _MAX_TABLE_ROWS = 6, 12, 24
+_STYLES = {"written": "bold red", "error": "bold red", "rebound": "bold yellow", "hint": "yellow"}
+
+
+def print_trace(trace: Trace, everything: bool = False) -> None:
+    screen = console()
+    for line in _View(trace, screen.width, everything).lines():
+        line.rstrip()
+        screen.print(line)
+
+
+class _View:
+    def __init__(self, trace: Trace, width: int, everything: bool) -> None:
+        self._trace = trace
+        self._source: Source = trace.source
+        self._width = max(width, 40)
+        self._everything = everything
+        self._shown: list[Call] = []
+
+    def lines(self) -> Iterator[Text]:
+        trace = self._trace
+        if trace.torch:
+            yield from self._header()
+        for step in trace.steps:
+            yield Text()
+            yield from self._step(step)
+        yield from self._kernels()
+        if trace.failure:
+            yield from [Text()] * bool(trace.torch)
+            yield from self._failure(trace.failure)
+
+    def _header(self) -> Iterator[Text]:
+        trace = self._trace
+        if trace.executed:
+            ran = f"Ran on torch {trace.torch}{' under gdb' * trace.confirmed}"
+            yield Text(printable(f"{ran}; places are in PyTorch {self._source.version}"), "dim")
+        else:
+            statement = (
+                f"Nothing ran: {trace.not_executed_because}. This is what the source of PyTorch "
+                f"{self._source.version} says for tensors on {trace.device}."
+            )
+            yield from (Text(line, "yellow") for line in textwrap.wrap(printable(statement), self._width))
+        for position, (name, code) in enumerate(trace.assumed.items()):
+            yield self._row("" if position else "assumed", Text(printable(f"{name} = {code}")))
+
+    def _step(self, step: Step) -> Iterator[Text]:
+        for position, line in enumerate(self._first(step.code.split("\n"), _MAX_CODE_LINES)):
+            yield Text.assemble(("... " if position else ">>> ", "dim"), (printable(line), "bold"))
+        if step.entry:
+            yield from self._located("entry", step.entry)
+        tree = call_tree(step.ops, self._source, self._width, self._everything)
+        self._shown += tree.shown
+        yield from tree.lines
+        if tree.abridged:
+            yield Text(f"{step.op_count:,} ops in all; --all shows every one", "dim")
+        for label, output in (("stdout", step.stdout), ("stderr", step.stderr)):
+            for position, line in enumerate(self._first(output.splitlines(), _MAX_OUTPUT_LINES)):
+                yield self._row("" if position else label, Text(printable(line)))
+        for paragraph in effect_paragraphs([*step.effects, *filter(None, [step.result])], self._everything):
+            yield from self._prose(paragraph.label, paragraph.sentences)
+            yield from (self._row("", Text(row, "dim" if n == 0 else "")) for n, row in enumerate(paragraph.drawing))
+            yield from self._prose("hint", [paragraph.hint] if paragraph.hint else [])
+        yield from self._prose("note", step.notes)
+
+    def _kernels(self) -> Iterator[Text]:
+        rows: dict[tuple[str, str | None], Call] = {}
+        for call in self._shown:
+            if call.answer or call.note:
+                known = rows.setdefault((short_name(call), call.answer[0].name if call.answer else None), call)
+                if call.entered and not known.entered:
+                    rows[short_name(call), call.answer[0].name] = call
+        if not rows:
+            return
+        yield Text()
+        yield Text.assemble(("Where they are", "bold"), ("  (* entered under gdb)" * self._trace.confirmed, "dim"))
+        calls = list(rows.values())
+        column = min(max(len(short_name(call)) for call in calls), 24) + 2
+        for call in calls:
+            name = Text(f"{short_name(call)}  ".ljust(column))
+            if not call.answer:
+                yield Text.assemble(name, (printable(call.note or ""), "dim"))
+            for node in call.answer if self._everything else call.answer[:1]:
+                yield from self._beside(name, node, "*" if node.name in call.entered else "")
+                name = Text(" " * column)
+
+    def _failure(self, failure: Failure) -> Iterator[Text]:
+        yield from self._prose("error", failure.message.splitlines())
+        if failure.code:
+            name = {"<snippet>": "line ", "<setup>": "--setup line ", None: "line "}.get(failure.file)
+            yield self._row("at", Text(printable(f"{name or f'{failure.file}:'}{failure.line}: {failure.code}")))
+        if failure.op and failure.kind == "exception":
+            yield self._row("raised by", Text(printable(failure.op), "bold"))
+        for node in failure.places:
+            yield from self._located(node.role, node)
+        yield from self._prose("hint", [failure.hint] if failure.hint else [])
+
+    def _first(self, lines: list[str], limit: int) -> list[str]:
+        if self._everything or len(lines) <= limit:
+            return lines
+        return [*lines[: limit - 1], f"[{len(lines) - limit + 1:,} more lines]"]
+
+    def _row(self, label: str, text: Text) -> Text:
+        return Text.assemble((label.ljust(_LABEL), _STYLES.get(label, "green")), text)
+
+    def _prose(self, label: str, sentences: Sequence[str]) -> Iterator[Text]:
+        for sentence in sentences:
+            room = self._width - _LABEL
+            for line in textwrap.wrap(printable(sentence), room, break_long_words=False, break_on_hyphens=False):
+                yield self._row(label, Text(line))
+                label = ""
+
+    def _located(self, label: str, node: Node) -> Iterator[Text]:
+        return self._beside(self._row(label, Text()), node)
+
+    def _beside(self, start: Text, node: Node, mark: str = "") -> Iterator[Text]:
+        """A name and its place; on two lines where one is too narrow, since a path is never cut."""
+        remarks = " (generated)" * node.generated + " (inferred)" * node.inferred
+        line = Text.assemble(start, printable(node.name), (mark, "bold green"), (remarks, "dim"))
+        where = place(node, self._source)
+        if len(line) + 2 + len(where) <= self._width:
+            yield Text.assemble(line, "  ", where)
+        else:
+            yield line
+            yield Text.assemble(" " * max(2, min(len(start), self._width - len(where))), where)

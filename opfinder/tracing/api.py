@@ -1,0 +1,161 @@
+"""`opfinder.trace`."""
+
+import math
+import os
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from opfinder.api import Finder
+from opfinder.errors import UsageError
+from opfinder.tracing import debugger
+from opfinder.tracing.assume import Overrides, assume, parse_dtypes, parse_shapes
+from opfinder.tracing.failures import locate, syntax_failure, why_ended
+from opfinder.tracing.links import Linker
+from opfinder.tracing.protocol import Assumed, Exchange, Finished, Program, Refused, Request, Started
+from opfinder.tracing.results import Step, Trace, TraceInterrupted, walk_calls
+from opfinder.tracing.snippet import Snippet, parse_snippet
+from opfinder.tracing.static import static_steps
+from opfinder.tracing.steps import StepBuilder
+from opfinder.tracing.supervisor import Outcome, supervise
+from opfinder.workers import worker_command
+
+SNIPPET, SETUP = "<snippet>", "<setup>"
+
+
+def trace(
+    code: str,
+    *,
+    setup: str = "",
+    shape: str | Sequence[str] = (),
+    dtype: str | Sequence[str] = (),
+    device: str = "cpu",
+    requires_grad: bool = False,
+    timeout: float | None = 60,
+    python: str | None = None,
+    confirm: bool = False,
+    gdb: bool = False,
+    filename: str | os.PathLike[str] | None = None,
+    finder: Finder | None = None,
+) -> Trace:
+    """Runs `code` once, in another process and with your rights, and reports what each statement did.
+
+    The options are those of `opfinder trace`; `filename` is the script that `code` was read from. A
+    snippet that fails still gives a Trace, with `failure` set. Raises UsageError for an unusable
+    option, and TraceInterrupted on Ctrl-C.
+    """
+    if timeout is not None and (timeout < 0 or math.isnan(timeout)):
+        raise UsageError("--timeout takes a number of seconds, or 0 for no limit")
+    overrides = Overrides(parse_shapes(_listed(shape)), parse_dtypes(_listed(dtype)), device, requires_grad)
+    command = worker_command("opfinder.tracing.worker", python=python)
+    finder = finder or Finder()
+    script = os.path.abspath(filename) if filename else None
+    result = Trace(None, device, executed=False, source=finder.source, assumed={})
+    try:
+        prelude, snippet = parse_snippet(setup, SETUP), parse_snippet(code, script or SNIPPET)
+    except SyntaxError as error:
+        return replace(result, failure=syntax_failure(error))
+    if not snippet.statements:
+        raise UsageError('there is no code to trace; try: opfinder trace "x[0,1]=1"')
+
+    assumptions = assume((*prelude.statements, *snippet.statements), overrides)
+    programs = Program(prelude.filename, prelude.text), Program(snippet.filename, snippet.text)
+    with tempfile.TemporaryDirectory(prefix="opfinder-", ignore_cleanup_errors=True) as folder:
+        exchange = Exchange(Path(folder))
+        request = Request(*programs, script, assumptions, device, under_gdb=confirm)
+        exchange.write_request(request)
+        command = debugger.under_gdb([*command, folder], exchange) if confirm else [*command, folder]
+        outcome = supervise(command, exchange, timeout)
+        if outcome.ready is None:
+            if outcome.stopped == "interrupt":
+                raise KeyboardInterrupt
+            raise UsageError(_why_not_started(outcome, exchange, python))
+        result = replace(result, torch=outcome.ready.torch, assumed={name: code for name, code, _ in assumptions})
+        if reason := outcome.ready.unavailable:
+            if confirm or gdb:
+                raise UsageError(f"gdb needs a real run, but {reason}; leave out --device")
+            steps = static_steps(prelude, snippet, assumptions, device, Linker(finder))
+            return replace(result, steps=steps, not_executed_because=reason)
+        result = _interpret(result, request, (prelude, snippet), outcome, exchange, finder, timeout)
+
+    if unused := _unused_overrides(overrides, result):
+        result = replace(result, notes=(*result.notes, unused))
+    if gdb:
+        program = _as_one_program(result, prelude, snippet)
+        result = replace(result, gdb_script=debugger.breakpoint_script(result.steps, outcome.ready, program))
+    if outcome.stopped == "interrupt":
+        raise TraceInterrupted(result)
+    return result
+
+
+def _listed(option: str | Sequence[str]) -> Sequence[str]:
+    return (option,) if isinstance(option, str) else option
+
+
+def _why_not_started(outcome: Outcome, exchange: Exchange, python: str | None) -> str:
+    for event in outcome.events:
+        if isinstance(event, Refused):
+            return event.reason
+    lines = exchange.log.read_text(errors="replace").strip().splitlines()
+    said = f" ({lines[-1][:200]})" if lines else ""
+    return f"{python or 'the worker'} did not start{said}; trace needs Python 3.10 or later, with torch"
+
+
+def _interpret(
+    result: Trace,
+    request: Request,
+    programs: tuple[Snippet, Snippet],
+    outcome: Outcome,
+    exchange: Exchange,
+    finder: Finder,
+    timeout: float | None,
+) -> Trace:
+    statements = [(program, index) for program in programs for index in range(len(program.statements))]
+    started = [event.statement for event in outcome.events if isinstance(event, Started)]
+    finished = {event.statement: event for event in outcome.events if isinstance(event, Finished)}
+    supplied = {event.name for event in outcome.events if isinstance(event, Assumed)}
+    report = debugger.read_report(exchange)
+    if request.under_gdb:
+        outcome = replace(outcome, returncode=report.returncode)
+    raised = why_ended(outcome, exchange, [program.filename for program in programs], timeout)
+
+    linker = Linker(finder)
+    builder, entered, steps = StepBuilder(exchange, linker), iter(report.entered), []
+    for number in started:
+        program, index = statements[number]
+        if exchange.recording(number).exists():
+            step = Step(program.code(index), program.statements[index].lineno)
+            op_raised = bool(raised and raised.from_native_code) and number == started[-1]
+            steps.append(builder.complete(step, number, finished.get(number), op_raised, next(entered, {})))
+
+    failure = raised and locate(raised, programs, statements[started[-1]] if started else None)
+    if failure:
+        culprits = [call for step in steps[-1:] for call in walk_calls(step.ops) if call.raised]
+        if op := failure.op or (culprits[-1].op if culprits else None):
+            failure = replace(failure, op=op, places=linker.places(op, culprits[-1:] and culprits[-1].device))
+    notes = [debugger.NO_SYMBOLS] if report.symbols == 0 else []
+    if linker.missing and result.torch:
+        lacking = f"PyTorch {finder.source.version} lacks {', '.join(linker.missing)}"
+        notes.append(f"{lacking}; {finder.fetch_hint(result.torch)}")
+    return replace(
+        result,
+        executed=True,
+        assumed={name: code for name, code in result.assumed.items() if name in supplied},
+        steps=tuple(steps),
+        failure=failure or None,
+        notes=tuple(notes),
+        confirmed=bool(report.symbols),
+    )
+
+
+def _unused_overrides(overrides: Overrides, result: Trace) -> str | None:
+    if result.assumed or overrides == Overrides():
+        return None
+    return "--shape, --dtype, --device and --requires-grad apply to undefined names, and this snippet has none"
+
+
+def _as_one_program(result: Trace, prelude: Snippet, snippet: Snippet) -> str:
+    imports = "import torch, numpy as np; from torch import nn; import torch.nn.functional as F"
+    assumed = [f"{name} = {code}" for name, code in result.assumed.items()]
+    return "\n".join(filter(None, [imports, *assumed, prelude.text, snippet.text]))

@@ -1,0 +1,148 @@
+"""Calls a hook before each op that stores to a tensor. Imports torch: for workers and users' own code.
+
+A TorchDispatchMode would be simpler, but under one matmul, svdvals and others take another path. So
+the hook sits on a dispatch key that torch leaves unused, and only on ops that write. All other ops
+fall through that key without noticing it.
+"""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import torch
+
+from opfinder.errors import OpfinderError, UsageError
+from opfinder.tracing.mappings import can_read_mappings, overlapping, read_only_mappings
+from opfinder.tracing.signatures import Signature, signature
+
+_C: Any = torch._C
+_KEY_NAME = "TESTING_ONLY_GenericMode"
+_KEY = _C._dispatch_key_parse(_KEY_NAME)
+
+
+@dataclass(frozen=True)
+class Write:
+    """A store that is about to happen."""
+
+    op: str  # aten::add_.Tensor
+    argument: str  # self, out, running_mean, ...
+    tensor: torch.Tensor
+
+
+class ReadOnlyWriteError(OpfinderError):
+    """An op was about to store to memory that is mapped read-only, which kills the process."""
+
+    def __init__(self, op: str, mapping: str) -> None:
+        super().__init__(op, mapping)
+        self.op = op
+        self.mapping = mapping
+
+    def __str__(self) -> str:
+        return f"{self.op} was stopped before it wrote to a read-only mapping of {self.mapping}"
+
+
+WriteHook = Callable[[Write], object]
+
+
+class _ThreadHooks(threading.local):
+    active: tuple[WriteHook, ...] = ()
+
+
+_hooks = _ThreadHooks()
+_known_ops: set[str] = set()
+_registration = threading.Lock()
+
+
+@contextmanager
+def before_writes(hook: WriteHook) -> Iterator[None]:
+    """Calls `hook` for each tensor that an op of this thread is about to store to.
+
+    An exception from the hook stops the op and reaches its caller.
+    """
+    intercept_writing_ops()
+    with listening(hook):
+        yield
+
+
+def guard_read_only() -> AbstractContextManager[None]:
+    """Raises ReadOnlyWriteError where a write to a read-only mapping would kill the process."""
+    if not can_read_mappings():
+        raise UsageError("the read-only guard needs Linux's /proc/self/maps; before_writes works without it")
+    return before_writes(refuse_read_only)
+
+
+def refuse_read_only(write: Write) -> None:
+    tensor = write.tensor
+    if not (tensor.is_cpu and _C._has_storage(tensor)) or tensor.is_nested or not tensor.numel():
+        return
+    if tensor.untyped_storage().resizable():
+        return  # torch's own allocator made it, so the slow look at the mappings is not needed
+    start = tensor.data_ptr()
+    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    if mapping := overlapping(read_only_mappings(), start, start + (last + 1) * tensor.element_size()):
+        raise ReadOnlyWriteError(write.op, mapping.path or "anonymous memory")
+
+
+@contextmanager
+def listening(hook: WriteHook) -> Iterator[None]:
+    """Passes intercepted writes to `hook`. Has no effect until `intercept_writing_ops` is called."""
+    _let_other_ops_through()
+    outer = _hooks.active
+    _hooks.active = (*outer, hook)
+    try:
+        with _C._IncludeDispatchKeyGuard(_KEY):
+            yield
+    finally:
+        _hooks.active = outer
+
+
+def intercept_writing_ops() -> None:
+    """Registers our kernel for each op that writes and has none yet, so later extensions are covered."""
+    with _registration:
+        for op in set(_C._dispatch_get_all_op_names()) - _known_ops:
+            _known_ops.add(op)
+            name, _, overload = op.partition(".")
+            try:
+                schema = signature(str(_C._get_schema(name, overload)))
+            except RuntimeError:
+                continue  # a kernel was registered for an op that nobody defined
+            if schema.declared_writes or schema.statistics:
+                _library(op.partition("::")[0]).impl(op, _kernel(schema), _KEY_NAME)
+
+
+@cache
+def _library(namespace: str) -> Any:
+    return torch.library.Library(namespace, "IMPL")  # type: ignore[no-untyped-call, unused-ignore]
+
+
+@cache
+def _let_other_ops_through() -> object:
+    library = _C._dispatch_library("IMPL", "_", _KEY_NAME)
+    library.fallback_fallthrough(_KEY_NAME)
+    return library  # the registration lasts as long as this object
+
+
+def _kernel(schema: Signature) -> Callable[..., object]:
+    def kernel(*args: Any, **kwargs: Any) -> object:
+        values = [*args, *(kwargs.get(parameter.name) for parameter in schema.parameters[len(args) :])]
+        # With our key off, neither the hook's own ops nor those inside this op come back here.
+        with _C._ExcludeDispatchKeyGuard(_C.DispatchKeySet(_KEY)), _C.DisableTorchFunction():
+            for position in schema.writes(values):
+                value = values[position]
+                for tensor in value if isinstance(value, list | tuple) else (value,):
+                    if isinstance(tensor, torch.Tensor):
+                        for hook in _hooks.active:
+                            hook(Write(schema.op, schema.parameters[position].name, tensor))
+            return _overload(schema.op)(*args, **kwargs)
+
+    return kernel
+
+
+@cache
+def _overload(op: str) -> Any:
+    namespace, _, qualified = op.partition("::")
+    name, _, overload = qualified.partition(".")
+    return getattr(getattr(getattr(torch.ops, namespace), name), overload or "default")

@@ -1,0 +1,155 @@
+"""What a trace returns. `docs/trace.md` describes each field."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypeAlias
+
+from opfinder.model import Node, Source
+
+CallKind = Literal["op", "module", "autograd", "scope", "repeat", "launch"]
+EffectKind = Literal["write", "view", "new", "rebind", "metadata"]
+FailureKind = Literal["syntax", "exception", "read-only", "exit", "crash", "timeout", "interrupt"]
+
+# Scopes that opfinder adds to those of the snippet.
+FORMATTING = "formatting a tensor as text"
+OTHER_THREADS = "in other threads"
+UNFINISHED = "inside a call that never returned"
+
+
+@dataclass(frozen=True, slots=True)
+class TensorInfo:
+    shape: tuple[int, ...] | None  # None for a nested tensor, which has no single shape
+    dtype: str
+    device: str | None  # None without a dense storage: sparse, oneDNN and functorch tensors
+    variable: str | None = None
+
+
+# An ellipsis stands for a value that differs between folded repeats, or that torch does not record.
+Value: TypeAlias = "TensorInfo | tuple[Value, ...] | str | float | bool | None | ellipsis"  # noqa: F821
+
+
+class Argument(NamedTuple):
+    name: str
+    value: Value
+    by_keyword: bool = False  # it has a default, or can only be given by name
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """An op that ran, or a group of them."""
+
+    op: str  # aten::select.int; for the other kinds a class, autograd node, label or GPU kernel
+    kind: CallKind = "op"
+    device: str | None = None
+    inputs: tuple[Argument, ...] = ()  # those left at their default are omitted
+    outputs: tuple[Value, ...] = ()
+    answer: tuple[Node, ...] = ()  # the code that does the work, best first
+    children: tuple[Call, ...] = ()
+    count: int = 1  # how many identical calls in a row this stands for
+    modules: tuple[str, ...] = ()  # for a module: its name in its parent, one per distinct repeat
+    backward: bool = False  # for a module: this is its share of a backward pass
+    raised: bool = False
+    inferred: bool = False  # the op or its overload was deduced, not recorded
+    entered: tuple[str, ...] = ()  # with `confirm`: the names in `answer` that gdb saw entered
+    note: str | None = None  # why `answer` is empty
+
+
+def walk_calls(calls: Iterable[Call]) -> Iterator[Call]:
+    """Every call of a tree, parents first."""
+    for call in calls:
+        yield call
+        yield from walk_calls(call.children)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a tensor or array reads its storage. Strides and offset count elements, for NumPy too."""
+
+    shape: tuple[int, ...]
+    stride: tuple[int, ...]
+    offset: int
+    dtype: str
+    device: str
+    cells: tuple[int, ...] = ()  # if small: the storage cell of each element, in row-major order
+
+
+@dataclass(frozen=True)
+class Effect:
+    """What one statement did to one variable."""
+
+    variable: str
+    kind: EffectKind
+    layout: Layout
+    shares_with: tuple[str, ...] = ()
+    holder: str = "tensor"  # or "NumPy array", "buffer", "sparse_coo tensor", ...
+    before: Layout | None = None  # for `metadata` and `rebind`
+    same_storage: bool | None = None  # for `metadata` and `rebind`
+    same_as: str | None = None  # another name for this very object
+    copy_of: str | None = None
+    left_behind: tuple[str, ...] = ()  # shared memory with the variable before, and no longer does
+    by: tuple[str, ...] = ()  # for `write`: the ops whose schema declares it; empty if none does
+    through: str | None = None  # for `write`: the alias that the op was given
+    changed: bool | None = None  # for `write`: whether any byte differs; None if not compared
+    written: tuple[int, ...] = ()  # for a `write` to a small tensor: which elements, row-major
+    hint: str | None = None
+
+
+@dataclass(frozen=True)
+class Step:
+    """One top-level statement."""
+
+    code: str
+    line: int
+    entry: Node | None = None
+    ops: tuple[Call, ...] = ()
+    effects: tuple[Effect, ...] = ()
+    result: Effect | None = None  # the tensor that a bare expression gave, if no variable holds it
+    stdout: str = ""
+    stderr: str = ""
+    op_count: int = 0  # before folding
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Failure:
+    kind: FailureKind
+    message: str
+    code: str | None = None  # the line that failed
+    file: str | None = None  # a path, <snippet> or <setup>
+    line: int | None = None
+    op: str | None = None
+    places: tuple[Node, ...] = ()  # where that op is declared and implemented
+    hint: str | None = None
+
+    def __str__(self) -> str:
+        where = f"`{self.code}`: " if self.code else ""
+        return f"{where}{self.message}"
+
+
+@dataclass(frozen=True)
+class Trace:
+    torch: str | None  # None if the snippet never reached a worker
+    device: str
+    executed: bool
+    source: Source
+    assumed: Mapping[str, str]
+    steps: tuple[Step, ...] = ()
+    failure: Failure | None = None
+    notes: tuple[str, ...] = ()
+    not_executed_because: str | None = None  # why the device cannot be used
+    confirmed: bool = False  # ran under gdb, so `Call.entered` is filled in
+    gdb_script: str | None = None
+
+    @property
+    def error(self) -> str | None:
+        return str(self.failure) if self.failure else None
+
+
+class TraceInterrupted(KeyboardInterrupt):
+    """Ctrl-C during a trace. `trace` holds what was recorded until then."""
+
+    def __init__(self, trace: Trace) -> None:
+        super().__init__()
+        self.trace = trace

@@ -1,0 +1,64 @@
+"""Lists ATen's functions from the symbol table of an ELF library.
+
+gdb's own Python loads this module too, so it needs only the standard library.
+"""
+
+from __future__ import annotations
+
+import re
+import struct
+from collections.abc import Iterator
+from typing import BinaryIO, NamedTuple
+
+LIBRARY = "libtorch_cpu.so"
+
+_ELF_64_LITTLE_ENDIAN = b"\x7fELF\x02\x01"
+_SYMTAB, _FUNCTION = 2, 2
+_ATEN = (b"_ZN2at6native", b"_ZN2at4meta", b"_ZNK2at6native")
+_BLAS = re.compile(rb"[sdcz][a-z]{2,6}_\0|cblas_\w+\0")
+_COMPONENT = re.compile(r"L?(\d+)")
+
+
+class Symbol(NamedTuple):
+    name: str  # as the index has it: div_true_kernel, div_out
+    qualified: str  # as gdb takes it: at::native::structured_div_out::impl
+    address: int  # relative to where the library is loaded
+
+
+def aten_functions(path: str) -> list[Symbol]:
+    """Empty if the library is stripped, or is not a 64-bit ELF file."""
+    with open(path, "rb") as file:
+        return list(_functions(file))
+
+
+def _functions(file: BinaryIO) -> Iterator[Symbol]:
+    def read(offset: int, size: int) -> bytes:
+        file.seek(offset)
+        return file.read(size)
+
+    header = read(0, 64)
+    if not header.startswith(_ELF_64_LITTLE_ENDIAN):
+        return
+    table, count = struct.unpack_from("<Q12xH", header, 40)
+    sections = list(struct.iter_unpack("<4xI16xQQI20x", read(table, count * 64)))
+    for kind, offset, size, link in sections:
+        if kind != _SYMTAB:
+            continue
+        names = read(*sections[link][1:3])
+        for start, info, section, address in struct.iter_unpack("<IBxHQ8x", read(offset, size)):
+            if info & 15 == _FUNCTION and section and (names.startswith(_ATEN, start) or _BLAS.match(names, start)):
+                mangled = names[start : names.index(b"\0", start)].decode("ascii", "replace")
+                if ".cold" not in mangled:  # the unlikely half of a function, which is jumped to
+                    yield Symbol(*demangle(mangled), address)
+
+
+def demangle(mangled: str) -> tuple[str, str]:
+    """A function's name in the index and its qualified name, without template or call arguments."""
+    if not mangled.startswith("_ZN"):
+        return mangled, mangled
+    parts, position = [], 4 if mangled.startswith("_ZNK") else 3
+    while length := _COMPONENT.match(mangled, position):
+        position = length.end() + int(length[1])
+        parts.append(mangled[length.end() : position].replace("_GLOBAL__N_1", "(anonymous namespace)"))
+    structured = parts[-1] in ("impl", "meta") and parts[-2].startswith("structured_")
+    return parts[-2][len("structured_") :] if structured else parts[-1], "::".join(parts)

@@ -1,0 +1,1 @@
+"""The process that runs the snippet. It only observes; the parent interprets."""

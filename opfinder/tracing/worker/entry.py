@@ -1,0 +1,137 @@
+"""Learns what a statement's outermost operation is, from the values that it really gets.
+
+`a[0] = 1` enters PyTorch only if `a` is a tensor, and the text cannot tell. So the operands pass
+through an identity function that notes their types.
+"""
+
+import ast
+import inspect
+import linecache
+import sys
+import types
+from typing import Any, TypeVar
+
+import torch
+
+from opfinder.tracing.protocol import Entry
+from opfinder.tracing.snippet import outermost_operation
+
+_T = TypeVar("_T")
+OBSERVER_NAME = "__opfinder_operand__"
+
+_NAMESPACES = ("torch", "torch.nn.functional", "torch.linalg", "torch.fft", "torch.special", "torch.sparse")
+_OPERATORS: dict[type[ast.AST], str] = {
+    **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv"},
+    **{ast.Mod: "mod", ast.Pow: "pow", ast.MatMult: "matmul", ast.LShift: "lshift", ast.RShift: "rshift"},
+    **{ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "xor"},
+    **{ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert", ast.Not: "bool"},
+    **{ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"},
+}
+_MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
+_NUMBERS = (int, float, bool, complex)
+
+
+class EntryObserver:
+    def __init__(self, statement: ast.stmt, namespace: dict[str, Any]) -> None:
+        """Rewrites `statement` in place."""
+        self._operation = operation = outermost_operation(statement)
+        self._types: list[type] = []
+        self._callee: Entry | None = None
+        match operation:
+            case ast.Call():
+                operation.func = _observed(operation.func)
+            case ast.BinOp():
+                operation.left, operation.right = _observed(operation.left), _observed(operation.right)
+            case ast.Compare(comparators=[right]):
+                operation.left, operation.comparators = _observed(operation.left), [_observed(right)]
+            case ast.UnaryOp():
+                operation.operand = _observed(operation.operand)
+            case ast.Subscript() | ast.Attribute():
+                operation.value = _observed(operation.value)
+            case ast.AugAssign(target=ast.Name(id=name)):
+                self._types.append(type(namespace.get(name)))
+            case ast.AugAssign(target=ast.Subscript() as target):
+                target.value = _observed(target.value)
+
+    def __call__(self, operand: _T) -> _T:
+        if isinstance(self._operation, ast.Call):
+            self._callee = _callee(operand, self._operation)
+        self._types.append(type(operand))
+        return operand
+
+    def entry(self) -> Entry | None:
+        match self._operation, self._types:
+            case ast.Call(), _:
+                return self._callee
+            case ast.Attribute(attr=name), [owner]:
+                return _member(owner, name)
+            case ast.Subscript(ctx=context), [owner]:
+                return _member(owner, "__setitem__" if isinstance(context, ast.Store) else "__getitem__")
+            case ast.AugAssign(target=ast.Subscript()), [owner]:
+                return _member(owner, "__setitem__")
+            case ast.AugAssign(op=op), [owner]:
+                name = _OPERATORS[type(op)]
+                return _member(owner, f"__i{name}__") or _member(owner, f"__{name}__")
+            case ast.UnaryOp(op=op), [owner]:
+                return _member(owner, f"__{_OPERATORS[type(op)]}__")
+            case (ast.BinOp(op=op) | ast.Compare(ops=[op])), [left, right] if type(op) in _OPERATORS:
+                name = _OPERATORS[type(op)]
+                if left in _NUMBERS:
+                    return _member(right, f"__{_MIRRORED.get(name, 'r' + name)}__")
+                return _member(left, f"__{name}__")
+        return None
+
+
+def _observed(operand: ast.expr) -> ast.expr:
+    observer = ast.copy_location(ast.Name(OBSERVER_NAME, ast.Load()), operand)
+    return ast.copy_location(ast.Call(observer, [operand], []), operand)
+
+
+def _member(owner: type, name: str) -> Entry | None:
+    if not issubclass(owner, torch.Tensor):
+        return None
+    member = inspect.getattr_static(owner, name, None)
+    if member is not None and member is inspect.getattr_static(torch.Tensor, name, None):
+        return _defined(member, f"torch.Tensor.{name}")
+    return _defined(member, None)
+
+
+def _callee(function: Any, call: ast.Call) -> Entry | None:
+    if isinstance(function, torch.nn.Module):
+        kind = type(function)
+        builtin = getattr(torch.nn, kind.__name__, None) is kind
+        return _defined(kind.forward, f"torch.nn.{kind.__name__}.forward" if builtin else None)
+    if isinstance(function, torch._ops.OpOverload):
+        return Entry(function.name())
+    if not isinstance(function, types.FunctionType | types.BuiltinFunctionType | types.MethodType):
+        return None
+    names = [function.__name__]
+    if isinstance(call.func, ast.Call) and isinstance(spelled := call.func.args[0], ast.Attribute):
+        names.insert(0, spelled.attr)  # F.conv2d and torch.linalg.det have other names inside
+    if isinstance(owner := getattr(function, "__self__", None), torch.Tensor):
+        return _member(type(owner), names[0])
+    for name in names:
+        for namespace in _NAMESPACES:
+            if vars(sys.modules[namespace]).get(name) is function:
+                return _defined(function, f"{namespace}.{name}")
+    return _defined(getattr(function, "__func__", function), None)
+
+
+def _defined(function: object, query: str | None) -> Entry | None:
+    """With the place of a Python function of torch's or the user's, for when the index lacks it."""
+    if isinstance(function, types.FunctionType):
+        function = inspect.unwrap(function)
+    if isinstance(function, types.FunctionType) and str(function.__module__).split(".")[0] in (
+        "torch",
+        "__main__",
+    ):
+        return Entry(query, function.__qualname__, function.__code__.co_filename, _def_line(function))
+    return Entry(query) if query else None
+
+
+def _def_line(function: types.FunctionType) -> int:
+    """Python's own number is that of the first decorator."""
+    code = function.__code__
+    lines = linecache.getlines(code.co_filename)[code.co_firstlineno - 1 :]
+    starts = (index for index, line in enumerate(lines) if line.lstrip().startswith(("def ", "async def ")))
+    return code.co_firstlineno + (next(starts, 0) if lines and lines[0].lstrip().startswith("@") else 0)

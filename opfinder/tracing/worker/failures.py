@@ -1,0 +1,41 @@
+"""Puts an exception from the snippet into a few words."""
+
+import dis
+import traceback
+from collections.abc import Container
+
+from opfinder.tracing.guard import ReadOnlyWriteError
+from opfinder.tracing.protocol import Raised
+
+# What torch turns its C++ errors into.
+_NATIVE_ERRORS = (RuntimeError, IndexError, ValueError, TypeError)
+
+
+class Stop(KeyboardInterrupt):
+    """The parent asked us to stop: its time limit passed, or it got Ctrl-C."""
+
+
+def describe(error: BaseException, user_files: Container[str]) -> Raised:
+    frames = list(traceback.walk_tb(error.__traceback__))
+    places = [(frame.f_code.co_filename, line) for frame, line in frames]
+    place = next((place for place in reversed(places) if place[0] in user_files), None)
+    match error:
+        case Stop():
+            return Raised("interrupt", "interrupted", place)
+        case SystemExit(code=code):
+            return Raised("exit", f"the snippet called sys.exit({'' if code is None else repr(code)})", place)
+        case ReadOnlyWriteError(op=op):
+            hint = 'Work on a .clone(), or map the file with mmap_mode="c" (copy on write) or "r+".'
+            return Raised("read-only", str(error), place, op=op, hint=hint)
+    message = "".join(traceback.format_exception_only(error)).strip()
+    if isinstance(error, NameError):
+        return Raised("exception", message, place, hint="Define or import it, in the snippet or in --setup.")
+    return Raised("exception", message, place, isinstance(error, _NATIVE_ERRORS) and not _has_raise(error))
+
+
+def _has_raise(error: BaseException) -> bool:
+    """Whether a `raise` statement, not native code, began this exception."""
+    last = error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    return last is not None and dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"

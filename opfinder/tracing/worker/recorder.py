@@ -1,0 +1,90 @@
+"""Records the ops of one statement, with two observers that leave dispatch alone.
+
+The execution trace has schemas, outputs and storage offsets, and reaches the disk as ops finish, but
+it drops an op that raises. The profiler keeps that op, and has the GPU's kernels.
+"""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from opfinder.tracing.protocol import ProfiledTensor, Span
+
+_profiler: Any = torch._C._profiler
+_autograd: Any = torch.autograd
+
+
+class Recorder:
+    def __init__(self, use_profiler: bool, use_cuda: bool) -> None:
+        self._use_profiler = use_profiler
+        self._use_cuda = use_cuda
+        self._recording = False
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._leave_to_parent)
+
+    def start(self, path: Path) -> None:
+        if self._use_profiler:
+            kinds = _profiler.ProfilerActivity
+            activities = {kinds.CPU, kinds.CUDA} if self._use_cuda else {kinds.CPU}
+            config = _autograd.profiler.profile(record_shapes=True, use_kineto=True).config()
+            _autograd._prepare_profiler(config, activities)
+            _autograd._enable_profiler(config, activities)
+        _profiler._add_execution_trace_observer(str(path))
+        _profiler._enable_execution_trace_observer()
+        self._recording = True
+
+    def pause(self) -> None:
+        """Ignores this thread's further ops. Those that have begun are still recorded to their end."""
+        _autograd._enable_record_function(False)
+
+    def resume(self) -> None:
+        _autograd._enable_record_function(True)
+
+    def stop(self) -> list[Span]:
+        self._recording = False
+        _profiler._remove_execution_trace_observer()
+        if not self._use_profiler:
+            return []
+        result = _autograd._disable_profiler()
+        launches = _launches(result.events()) if self._use_cuda else {}
+        return list(_spans(result.experimental_event_tree(), launches))
+
+    def _leave_to_parent(self) -> None:
+        if self._recording:  # a DataLoader worker shares our file, and would garble it
+            _profiler._disable_execution_trace_observer()
+            self.pause()
+
+
+def _launches(events: Iterable[Any]) -> dict[int, list[str]]:
+    """The names of the GPU's kernels and copies, by the op that asked for them."""
+    launches = defaultdict(list)
+    on_gpu = [event for event in events if event.device_type() == _autograd.DeviceType.CUDA]
+    for event in sorted(on_gpu, key=lambda event: event.correlation_id()):
+        if not event.is_user_annotation():
+            launches[event.linked_correlation_id()].append(torch._C._demangle(event.name()))
+    return launches
+
+
+def _spans(roots: list[Any], launches: dict[int, list[str]]) -> Iterator[Span]:
+    pending = roots[::-1]
+    while pending:
+        event = pending.pop()
+        pending += event.children[::-1]
+        if event.tag == _profiler._EventType.TorchOp:
+            inputs = tuple(map(_input, event.extra_fields.inputs))
+            started = tuple(launches.get(event.correlation_id, ()))
+            yield Span(event.name, event.start_tid, event.start_time_ns, event.end_time_ns, inputs, started)
+
+
+def _input(value: Any) -> object:
+    if isinstance(value, list):
+        return tuple(map(_input, value))
+    if not isinstance(value, _profiler._TensorMetadata):
+        return value if isinstance(value, int | float) else None
+    sizes = tuple(value.sizes)
+    dense = value.layout == torch.strided and len(value.strides) == len(sizes)
+    return ProfiledTensor(sizes, str(value.dtype).removeprefix("torch."), str(value.device) if dense else None)

@@ -1,0 +1,205 @@
+"""Runs the set-up and the snippet, each statement once, and reports on each."""
+
+import __future__
+
+import ast
+import linecache
+import os
+import re
+import signal
+import sys
+import types
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import torch
+
+from opfinder.tracing import guard, mappings, protocol
+from opfinder.tracing.protocol import Assumed, Ended, Exchange, Finished, Program, Request, Started, Variable
+from opfinder.tracing.worker import failures
+from opfinder.tracing.worker.entry import OBSERVER_NAME, EntryObserver
+from opfinder.tracing.worker.limits import Watchdog, captured_output
+from opfinder.tracing.worker.labels import ModuleLabels, label_formatting, mark_variables
+from opfinder.tracing.worker.recorder import Recorder
+from opfinder.tracing.worker.variables import Snapshot, find_variables, is_memory
+
+# A process can hold one profiler, so a snippet that may start its own gets no second.
+_OWN_PROFILER = re.compile(r"\b(profile|emit_nvtx|emit_itt)\s*\(")
+
+
+class Session:
+    def __init__(self, request: Request, exchange: Exchange) -> None:
+        self._request = request
+        self._exchange = exchange
+        self._pid = os.getpid()
+        self._namespace = _main_namespace(request.script)
+        text = f"{request.setup.text}\n{request.snippet.text}"
+        use_cuda = "cuda" in request.device + text and torch.cuda.is_available()
+        self._recorder = Recorder(not _OWN_PROFILER.search(text), use_cuda)
+        self._watchdog = Watchdog(exchange, self._stop_recording)
+        self._variables: dict[str, Variable] | None = None  # as the last statement left them
+        self._future_flags = 0
+        self._in_snippet = self._stop_wanted = self._truncated = self._guarded = self._gdb_watches = False
+        signal.signal(signal.SIGINT, self._on_interrupt)
+        sys.addaudithook(self._on_audit)
+        ModuleLabels(self._namespace).install()
+        label_formatting()
+        if request.under_gdb:  # a forked child would inherit gdb's traps, and die of them
+            os.register_at_fork(
+                before=lambda: self._tell_gdb(protocol.GDB_PAUSE),
+                after_in_parent=lambda: self._tell_gdb(protocol.GDB_RESUME),
+            )
+
+    def run(self) -> None:
+        setup, snippet = self._request.setup, self._request.snippet
+        raised = None
+        try:
+            with guard.listening(guard.refuse_read_only):
+                statements = [(program, item) for program in (setup, snippet) for item in _load(program)]
+                for index, (program, statement) in enumerate(statements):
+                    self._watchdog.statement = index
+                    self._exchange.send(Started(index))
+                    self._assume(index)
+                    if program is setup:
+                        with captured_output(self._exchange, index):
+                            self._execute(self._compile(statement, program))
+                    else:
+                        self._trace(index, statement)
+        except BaseException as error:
+            raised = failures.describe(error, (setup.filename, snippet.filename))
+        self._exchange.send(Ended(raised))
+
+    def _assume(self, index: int) -> None:
+        for name, code, statement in self._request.assumptions:
+            if statement == index and name not in self._namespace:  # `import *` may have bound it
+                self._exchange.send(Assumed(name))
+                self._namespace[name] = _assumed_value(code, name, self._request.device)
+                self._variables = None
+
+    def _trace(self, index: int, statement: ast.stmt) -> None:
+        held = find_variables(self._namespace)
+        before = self._variables if self._variables is not None else self._describe(held)
+        _release_arrays(held, statement)
+        self._namespace[OBSERVER_NAME] = observer = EntryObserver(statement, self._namespace)
+        code = self._compile(statement, self._request.snippet)
+        self._truncated = False
+        result = None
+        self._recorder.start(self._exchange.recording(index))
+        mark_variables(protocol.VARIABLES_BEFORE, held)
+        try:
+            with captured_output(self._exchange, index), self._watched_by_gdb():
+                result = self._execute(code)
+        finally:
+            self._exchange.send(protocol.Returned())
+            self._namespace.pop(OBSERVER_NAME, None)
+            now = find_variables(self._namespace)
+            self._recorder.resume()
+            mark_variables(protocol.VARIABLES_AFTER, {**now, protocol.RESULT: result})
+            spans = self._recorder.stop()
+            self._variables = self._describe(now)
+            value = Snapshot().describe(result) if is_memory(result) else None
+            entry = observer.entry()
+            self._exchange.send(
+                Finished(index, entry, before, self._variables, value, spans, self._truncated, self._guarded)
+            )
+
+    def _compile(self, statement: ast.stmt, program: Program) -> types.CodeType:
+        tree: ast.Expression | ast.Module = ast.Module([statement], [])
+        if isinstance(statement, ast.Expr):
+            tree = ast.Expression(statement.value)
+        mode = "eval" if isinstance(tree, ast.Expression) else "exec"
+        code: types.CodeType = compile(tree, program.filename, mode, self._future_flags, dont_inherit=True)
+        self._future_flags |= code.co_flags & __future__.annotations.compiler_flag
+        return code
+
+    def _execute(self, code: types.CodeType) -> Any:
+        try:
+            self._in_snippet = True
+            if self._stop_wanted:
+                raise failures.Stop
+            return eval(code, self._namespace)
+        finally:
+            self._in_snippet = False
+            if os.getpid() != self._pid:
+                os._exit(0)  # the snippet forked, and only one process may report
+
+    def _describe(self, values: dict[str, Any]) -> dict[str, Variable]:
+        snapshot = Snapshot()
+        described = {name: found for name, value in values.items() if (found := snapshot.describe(value))}
+        if snapshot.saw_read_only_memory:
+            self._arm_guard()
+        return described
+
+    def _arm_guard(self) -> None:
+        """Only once there is read-only memory, so that other snippets run with no kernel of ours."""
+        if not self._guarded and mappings.can_read_mappings():
+            self._guarded = True
+            guard.intercept_writing_ops()
+
+    def _on_audit(self, event: str, _arguments: tuple[Any, ...]) -> None:
+        if event == "mmap.__new__":
+            self._arm_guard()
+
+    def _on_interrupt(self, *_signal: object) -> None:
+        self._stop_wanted = True
+        if self._in_snippet:
+            raise failures.Stop
+
+    def _stop_recording(self) -> None:
+        if self._in_snippet:
+            self._truncated = True
+            self._recorder.pause()
+
+    @contextmanager
+    def _watched_by_gdb(self) -> Iterator[None]:
+        self._gdb_watches = self._request.under_gdb
+        self._tell_gdb(protocol.GDB_NEXT_STATEMENT)
+        try:
+            yield
+        finally:
+            self._tell_gdb(protocol.GDB_STATEMENT_DONE)
+
+    def _tell_gdb(self, number: int) -> None:
+        if self._gdb_watches and os.getpid() == self._pid:
+            signal.raise_signal(number)
+
+
+def _main_namespace(script: str | None) -> dict[str, Any]:
+    """A real `__main__`, so that pickle, dataclasses and imports of neighbours work as in a script."""
+    main = sys.modules["__main__"] = types.ModuleType("__main__")
+    namespace = vars(main)
+    namespace.update(torch=torch, nn=torch.nn, F=torch.nn.functional)
+    with suppress(ImportError):
+        namespace["np"] = __import__("numpy")
+    if script:
+        namespace["__file__"] = script
+    sys.argv = [script or "-c"]
+    sys.path.insert(0, os.path.dirname(script) if script else os.getcwd())
+    return namespace
+
+
+def _load(program: Program) -> list[ast.stmt]:
+    # torch.jit.script and tracebacks read source lines through linecache.
+    lines = [f"{line}\n" for line in program.text.split("\n")]
+    linecache.cache[program.filename] = (len(program.text), None, lines, program.filename)
+    return ast.parse(program.text, program.filename).body
+
+
+def _assumed_value(code: str, name: str, device: str) -> object:
+    """The same values on every run, drawn without moving the snippet's own random numbers."""
+    on_gpu = [torch.device(device)] if device.startswith("cuda") else []
+    with torch.random.fork_rng(devices=on_gpu):
+        seed = zlib.crc32(name.encode())
+        torch.default_generator.manual_seed(seed)
+        for gpu in on_gpu:
+            torch.cuda.default_generators[gpu.index or 0].manual_seed(seed)
+        return eval(code, {"torch": torch})
+
+
+def _release_arrays(held: dict[str, Any], statement: ast.stmt) -> None:
+    """Holding an object keeps its id from being reused, but `ndarray.resize` refuses a held array."""
+    if any(isinstance(node, ast.Attribute) and node.attr == "resize" for node in ast.walk(statement)):
+        for name in [name for name, value in held.items() if not isinstance(value, torch.Tensor)]:
+            del held[name]

@@ -25,6 +25,11 @@ def aten_name(function: str) -> str:
     return NAMESPACES[namespace] + name if namespace in NAMESPACES else ""
 
 
+def named_overload(function: str) -> str:
+    """`Tensor` for `torch.ops.aten.div.Tensor`; empty for a function that picks its own."""
+    return function.removeprefix(OPS_PREFIX).partition(".")[2] if function.startswith(OPS_PREFIX) else ""
+
+
 def homes(name: str) -> list[str]:
     """The functions that a bare name such as `relu` or `linalg_svd` may stand for, likeliest first."""
     prefixed = [

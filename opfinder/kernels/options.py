@@ -38,6 +38,7 @@ class Options:
     tolerance: Tolerance = field(default_factory=Tolerance)
     conditions: Conditions = field(default_factory=Conditions)
     opinfo: bool = False  # add OpInfo samples even for an elementwise operator
+    schema_only: bool = False  # OpInfo is known to have no samples
     brief: bool = False  # fewer cases, for a sweep
 
 

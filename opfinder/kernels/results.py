@@ -15,6 +15,7 @@ FailureKind = Literal["unsupported", "error", "crash", "timeout"]
 AXES: tuple[Axis, ...] = ("target", "spelling", "layout", "batch", "reference")
 VERDICTS: tuple[Verdict, ...] = ("not compared", "identical", "within rounding", "beyond tolerance")
 ULP_BINS = ("0", "1", "2", "3-4", "5-16", "17-256", "257-64k", ">64k")
+SAVED_PREFIX = "saved:"  # before the name of a target whose outputs come from a file
 
 
 def worst_verdict(verdicts: Iterable[Verdict]) -> Verdict:

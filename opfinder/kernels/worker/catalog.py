@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from opfinder.kernels.namespaces import NAMESPACES, OPS_PREFIX, TENSOR_PREFIX, aten_name
+from opfinder.kernels.namespaces import NAMESPACES, TENSOR_PREFIX, aten_name, named_overload
 
 # An argument of this name makes an operator touch the file system.
 _FILE_ARGUMENT = "filename"
@@ -39,8 +39,7 @@ def describe(function: str) -> dict[str, Any] | None:
     if not callable(found):
         takes_self = [_parameter("self", "Tensor")]
         return {"property": True, "signatures": [takes_self]} if function.startswith(TENSOR_PREFIX) else None
-    if function.startswith(OPS_PREFIX) and function.count(".") > OPS_PREFIX.count("."):
-        overload = function.rpartition(".")[2]
+    if overload := named_overload(function):
         schemas = [schema for schema in schemas if (schema.overload_name or "default") == overload]
     signatures = [[_from_argument(argument) for argument in schema.arguments] for schema in schemas]
     if inspect.isfunction(found):  # a Python wrapper may take other arguments than its operator

@@ -65,7 +65,8 @@ def draw(function: str, dtype: str, seed: int, limit: int) -> tuple[Header, list
         calls = list(_plain_calls(entry, getattr(torch, dtype), seed))
         # The first samples of an entry tend to be alike, and its empty ones show nothing.
         calls = [call for call in calls if all(t.numel() for t in call[1].values())] or calls
-        for code, inputs in random.Random(seed).sample(calls, min(limit, len(calls))):
+        random.Random(seed).shuffle(calls)
+        for code, inputs in calls[:limit]:
             packed = {name: tensors.to_bytes(tensor) for name, tensor in inputs.items()}
             samples.append({"code": code, "inputs": {name: spec for name, (spec, _) in packed.items()}})
             blobs += [blob for _, blob in packed.values()]

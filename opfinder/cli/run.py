@@ -1,0 +1,158 @@
+"""`opfinder run`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from opfinder.cli.common import ExtraOption, JsonOption, SourceOption, notice, open_finder, reporting_errors
+from opfinder.errors import UsageError
+
+if TYPE_CHECKING:
+    from opfinder.kernels.results import Run, Sweep
+
+EXAMPLES = """\b
+Examples:
+  opfinder run div --devices cpu,cuda
+  opfinder run "x / 3" --dtype float16,float32
+  opfinder run sum --devices cpu+threads=1,cpu+threads=2
+  opfinder run "x @ w" --input x=x.npy --input w=model.safetensors:fc.weight
+  opfinder run softmax --save laptop.zip     then, on another machine:
+  opfinder run --against laptop.zip --report softmax.html
+  opfinder run --all --devices cpu:default,cpu:avx2
+"""
+_INTERRUPTED = 130
+
+
+def run(
+    op: Annotated[
+        str | None,
+        typer.Argument(metavar="[OP]", help="An operator, an expression, or a pattern such as 'linalg.*'."),
+    ] = None,
+    devices: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--devices",
+            "--device",
+            metavar="T,T",
+            help="Targets: cpu, cuda, cuda:1, mps, cpu:default, cpu:avx2 or cpu:avx512, each with any of "
+            "+threads=N, +mkldnn=off, +tf32=on, +python=PATH. Default: the CPU, the CPU at its plainest, "
+            "and the GPU.",
+        ),
+    ] = None,
+    dtype: Annotated[
+        list[str] | None, typer.Option("--dtype", metavar="D,D", help="Dtypes, or all. Default: float32.")
+    ] = None,
+    shape: Annotated[
+        list[str] | None,
+        typer.Option("--shape", metavar="SHAPE", help="64x1024 for every operand, or y=1024x64 for one."),
+    ] = None,
+    inputs: Annotated[
+        list[str] | None,
+        typer.Option("--input", metavar="NAME=FILE", help="An operand from .npy, .safetensors[:KEY] or .pt[:KEY]."),
+    ] = None,
+    seed: Annotated[int | None, typer.Option("--seed", metavar="N", help="Seed of the inputs. Default: 0.")] = None,
+    opinfo: Annotated[
+        bool, typer.Option("--opinfo", help="Add PyTorch's OpInfo samples for an elementwise operator too.")
+    ] = False,
+    backward: Annotated[bool, typer.Option("--backward", help="Compare gradients too.")] = False,
+    axes: Annotated[
+        list[str] | None,
+        typer.Option("--axes", metavar="A,A", help="Only these of target, spelling, layout, batch, reference."),
+    ] = None,
+    rtol: Annotated[float | None, typer.Option("--rtol", metavar="X", help="Relative tolerance.")] = None,
+    atol: Annotated[float | None, typer.Option("--atol", metavar="X", help="Absolute tolerance.")] = None,
+    ulp: Annotated[
+        int | None, typer.Option("--ulp", metavar="N", help="Tolerance in ULP; 0 asks for the same bits.")
+    ] = None,
+    timeout: Annotated[float, typer.Option("--timeout", metavar="SECONDS", help="Time for one case.")] = 60,
+    every: Annotated[bool, typer.Option("--all", help="Sweep every operator, or those that OP matches.")] = False,
+    check: Annotated[
+        bool, typer.Option("--check", help="Exit 1 if beyond tolerance, or if a target is missing or fails.")
+    ] = False,
+    save: Annotated[
+        Path | None, typer.Option("--save", metavar="FILE", help="Store inputs, outputs and environment.")
+    ] = None,
+    against: Annotated[
+        Path | None, typer.Option("--against", metavar="FILE", help="Replay a saved run here, and compare.")
+    ] = None,
+    report: Annotated[
+        Path | None, typer.Option("--report", metavar="FILE.html", help="Write a page with plots and links.")
+    ] = None,
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Show every finding.")] = False,
+    as_json: JsonOption = False,
+    source: SourceOption = None,
+    extra: ExtraOption = None,
+) -> None:
+    """Find numeric differences between devices, and their cause."""
+    from opfinder.kernels.output_file import check_outputs
+    from opfinder.kernels.subject import is_pattern
+
+    shared: dict[str, Any] = {
+        "devices": None if devices is None else ",".join(devices),
+        "dtypes": ",".join(dtype or ()),
+        "axes": ",".join(axes or ()),
+        **{"backward": backward, "rtol": rtol, "atol": atol, "ulp": ulp, "timeout": timeout},
+    }
+    result: Run | Sweep
+    with reporting_errors(as_json):
+        files = _parse_inputs(inputs or [])
+        check_outputs({"--report": report, "--save": save}, read=[against, *files.values()])
+        if every or is_pattern(op or ""):
+            if shape or inputs or save or against:
+                raise UsageError("a sweep makes its own inputs and saves none; name one operator for --shape, --input, --save or --against")
+            result = _sweep(op or "*", seed=seed or 0, **shared)
+        else:
+            from opfinder.kernels.harness import run as run_one
+
+            single = {"shapes": shape or (), "inputs": files, "seed": seed, "save": save, "against": against}
+            result = run_one(op, opinfo=opinfo, finder=open_finder(source, extra), **single, **shared)
+        _show(result, as_json, verbose, report)
+    if check and result.problems:
+        notice(f"check failed: {'; '.join(result.problems)}")
+    raise typer.Exit(_INTERRUPTED if getattr(result, "interrupted", False) else int(check and bool(result.problems)))
+
+
+def _parse_inputs(assignments: list[str]) -> dict[str, str]:
+    files: dict[str, str] = {}
+    for assignment in assignments:
+        name, _, file = (part.strip() for part in assignment.partition("="))
+        if not name.isidentifier() or not file:
+            raise UsageError(f"--input {assignment} needs an operand and a file, as in --input x=values.npy")
+        if name in files:
+            raise UsageError(f"--input gives {name} twice; the second operand is y, the third z")
+        files[name] = file
+    return files
+
+
+def _sweep(pattern: str, **options: Any) -> Sweep:
+    from opfinder.kernels.sweeping import sweep
+    from opfinder.render.progress import progress_bar
+
+    with progress_bar("Sweeping") as progress:
+        return sweep(pattern, progress=progress, **options)
+
+
+def _show(result: Run | Sweep, as_json: bool, verbose: bool, report: Path | None) -> None:
+    from opfinder.kernels.results import Run
+
+    if as_json:
+        from opfinder.render.json import json_line
+        from opfinder.render.run_json import run_json, sweep_json
+
+        print(json_line(run_json(result) if isinstance(result, Run) else sweep_json(result)))
+    else:
+        from opfinder.render.run import print_run, print_sweep
+
+        print_run(result, verbose) if isinstance(result, Run) else print_sweep(result, verbose)
+    if report:
+        from opfinder.kernels.output_file import replacing
+        from opfinder.render.run_html import run_page, sweep_page
+
+        page = run_page(result) if isinstance(result, Run) else sweep_page(result)
+        with reporting_errors(), replacing(report) as stream:  # the result is out; no second JSON object
+            stream.write(page.encode(errors="backslashreplace"))
+    for message in result.notices if isinstance(result, Run) else ():
+        notice(message)

@@ -1,0 +1,90 @@
+"""Reads the user's own inputs from .npy, .safetensors and .pt files, never through pickle."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from os import PathLike, fspath
+from pathlib import Path
+
+import numpy as np
+import safetensors
+
+from opfinder.errors import UsageError
+from opfinder.kernels.arrays import DTYPES, Array
+
+_SAFETENSORS_DTYPES = {
+    **{"F16": "float16", "BF16": "bfloat16", "F32": "float32", "F64": "float64", "C64": "complex64"},
+    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+    "BOOL": "bool",
+}
+_TORCH_SUFFIXES = (".pt", ".pth", ".bin")
+
+
+def read_input(name: str, given: str | PathLike[str], load_torch: Callable[[Path], dict[str, Array]]) -> Array:
+    """`given` is FILE, or FILE:KEY to pick one tensor of several. `load_torch` asks a worker."""
+    path, key = split_key(fspath(given))
+    suffix, quoted = path.suffix.lower(), repr(str(path))
+    try:
+        with path.open("rb"):
+            pass
+        if suffix == ".npy":
+            array = _read_npy(path)
+            return Array(array.dtype, array.data, f"torch.tensor(np.load({quoted}).astype({array.dtype!r}))")
+        if suffix == ".safetensors":
+            arrays, loader = _read_safetensors(path), f"safetensors.torch.load_file({quoted})"
+        elif suffix in _TORCH_SUFFIXES:
+            arrays, loader = load_torch(path), f"torch.load({quoted}, 'cpu', weights_only=True)"
+        else:
+            raise ValueError("its name does not end in .npy, .safetensors or .pt")
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}; check --input {name}=") from None
+    except (ValueError, EOFError, safetensors.SafetensorError) as error:
+        raise UsageError(
+            f"cannot use {path}: {error}; save the tensor again with numpy.save, torch.save or safetensors"
+        ) from None
+    key = _choose(path, list(arrays), key, name)
+    # A worker names the tensors of a bare tensor or a list by the suffix that picks them.
+    is_suffix = suffix in _TORCH_SUFFIXES and (not key or key.startswith("["))
+    recipe = loader + (key if is_suffix else f"[{key!r}]") + ".detach().contiguous()"
+    return Array(arrays[key].dtype, arrays[key].data, recipe)
+
+
+def split_key(text: str) -> tuple[Path, str | None]:
+    file, colon, key = text.rpartition(":")
+    has_key = colon and Path(file).suffix.lower() in (".safetensors", *_TORCH_SUFFIXES)
+    return (Path(file).expanduser(), key) if has_key else (Path(text).expanduser(), None)
+
+
+def _choose(path: Path, keys: list[str], key: str | None, name: str) -> str:
+    if not keys:
+        raise UsageError(f"{path} holds no tensor; save a tensor, or a dict of tensors")
+    if key is None and (name in keys or len(keys) == 1):
+        return name if name in keys else keys[0]
+    if key is not None and (key in keys or f"[{key}]" in keys):
+        return key if key in keys else f"[{key}]"
+    listed = [key.strip("[]") for key in sorted(keys)]
+    raise UsageError(
+        f"{path} has no tensor named {key or name!r}, but {', '.join(listed[:8])}{', ...' * (len(listed) > 8)}; "
+        f"pick one with --input {name}={path}:{listed[0]}"
+    )
+
+
+def _read_npy(path: Path) -> Array:
+    try:
+        # Mapping checks the header against the file's size before anything is allocated, and refuses pickles.
+        data = np.lib.format.open_memmap(path, mode="r")
+    except Exception:  # NumPy's header parser raises many types
+        raise ValueError("it is damaged, or is not a NumPy array of numbers") from None
+    if data.dtype.name not in DTYPES:
+        raise ValueError(f"torch has no dtype {data.dtype}")
+    return Array.of(data, data.dtype.name)
+
+
+def _read_safetensors(path: Path) -> dict[str, Array]:
+    """The library's NumPy loader would refuse bfloat16."""
+    return {
+        key: Array.from_bytes({**entry, "dtype": _SAFETENSORS_DTYPES[entry["dtype"]]}, entry["data"])
+        for key, entry in safetensors.deserialize(path.read_bytes())
+        if entry["dtype"] in _SAFETENSORS_DTYPES
+    }

@@ -1,0 +1,207 @@
+"""Chooses the cases of a run: from the user's inputs, from the schema, and from OpInfo."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from opfinder.errors import OpfinderError, UsageError
+from opfinder.kernels import values
+from opfinder.kernels.arrays import Array, is_inexact, unpack
+from opfinder.kernels.bench import Bench, Inputs, NoOpInfoError
+from opfinder.kernels.calls import Template, expression_template, operator_templates, short_call
+from opfinder.kernels.cases import Case
+from opfinder.kernels.files import read_input
+from opfinder.kernels.namespaces import named_overload
+from opfinder.kernels.options import Options
+from opfinder.kernels.probe import Fit, ProbeLostError, Prober
+from opfinder.kernels.shapes import Shapes
+from opfinder.kernels.variety import Variety
+from opfinder.kernels.wire import Header
+
+FALLBACK_DTYPES = ("float32", "int64", "bool", "complex64")
+_MOST_CALLS = 3
+_SAMPLES, _BRIEF_SAMPLES, _SAMPLES_REFILLED = 24, 8, 2
+
+
+class NoInputsError(OpfinderError):
+    """No inputs could be built. `reason` is one of a few fixed phrases, for a sweep to count."""
+
+    def __init__(self, message: str, reason: str, detail: str | None) -> None:
+        super().__init__(message)
+        self.reason, self.detail = reason, detail
+
+
+@dataclass(frozen=True)
+class Plan:
+    dtypes: tuple[str, ...]
+    cases: Iterator[Case]  # made as they are needed, since some are large
+
+
+def plan_expression(code: str, bench: Bench, options: Options) -> Plan:
+    return _Planner(bench, options, [expression_template(code)], None).plan()
+
+
+def plan_operator(function: str, description: Header | None, bench: Bench, options: Options) -> Plan:
+    """Without a `description` of its signatures, only OpInfo can supply inputs."""
+    named = [*options.files, *(name for name, _ in options.shapes if name)]
+    templates = operator_templates(function, description, named) if description else []
+    return _Planner(bench, options, templates, function).plan()
+
+
+class _Planner:
+    def __init__(self, bench: Bench, options: Options, templates: list[Template], function: str | None) -> None:
+        self._bench, self._options, self._templates, self._function = bench, options, templates, function
+        self._prober = Prober(bench.lead, options.conditions)
+        self._files = {name: read_input(name, file, bench.lead.load) for name, file in options.files.items()}
+        self._constrained = bool(options.files or options.shapes)
+        self._opinfo_problem: str | None = None
+
+    def plan(self) -> Plan:
+        if self._constrained:
+            self._templates = self._matching_templates()
+        own = [array.dtype for array in self._files.values()]
+        wanted = self._options.dtypes or tuple(sorted(own, key=lambda dtype: not is_inexact(dtype))[:1])
+        lost: list[Case] = []
+        for dtype in dict.fromkeys((*wanted, *(() if own and not self._options.dtypes else FALLBACK_DTYPES))):
+            fits: list[Fit] = []
+            try:
+                fits += () if lost else self._fits(dtype)
+            except ProbeLostError as error:
+                lost.append(error.case)
+            samples = self._samples(dtype, fits)
+            if fits or samples:
+                dtypes = wanted or (dtype,)
+                cases = (self._cases(each, fits, samples if each == dtype else None, samples) for each in dtypes)
+                return Plan(dtypes, itertools.chain(lost, itertools.chain.from_iterable(cases)))
+        if lost:
+            return Plan(wanted or (lost[0].dtype,), iter(lost))
+        raise self._no_inputs()
+
+    def _fits(self, dtype: str) -> Iterator[Fit]:
+        found: list[Fit] = []
+        for template in self._templates:
+            # Calls through torch.ops come last, and only stand in for a binding that took nothing.
+            if found and template.code.partition("(")[0] != found[0].template.code.partition("(")[0]:
+                return
+            fit = self._prober.fit(template, dtype, self._sizes(template), self._given(template, dtype))
+            # An elementwise operator's other overloads take scalars, which are tried anyway.
+            if fit and not (fit.elementwise and any(earlier.elementwise for earlier in found)):
+                found.append(fit)
+                yield fit
+            if len(found) == _MOST_CALLS:
+                return
+
+    def _cases(
+        self, dtype: str, fits: Sequence[Fit], drawn: Sequence[Case] | None, others: Sequence[Case]
+    ) -> Iterator[Case]:
+        for fit in fits:
+            variety = Variety(fit, dtype, self._options.conditions.seed, self._options.brief)
+            if self._files:
+                yield variety.around(self._given(fit.template, dtype))
+            else:
+                yield from variety.of_values() if self._constrained else variety.of_everything()
+        samples = self._samples(dtype, fits) if drawn is None else drawn
+        if not samples and not fits:  # OpInfo says that the dtype is unsupported; let the targets say so
+            samples = [replace(others[0], dtype=dtype, inputs=_cast(others[0].inputs, dtype))]
+        yield from samples
+        if not fits:
+            yield from self._refilled(samples, dtype)
+
+    def _samples(self, dtype: str, fits: Sequence[Fit]) -> list[Case]:
+        is_simple = fits and all(fit.elementwise for fit in fits)
+        if not self._function or self._constrained or self._options.schema_only:
+            return []
+        # Samples are for all of an operator's overloads, and take seconds to import.
+        if (is_simple or (fits and named_overload(self._function))) and not self._options.opinfo:
+            return []
+        limit = _BRIEF_SAMPLES if self._options.brief else _SAMPLES
+        request = {"function": self._function, "dtype": dtype, "seed": self._options.conditions.seed}
+        try:
+            header, blobs = self._bench.ask_opinfo({"do": "draw", "limit": limit, **request})
+        except NoOpInfoError as error:
+            self._opinfo_problem = str(error)
+            return []
+        remaining = iter(blobs)
+        return [
+            Case(short_call(code), unpack(specs, [next(remaining) for _ in specs]), dtype, "OpInfo sample")
+            for code, specs in ((sample["code"], sample["inputs"]) for sample in header["samples"])
+        ]
+
+    def _refilled(self, samples: Sequence[Case], dtype: str) -> Iterator[Case]:
+        """The largest samples again, with special values in their first operand."""
+        suitable = [case for case in samples if "x" in case.inputs and case.inputs["x"].dtype == dtype]
+        for case in sorted(suitable, key=lambda case: -case.inputs["x"].size)[:_SAMPLES_REFILLED]:
+            for pattern in values.unusual(dtype, elementwise=False) if is_inexact(dtype) else ():
+                x = values.generate(pattern, case.inputs["x"].shape, dtype, self._options.conditions.seed)
+                yield replace(case, inputs={**case.inputs, "x": x}, values=pattern.name, ordinary=False)
+
+    def _matching_templates(self) -> list[Template]:
+        """Those that take every operand that the user spoke of, and as few others as possible."""
+        named = [*self._files, *(name for name, _ in self._options.shapes if name)]
+        in_order = sum(name is None for name, _ in self._options.shapes)
+
+        def takes(template: Template) -> bool:
+            variables = {self._variable(template, name) for name in named}
+            return variables <= set(template.operands) and len(template.operands) >= in_order
+
+        matching = sorted(filter(takes, self._templates), key=lambda template: len(template.operands))
+        if self._templates and not matching:
+            fullest = max(self._templates, key=lambda template: len(template.operands))
+            extra = [name for name in named if self._variable(fullest, name) not in fullest.operands]
+            problem = f"has no operand {extra[0]!r}" if extra else f"takes fewer than {in_order} tensor(s)"
+            operands = ", ".join(fullest.operands) or "none"
+            raise UsageError(f"{fullest.code} {problem}; its operands for --input and --shape are: {operands}")
+        return matching
+
+    @staticmethod
+    def _variable(template: Template, name: str) -> str:
+        return name if name in template.operands else template.aliases.get(name, name)
+
+    def _given(self, template: Template, dtype: str) -> dict[str, Array]:
+        given = {self._variable(template, name): array for name, array in self._files.items()}
+        return _cast(given, dtype) if self._options.dtypes else given
+
+    def _sizes(self, template: Template) -> Shapes | None:
+        """An operand with no shape of its own takes the last that was given."""
+        if not self._constrained:
+            return None
+        in_order = [shape for name, shape in self._options.shapes if name is None]
+        sizes = {self._variable(template, name): shape for name, shape in self._options.shapes if name}
+        sizes |= {self._variable(template, name): array.shape for name, array in self._files.items()}
+        rest = [name for name in template.operands if name not in sizes]
+        last = (in_order or list(sizes.values()))[-1]
+        sizes |= dict(zip(rest, itertools.chain(in_order, itertools.repeat(last)), strict=False))
+        return tuple(sizes[name] for name in template.operands)
+
+    def _no_inputs(self) -> NoInputsError:
+        refusal = self._prober.refusal
+        call = self._templates[0].code if self._templates else short_call(f"{self._function}(x, ...)")
+        if refusal is None:
+            reason, problem = "arguments cannot be guessed", f"cannot guess the arguments of {self._function}"
+        else:
+            no_kernel = "Could not run" in refusal.message
+            reason = "no dense kernel for the device" if no_kernel else "refuses the inputs"
+            inputs = "the given inputs" if self._constrained else "every input tried"
+            problem = f"{call} failed on {inputs}, first with {refusal.message.rstrip('.')}"
+        advice = "--shape x=8x16 or --input x=FILE for each operand"
+        if self._function:
+            advice = f'the call with all its arguments, such as "{call}", and {advice}'
+        message = "; ".join(filter(None, (problem, self._opinfo_problem))) + f". Pass {advice}"
+        return NoInputsError(message, reason, refusal.message if refusal else None)
+
+
+def _cast(inputs: Inputs, dtype: str) -> dict[str, Array]:
+    """Indices and masks beside floating-point inputs keep their dtype."""
+    has_floats = any(is_inexact(array.dtype) for array in inputs.values())
+
+    def cast(array: Array) -> Array:
+        if array.dtype == dtype or (has_floats and not is_inexact(array.dtype)):
+            return array
+        exact = array.values() if dtype.startswith("complex") else array.values().real
+        if dtype in ("float16", "bfloat16"):  # torch narrows by way of float32
+            exact = Array.of(exact, "float32").data
+        return Array.of(exact, dtype, array.recipe and f"{array.recipe}.to(torch.{dtype})")
+
+    return {name: cast(array) for name, array in inputs.items()}

@@ -1,0 +1,85 @@
+"""Makes the inputs of a differing trial as small as they can be while it still differs as badly."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from opfinder.kernels.arrays import Array
+from opfinder.kernels.bench import Inputs
+from opfinder.kernels.results import Difference
+from opfinder.kernels.trial import Trial
+
+_MOST_TRIES = 80
+_REPEATS = (1, 16, 32, 64, 128)  # one element, or enough copies of it to fill a vector loop
+
+Window = dict[str, tuple[slice, ...]]
+
+
+def shrink(trial: Trial, found: Difference, elementwise: bool, is_valid: Callable[[Trial], bool]) -> Trial:
+    """`is_valid` says whether the sides still compute the same thing at a smaller size."""
+
+    def still_differs(inputs: Inputs) -> bool:
+        smaller = replace(trial, inputs=inputs)
+        difference = smaller.difference()
+        return bool(difference and _as_bad(difference, found) and is_valid(smaller))
+
+    if not trial.is_live:
+        return trial
+    if elementwise and found.worst_index is not None and not trial.first_row:
+        for inputs in _repeats(trial.inputs, found.worst_index, found.elements):
+            if still_differs(inputs):
+                return replace(trial, inputs=inputs)
+    window = {name: tuple(slice(0, size) for size in array.shape) for name, array in trial.inputs.items()}
+    tries = iter(range(_MOST_TRIES))
+    while smaller := next(
+        (half for half, _ in zip(_halves(window), tries, strict=False) if still_differs(_cut(trial.inputs, half))),
+        None,
+    ):
+        window = smaller
+    return replace(trial, inputs=_cut(trial.inputs, window))
+
+
+def _as_bad(difference: Difference, found: Difference) -> bool:
+    return (
+        difference.verdict == found.verdict
+        and bool(difference.mismatch) == bool(found.mismatch)
+        and bool(difference.nonfinite) == bool(found.nonfinite)
+    )
+
+
+def _repeats(inputs: Inputs, index: int, elements: int) -> Iterator[Inputs]:
+    if all(array.size == elements for array in inputs.values()):
+        for length in _REPEATS:
+            yield {name: a.holding(np.repeat(a.data.reshape(-1)[index], length)) for name, a in inputs.items()}
+
+
+def _halves(window: Window) -> Iterator[Window]:
+    """Halves all dimensions of one size at once, since they often must match; then one operand's alone."""
+    places = [(name, axis) for name, slices in window.items() for axis in range(len(slices))]
+    sizes = {(name, axis): window[name][axis].stop - window[name][axis].start for name, axis in places}
+    joint = [tuple(p for p in places if sizes[p] == size) for size in sorted(set(sizes.values()), reverse=True)]
+    for together in dict.fromkeys([*joint, *((place,) for place in places)]):
+        size = sizes[together[0]]
+        for start, stop in ((0, size // 2), (size // 2, size)) if size > 1 else ():
+            yield {
+                name: tuple(
+                    slice(part.start + start, part.start + stop) if (name, axis) in together else part
+                    for axis, part in enumerate(slices)
+                )
+                for name, slices in window.items()
+            }
+
+
+def _cut(inputs: Inputs, window: Window) -> Inputs:
+    return {name: _part(array, window[name]) for name, array in inputs.items()}
+
+
+def _part(array: Array, slices: tuple[slice, ...]) -> Array:
+    data = array.data[slices]
+    if data.shape == array.shape:
+        return array
+    index = ", ".join(f"{part.start or ''}:{part.stop}" for part in slices)
+    return array.holding(data, array.recipe and f"{array.recipe}[{index}].clone()")

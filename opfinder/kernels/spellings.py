@@ -1,0 +1,76 @@
+"""Other ways to write the same operation. One that torch refuses is simply not a spelling of it."""
+
+from __future__ import annotations
+
+import ast
+import math
+from collections.abc import Iterator
+
+from opfinder.kernels import syntax
+from opfinder.kernels.arrays import is_inexact
+from opfinder.kernels.cases import Case, Twin
+from opfinder.kernels.syntax import Operation
+
+_SCALAR_AS_TENSOR = (
+    "torch.full_like({like}, {scalar})",
+    "{like}.new_tensor({scalar})",
+    "torch.tensor({scalar}, dtype={like}.dtype)",  # stays on the CPU whatever the device
+)
+
+
+def spellings(case: Case) -> Iterator[Twin]:
+    found = {times_reciprocal(case.code): "reciprocal"}
+    if operation := syntax.operation(syntax.expression(case.code)):
+        is_reflected = operation.form == "operator" and syntax.number(operation.operands[0]) is not None
+        for kind, code in (*_forms(operation, case), *_tensor_scalars(operation, case)):
+            found.setdefault(code, "reflected" if is_reflected else kind)
+    for code, kind in found.items():
+        if code != case.code:
+            yield Twin("spelling", kind, case.code, code, code)
+
+
+def times_reciprocal(code: str, *, of_tensors: bool = False) -> str:
+    """`code` with each division by a number, or with every division, written `a * (1 / b)`."""
+
+    def changed(node: ast.AST) -> str | None:
+        operation = syntax.operation(node)
+        if not operation or not isinstance(operation.symbol, ast.Div):
+            return None
+        dividend, divisor = operation.operands
+        value = syntax.number(divisor)
+        if syntax.number(dividend) == 1 or (not of_tensors if value is None else not 0 < abs(value) < math.inf):
+            return None
+        return f"({ast.unparse(dividend)}) * (1 / ({ast.unparse(divisor)}))"
+
+    return syntax.rewrite(code, changed)
+
+
+def _forms(operation: Operation, case: Case) -> Iterator[tuple[str, str]]:
+    name = operation.name
+    if not name.isidentifier() or name.endswith("_") or not operation.operands:
+        return
+    function = f"torch.{name}" if operation.form != "function" else case.code.partition("(")[0]
+    yield "function", operation.as_call(function)
+    if operator := operation.as_operator():
+        yield "operator", operator
+    yield "out=", operation.as_call(function, f"out=torch.empty_like({case.code})")
+    receiver = operation.operands[0]
+    if isinstance(receiver, ast.Name) and receiver.id in case.inputs:
+        yield "in place", operation.as_call(f"{receiver.id}.clone().{name}_", skip=1)
+
+
+def _tensor_scalars(operation: Operation, case: Case) -> Iterator[tuple[str, str]]:
+    tensors = [node.id for node in operation.operands if isinstance(node, ast.Name) and node.id in case.inputs]
+    scalars = [node for node in operation.operands if syntax.number(node) is not None]
+    if not case.elementwise or not tensors or len(scalars) != 1:
+        return
+    like, scalar = tensors[-1], ast.unparse(scalars[0])
+    dtype = case.inputs[like].dtype
+    if not is_inexact(dtype) and (dtype == "bool" or not scalar.isdigit() or int(scalar) > 127):
+        return  # the tensor could not hold the number
+    for formula in _SCALAR_AS_TENSOR:
+        tensor = ast.parse(formula.format(like=like, scalar=scalar), mode="eval").body
+        operands = tuple(tensor if node is scalars[0] else node for node in operation.operands)
+        changed = Operation(operation.form, operation.function, operands, operation.keywords)
+        written = changed.as_call(case.code.partition("(")[0], skip=operation.form == "method")
+        yield "tensor", (operation.form == "operator" and changed.as_operator()) or written

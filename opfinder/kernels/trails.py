@@ -1,0 +1,97 @@
+"""What the source says about a run: each device's kernels, where their trails part, and their traits."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from opfinder.errors import NotFoundError, UsageError
+from opfinder.kernels import syntax
+from opfinder.kernels.results import SourceNote
+from opfinder.kernels.subject import Subject
+from opfinder.model import Answer, Node, TraitKind
+
+if TYPE_CHECKING:
+    from opfinder.api import Finder
+
+_MOST_KERNELS = 5
+_TRAIT_WORDS: dict[TraitKind, str] = {
+    "scalar-reciprocal": "multiplies by the reciprocal of a CPU scalar instead of dividing by it",
+    "atomic": "accumulates with atomics, whose order can change from run to run",
+    "tf32": "can compute in TF32, which keeps 10 bits of the mantissa",
+}
+
+
+class Trails:
+    def __init__(self, finder: Finder, subject: Subject, devices: Sequence[str]) -> None:
+        self._devices = tuple(dict.fromkeys(devices))
+        self._answers: list[Answer] = []
+        for query in _queries(subject):
+            # The installed torch may have operators that the source lacks.
+            with suppress(NotFoundError, UsageError):
+                self._answers.append(finder.where(query, devices=self._devices))
+                if not subject.code:
+                    break
+
+    def kernels(self, device: str) -> tuple[Node, ...]:
+        """For an expression of several operators, each one's first kernel comes before the rest."""
+        lists = [answer.answer.get(device, ()) for answer in self._answers]
+        ordered = [*(nodes[0] for nodes in lists if nodes), *(node for nodes in lists for node in nodes[1:])]
+        return tuple({(node.name, node.path, node.line): node for node in ordered}.values())[:_MOST_KERNELS]
+
+    def parting(self) -> Node | None:
+        """The last step that the ways to the first two devices' kernels share."""
+        if len(self._devices) < 2 or len(self._answers) != 1:
+            return None
+        answer = self._answers[0]
+        first, second = (
+            _way_to(answer.nodes, kernels[0]) if (kernels := answer.answer.get(device)) else []
+            for device in self._devices[:2]
+        )
+        shared = None
+        for a, b in zip(first, second, strict=False):
+            if a is not b:
+                return shared and replace(shared, children=())
+            shared = a
+        return None
+
+    def notes(self) -> tuple[SourceNote, ...]:
+        return tuple(
+            SourceNote(kind, device, words, node)
+            for device in self._devices
+            for kind, words in _TRAIT_WORDS.items()
+            if (node := self.with_trait(device, kind))
+        )
+
+    def with_trait(self, device: str, kind: TraitKind) -> Node | None:
+        """The step on the way to the device's first kernel that has the trait, moved to the trait's line."""
+        for answer in self._answers:
+            for kernel in answer.answer.get(device, ())[:1]:
+                for node in (kernel, *reversed(_way_to(answer.nodes, kernel))):
+                    if line := next((trait.line for trait in node.traits if trait.kind == kind), None):
+                        url = node.url and re.sub(r"#L[\dL-]+$", f"#L{line}", node.url)
+                        return replace(node, line=line, url=url, children=())
+        return None
+
+
+def _queries(subject: Subject) -> Iterator[str]:
+    if subject.code is None:
+        yield subject.text
+        yield from subject.functions[:1]
+        return
+    operations = [node for node in ast.walk(ast.parse(subject.code)) if syntax.operation(node)]
+    yield from dict.fromkeys(map(ast.unparse, operations)) if operations else [subject.text]
+
+
+def _way_to(nodes: Sequence[Node], goal: Node) -> list[Node]:
+    """The steps from a root down to `goal`, by the main trail if that leads there."""
+    for node in sorted(nodes, key=lambda node: not node.main):
+        if (node.name, node.path, node.line) == (goal.name, goal.path, goal.line):
+            return [node]
+        if below := _way_to(node.children, goal):
+            return [node, *below]
+    return []

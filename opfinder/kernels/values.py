@@ -1,0 +1,114 @@
+"""The values that inputs are filled with: ordinary ones, and those at which kernels tend to disagree."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from opfinder.kernels.arrays import COMPLEX_PARTS, FLOATS, Array, Shape, is_inexact
+
+_MOST_CROSSED = 4096
+_WIDEST_VECTOR = 64
+
+
+class Pattern(NamedTuple):
+    name: str
+    formula: str  # NumPy code: the harness evaluates it, and a reproduction prints the same text
+    ordinary: bool = False
+
+
+_NORMAL = "{rng}.standard_normal({shape})"
+_SPRINKLED = "np.where({other_rng}.uniform(size={shape}) < {rare}, %s, 1) * " + _NORMAL
+
+NORMAL = Pattern("normal values", _NORMAL, ordinary=True)
+UNIT = Pattern("values in (0, 1)", "{rng}.uniform(size={shape})", ordinary=True)
+WHOLE = Pattern("whole numbers", "{rng}.randint(1, 200, {shape}) * 1.0", ordinary=True)
+LARGE = Pattern("large values", _NORMAL + " * 40")
+MAGNITUDES = Pattern(
+    "all magnitudes", "np.resize([1, -1, -1], {shape}) * np.exp({rng}.uniform(-{log_max}, {log_max}, {shape}))"
+)
+POSITIVE_INTEGERS = Pattern("positive integers", "{rng}.randint(1, 100, {shape})", ordinary=True)
+SMALL_INTEGERS = Pattern("small integers", "{rng}.randint(-8, 8, {shape})")
+BOOLEANS = Pattern("booleans", "{rng}.randint(0, 2, {shape})", ordinary=True)
+INDICES = Pattern("indices", "{rng}.randint(0, 2, {shape})", ordinary=True)
+
+# A reduction needs each kind of value apart: one NaN would hide all the others.
+_ONE_KIND_EACH = (
+    Pattern("ties", "{rng}.randint(-4, 5, {shape}) / 2"),
+    Pattern("signed zeros", "{rng}.choice([0.0, -0.0], {shape})"),
+    Pattern("some NaN", _SPRINKLED % "np.nan"),
+    Pattern("some infinities", _SPRINKLED % "np.inf"),
+    Pattern("subnormals", _NORMAL + " * {subnormal}"),
+    Pattern("huge values", _NORMAL + " * {huge}"),
+    LARGE,
+    Pattern("a ramp from 0", "np.arange({size}).reshape({shape}) / 2"),
+)
+
+
+def usual(dtype: str) -> Pattern:
+    return NORMAL if is_inexact(dtype) else BOOLEANS if dtype == "bool" else POSITIVE_INTEGERS
+
+
+def unusual(dtype: str, elementwise: bool) -> tuple[Pattern, ...]:
+    if not is_inexact(dtype):
+        return () if dtype == "bool" else (SMALL_INTEGERS,)
+    return (UNIT, WHOLE, LARGE, MAGNITUDES) if elementwise else (UNIT, *_ONE_KIND_EACH)
+
+
+def generate(pattern: Pattern, shape: Shape, dtype: str, seed: int) -> Array:
+    part = COMPLEX_PARTS.get(dtype, dtype)
+    stored_shape = (*shape, 2) if dtype in COMPLEX_PARTS else shape
+    limits = FLOATS.get(part, FLOATS["float64"])
+    formula = pattern.formula.format(
+        rng=f"np.random.RandomState({seed})",
+        other_rng=f"np.random.RandomState({seed + 1000})",
+        shape=stored_shape[0] if len(stored_shape) == 1 else stored_shape,
+        size=math.prod(stored_shape),
+        rare=f"{min(0.2, 1.5 / max(shape[-1] if shape else 1, 1)):.2g}",
+        log_max=math.floor(math.log(limits.largest)),
+        huge=f"{limits.largest / 8:.0e}",
+        subnormal=f"{limits.smallest_normal / 4:.0e}",
+    )
+    with np.errstate(all="ignore"):
+        values = np.asarray(eval(formula, {"np": np}))
+        if part in ("float16", "bfloat16"):  # torch narrows a double by way of float32
+            values = values.astype(np.float32)
+    array = Array.of(values, part)
+    recipe = f"torch.tensor(np.asarray({formula}))" if not shape else f"torch.tensor({formula})"
+    recipe += f".to(torch.{part})"
+    if dtype in COMPLEX_PARTS:
+        return Array(dtype, array.data.view(dtype).reshape(shape), f"torch.view_as_complex({recipe})")
+    return Array(dtype, array.data, recipe)
+
+
+def crossed_specials(operands: int, dtype: str, seed: int, *, zero: bool = True) -> list[Array]:
+    """A vector per operand, which together hold every combination of special values, or a sample of them."""
+    specials = _specials(dtype, few=operands > 2 or dtype in COMPLEX_PARTS)
+    specials = [value for value in specials if zero or value]
+    if len(specials) ** operands <= _MOST_CROSSED:
+        picks = np.array(list(itertools.product(range(len(specials)), repeat=operands)))
+    else:
+        picks = np.random.RandomState(seed).randint(len(specials), size=(_MOST_CROSSED, operands))
+    # Whole vectors only, so that every combination meets the vector code and not just the scalar tail.
+    length = -(-len(picks) // (2 * _WIDEST_VECTOR)) * 2 * _WIDEST_VECTOR
+    table = Array.of(np.array(specials, dtype=None if is_inexact(dtype) else dtype), dtype)
+    return [table.holding(table.data[np.resize(column, length)]) for column in picks.T]
+
+
+def _specials(dtype: str, few: bool) -> list[complex]:
+    if dtype == "bool":
+        return [False, True]
+    if not is_inexact(dtype):
+        limits = np.iinfo(dtype)
+        edges = [0, 1, -1, 2, -2, 3, 7, limits.bits, limits.min, limits.min + 1, limits.max - 1, limits.max]
+        return list(dict.fromkeys(value for value in edges if value >= limits.min))
+    largest, smallest_normal, epsilon = FLOATS[COMPLEX_PARTS.get(dtype, dtype)]
+    sizes = [0.0, 1.0, math.inf, 0.5, largest, smallest_normal * epsilon]
+    if not few:
+        sizes += [2.0, 3.0, 1.5, 2.5, 1 + epsilon, 1 - epsilon / 2, smallest_normal, smallest_normal / 3]
+        sizes += [math.sqrt(largest) * 2, math.sqrt(smallest_normal) / 2, math.log(largest), 1 / epsilon]
+    reals = [*(sign * size for size in sizes for sign in (1, -1)), math.nan]
+    return [complex(a, b) for a in reals for b in reals] if dtype in COMPLEX_PARTS else list(reals)

@@ -1,0 +1,74 @@
+"""The JSON contract for runs and sweeps. Fields may be added, never renamed."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import Any
+
+from opfinder.kernels.results import ULP_BINS, Comparison, Finding, Run, Sweep, SweepEntry, TargetReport
+from opfinder.render.json import node_json, source_json
+
+
+def run_json(run: Run) -> dict[str, Any]:
+    return {
+        "op": run.op,
+        "verdict": run.verdict,
+        "verdicts": dict(run.verdicts),
+        "problems": run.problems,
+        "dtypes": run.dtypes,
+        "seed": run.seed,
+        "tolerance": run.tolerance,
+        "cases": run.cases,
+        "source": run.source and source_json(run.source),
+        "targets": [_target(target) for target in run.targets],
+        "parting": run.parting and node_json(run.parting),
+        "source_notes": [
+            {**vars(note), "node": node_json(note.node), "measured": False} for note in run.source_notes
+        ],
+        "findings": [_finding(finding) for finding in run.findings],
+        "failures": [asdict(failure) for failure in run.failures],
+        "random": run.random,
+        "seeded": [_comparison(comparison) for comparison in run.seeded],
+        "uninitialised": run.uninitialised,
+        "comparisons": [_comparison(comparison) for comparison in run.comparisons],
+    }
+
+
+def sweep_json(sweep: Sweep) -> dict[str, Any]:
+    return {
+        **vars(sweep),
+        "targets": [_target(target) for target in sweep.targets],
+        "entries": [_entry(entry) for entry in sweep.entries],
+    }
+
+
+def _entry(entry: SweepEntry) -> dict[str, Any]:
+    worst, failure = entry.worst, entry.failure
+    return {**vars(entry), "worst": worst and _comparison(worst), "failure": failure and asdict(failure)}
+
+
+def _target(target: TargetReport) -> dict[str, Any]:
+    return {
+        "name": target.name,
+        "device": target.device,
+        "available": target.available,
+        **(asdict(target.environment) if target.environment else {"reason": target.reason}),
+        "saved": target.saved,
+        "answer": [node_json(node) for node in target.answer],
+    }
+
+
+def _comparison(comparison: Comparison) -> dict[str, Any]:
+    leading = {name: getattr(comparison, name) for name in ("axis", "a", "b", "case", "dtype", "verdict")}
+    histogram = {name: count for name, count in zip(ULP_BINS, comparison.histogram, strict=False) if count}
+    return {**leading, **vars(comparison), "histogram": histogram}
+
+
+def _finding(finding: Finding) -> dict[str, Any]:
+    return {
+        "worst": _comparison(finding.worst),
+        "count": finding.count,
+        "causes": [{**vars(cause), "node": cause.node and node_json(cause.node)} for cause in finding.causes],
+        "operators": finding.operators,
+        "reproduction": finding.reproduction and asdict(finding.reproduction),
+    }

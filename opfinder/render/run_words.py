@@ -1,0 +1,128 @@
+"""The wording that the terminal and the HTML report of a run share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from opfinder.kernels.results import SAVED_PREFIX, Axis, Comparison, Failure, Finding, Reproduction, Run, SweepEntry, TargetReport
+
+UNKNOWN_CAUSE = "Unknown: no experiment explains it."
+_FAILED = {"unsupported": "does not support", "error": "fails on", "crash": "crashed on", "timeout": "timed out on"}
+_MOST_OPERATORS = 4
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def headline(run: Run) -> str:
+    if run.verdict != "not compared":
+        return run.verdict
+    return "random, not compared" if run.random else "uninitialised, not compared" if run.uninitialised else run.verdict
+
+
+def about(target: TargetReport) -> str:
+    environment = target.environment
+    if environment is None:
+        return f"unavailable: {target.reason}"
+    on_cpu = f"{environment.level}, {counted(environment.threads, 'thread')}"
+    hardware = [environment.hardware] * (target.saved or target.device != "cpu") + [on_cpu] * (target.device == "cpu")
+    return ", ".join([f"torch {environment.torch}", *hardware])
+
+
+def sides(comparison: Comparison) -> str:
+    return f"{comparison.a} vs {comparison.b}"
+
+
+def circumstances(comparison: Comparison) -> str:
+    """The output, call, inputs and place of a comparison."""
+    c = comparison
+    call = [c.code.replace("\n", "; ")] * (c.axis != "spelling")
+    place = [f"on {c.target}"] * (c.axis not in ("target", "reference"))
+    return "; ".join([*[c.output] * bool(c.output), *call, f"{c.dtype} {c.case}", *place])
+
+
+def ulps(comparison: Comparison) -> str:
+    count = comparison.max_ulp
+    return "-" if not sum(comparison.histogram) else str(count) if count < 10**6 else f"{count:.0e}"
+
+
+def absolute(comparison: Comparison) -> str:
+    return f"{comparison.max_abs:.1e}" if comparison.max_abs else "0" if sum(comparison.histogram) else "-"
+
+
+def oddities(comparison: Comparison) -> Iterator[str]:
+    """What the ULP and absolute errors do not show."""
+    if comparison.mismatch:
+        yield comparison.mismatch
+    if comparison.nonfinite:
+        yield f"{comparison.nonfinite:,} NaN or inf"
+    if comparison.zero_signs:
+        yield f"{comparison.zero_signs:,} sign of zero"
+
+
+def nearer(comparison: Comparison) -> str | None:
+    if not comparison.nearer or not any(comparison.nearer):
+        return None
+    counts = sorted(zip(comparison.nearer, (comparison.a, comparison.b), strict=True), reverse=True)
+    (most, winner), (least, loser) = counts
+    return f"{winner} in {counted(most, 'element')}, {loser} in {f'{least:,}' if least else 'none'}"
+
+
+def operators(finding: Finding) -> Iterator[str]:
+    for side, names in zip((finding.worst.a, finding.worst.b), finding.operators, strict=True):
+        if names:
+            shown = [name.removeprefix("aten::") for name in names[:_MOST_OPERATORS]]
+            yield f"only {side} runs {', '.join(shown)}{', ...' * (len(names) > _MOST_OPERATORS)}"
+
+
+def quiet_axis(run: Run, axis: Axis) -> str:
+    """What to say of an axis that has no finding."""
+    count = sum(comparison.axis == axis for comparison in run.comparisons)
+    if count:
+        return f"{'correctly rounded' if axis == 'reference' else 'identical'} in {counted(count, 'comparison')}"
+    if axis == "target" and sum(target.available for target in run.targets) < 2:
+        return "not compared: it takes two available targets"
+    if axis == "reference" and run.cases and not {"float16", "bfloat16", "float32", "complex64"} & set(run.dtypes):
+        return "not compared: torch has no higher precision"
+    return "not compared"
+
+
+def failed(failure: Failure) -> str:
+    case = "" if failure.kind == "unsupported" else f" ({failure.case})"
+    return f"{failure.target} {_FAILED[failure.kind]} {failure.dtype}{case}: {failure.message}"
+
+
+def remarks(run: Run) -> Iterator[str]:
+    """What was left out of the comparisons, and why."""
+    if run.random:
+        yield "Results that depend on the random seed are not counted as differences."
+        drawn = max(run.seeded, key=lambda comparison: comparison.differing, default=None)
+        if drawn and drawn.differing:
+            yield (
+                f"With one seed, {drawn.a} and {drawn.b} draw other bits in {drawn.differing:,} of "
+                f"{counted(drawn.elements, 'element')} (at most {absolute(drawn)} apart)."
+            )
+        elif drawn:
+            yield "With one seed, the targets on one kind of device draw the same bits."
+    if run.uninitialised:
+        named = [name for name in run.uninitialised if name]
+        outputs = f"Output {', '.join(named)}" if named else "The output"
+        yield f"{outputs} holds uninitialised memory, and is not compared."
+
+
+def rerun(entry: SweepEntry) -> str:
+    """The arguments of `opfinder run` that look into a sweep's entry."""
+    return entry.op + " --opinfo" * (entry.origin == "opinfo")
+
+
+def how_to_run(reproduction: Reproduction, worst: Comparison) -> Iterator[str]:
+    """Comments to follow a script, if one plain run of it does not show both sides."""
+    commands, values = reproduction.commands, reproduction.values
+    if len(commands) == 2:
+        for command, value in zip(commands, values, strict=True):
+            yield f"# {command}  ->  {value}"
+    elif commands != ("python repro.py",):
+        yield f"# {commands[0]}"
+    if worst.a.startswith(SAVED_PREFIX):
+        yield f"# {worst.a} had {values[0]}"

@@ -1,0 +1,1 @@
+"""What changed in an operator between two sources: `opfinder diff`. Prints nothing."""

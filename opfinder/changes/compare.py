@@ -1,0 +1,155 @@
+"""`opfinder.diff`: pairs the steps of two trails and compares their code."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from difflib import SequenceMatcher
+
+from opfinder.api import Finder
+from opfinder.changes.code import CodeReader, hunks
+from opfinder.changes.results import Change, Difference, SchemaChange
+from opfinder.errors import NotFoundError
+from opfinder.facts import last_name
+from opfinder.model import Answer, Node, walk
+
+SourceLike = Finder | str | os.PathLike[str] | None
+_Place = tuple[str, str | None, int | None]
+
+
+def diff(
+    query: str, before: SourceLike, after: SourceLike = None, devices: Sequence[str] = ("cpu", "cuda")
+) -> Difference:
+    """What changed in the trail and code of `query`. None stands for the source that `where` would use."""
+    old, new = (_Side(source, query, devices) for source in (before, after))
+    if old.missing and new.missing:
+        raise new.missing
+    changes, uncompared, unchanged = [], [], 0
+    for was, now in _pairs(old, new):
+        main = old.is_main(was) or new.is_main(now)
+        if not was or not now:
+            changes.append(Change("added" if now else "removed", was, now, main))
+            continue
+        change, compared = _compare(old, was, new, now, main)
+        changes += [change] if change else []
+        uncompared += [] if compared else [now]
+        unchanged += compared and not change
+    return Difference(
+        query,
+        old.finder.source,
+        new.finder.source,
+        {device: (old.best(device), new.best(device)) for device in (*new.answer.answer, *old.answer.answer)},
+        tuple(_schema_changes(old.answer, new.answer)),
+        tuple(changes),
+        unchanged,
+        tuple(uncompared),
+        tuple(_notes(old, new, len(uncompared))),
+    )
+
+
+class _Side:
+    def __init__(self, source: SourceLike, query: str, devices: Sequence[str]) -> None:
+        self.finder = source if isinstance(source, Finder) else Finder(source)
+        self.missing: NotFoundError | None = None
+        try:
+            self.answer = self.finder.where(query, devices=devices)
+        except NotFoundError as error:
+            self.answer, self.missing = Answer(query, self.finder.source, {}, ()), error
+        self.reader = CodeReader(self.finder.source)
+
+        best = [node for nodes in self.answer.answer.values() for node in nodes]
+        trail = list(walk(self.answer.nodes))
+        at_work = set(map(_place, best))
+        below = list(walk(node for node in trail if _place(node) in at_work))
+        main = list(_with_macros([*best, *below, *(node for node in trail if node.main)]))
+        self._main = set(map(_place, main))
+        steps: dict[_Place, Node] = {}
+        for node in (*main, *_with_macros(trail)):
+            steps.setdefault(_place(node), replace(node, children=()))
+        self.steps = list(steps.values())
+
+    def best(self, device: str) -> Node | None:
+        return next(iter(self.answer.answer.get(device, ())), None)
+
+    def is_main(self, node: Node | None) -> bool:
+        return bool(node and _place(node) in self._main)
+
+    def text(self, node: Node) -> list[str]:
+        code = self.reader.code(node)
+        return code.text if code else []
+
+
+def _place(node: Node) -> _Place:
+    return node.name, node.path, node.line
+
+
+def _with_macros(nodes: Iterable[Node]) -> Iterator[Node]:
+    """The body of a kernel that a macro makes is in the macro's definition."""
+    for node in nodes:
+        yield node
+        if node.macro:
+            yield Node("helper", *node.macro, devices=node.devices, note="macro")
+
+
+def _pairs(old: _Side, new: _Side) -> Iterator[tuple[Node | None, Node | None]]:
+    """Matches namesakes in the same file, then those that moved to another file for the same devices."""
+    partners: dict[_Place, Node] = {}
+    waiting = {_place(node): node for node in old.steps}
+    keys: list[Callable[[Node], object]] = [
+        lambda node: (node.name if node.role == "op" else last_name(node.name), node.path),
+        lambda node: (node.name, node.role, node.devices),
+    ]
+    for key in keys:
+        namesakes = defaultdict(list)
+        for node in waiting.values():
+            namesakes[key(node)].append(node)
+        candidates = [(was, now) for now in new.steps for was in namesakes.get(key(now), ())]
+        # Overloads share a name, so those whose code is most alike pair first.
+        candidates.sort(key=lambda pair: -SequenceMatcher(None, old.text(pair[0]), new.text(pair[1])).ratio())
+        for was, now in candidates:
+            if _place(was) in waiting and _place(now) not in partners:
+                partners[_place(now)] = waiting.pop(_place(was))
+    yield from ((partners.get(_place(node)), node) for node in new.steps)
+    yield from ((node, None) for node in waiting.values())
+
+
+def _compare(old: _Side, was: Node, new: _Side, now: Node, main: bool) -> tuple[Change | None, bool]:
+    """The change, if any, and whether the code could be compared."""
+    digests = [side.finder.workspace.index.digest(node.path or "") for side, node in ((old, was), (new, now))]
+    if was.generated or now.generated:  # its place is a generator shared by every operator
+        return None, True
+    if digests[0] and digests[0] == digests[1] and was.line == now.line:
+        return None, True
+    before, after = old.reader.code(was), new.reader.code(now)
+    found = tuple(hunks(before, after)) if before and after and before.meaning != after.meaning else ()
+    gained = tuple(dtype for dtype in now.dtypes if dtype not in was.dtypes)
+    lost = tuple(dtype for dtype in was.dtypes if dtype not in now.dtypes)
+    change = None
+    if found or gained or lost:
+        change = Change("changed", was, now, main, found, gained, lost)
+    elif was.path != now.path:
+        change = Change("moved", was, now, main)
+    return change, bool(before and after)
+
+
+def _schema_changes(old: Answer, new: Answer) -> Iterator[SchemaChange]:
+    before, after = ({operator.op: operator.schema for operator in side.operators} for side in (old, new))
+    for op in {**after, **before}:
+        if before.get(op) != after.get(op):
+            yield SchemaChange(op, before.get(op), after.get(op))
+
+
+def _notes(old: _Side, new: _Side, uncompared: int) -> Iterator[str]:
+    if old.finder.source.root == new.finder.source.root:
+        yield "both sides are the same source"
+    for side, which in ((old, "first"), (new, "second")):
+        source = side.finder.source
+        if side.missing:
+            yield f"{side.answer.query} is not in the {which} source, PyTorch {source.version}"
+        if uncompared and not source.root:
+            yield (
+                "the bundled index holds no source text; to compare code, name a tree of it "
+                f"or run: {side.finder.workspace.fetch_hint(source.version)}"
+            )

@@ -1,0 +1,54 @@
+"""`opfinder diff`: what changed in an operator between two sources."""
+
+from typing import Annotated
+
+import typer
+
+from opfinder.cli.common import ExtraOption, JsonOption, notice, reporting_errors
+from opfinder.errors import UsageError
+
+EXAMPLES = """\b
+Examples:
+  opfinder diff torch.div --from 2.5.1 --to 2.6.0
+  opfinder diff softmax --from pytorch-v2.5.1.tar.gz --to ~/pytorch
+"""
+
+
+def diff(
+    query: Annotated[str, typer.Argument(metavar="OP", help="Anything that `where` takes.")],
+    before: Annotated[
+        str | None,
+        typer.Option("--from", metavar="SOURCE", help="The old checkout, tarball or fetched version."),
+    ] = None,
+    after: Annotated[
+        str | None, typer.Option("--to", metavar="SOURCE", help="The new one. Default: the source in use.")
+    ] = None,
+    device: Annotated[
+        str, typer.Option("--device", metavar="D,D...", help="Compare the code of these devices.")
+    ] = "cpu,cuda",
+    everything: Annotated[bool, typer.Option("--all", help="Show every change in full.")] = False,
+    extra: ExtraOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show what changed in an operator between two PyTorch sources."""
+    from opfinder.api import Finder
+    from opfinder.changes.compare import diff as compare
+    from opfinder.render.difference import difference_json, print_difference
+    from opfinder.render.json import json_line
+    from opfinder.render.progress import progress_bar
+
+    with reporting_errors(as_json):
+        if before is None:
+            raise UsageError("diff needs the old source: --from 2.6.0, a checkout or a tarball")
+        finders = []
+        for source in (before, after):
+            with progress_bar("Indexing") as progress:
+                finders.append(Finder(source, extra=extra or (), progress=progress))
+        # Which torch is installed does not matter when the user names the versions.
+        for message in dict.fromkeys(note for finder in finders for note in finder.workspace.index_notices):
+            notice(message)
+        difference = compare(query, finders[0], finders[1], device.lower().replace(",", " ").split())
+    if as_json:
+        print(json_line(difference_json(difference)))
+    else:
+        print_difference(difference, everything)

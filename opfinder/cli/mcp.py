@@ -1,0 +1,31 @@
+"""`opfinder mcp`: serve coding agents over stdin and stdout."""
+
+from typing import Annotated
+
+import typer
+
+from opfinder.cli.common import ExtraOption, SourceOption, reporting_errors
+from opfinder.errors import UsageError
+
+
+def mcp(
+    source: SourceOption = None,
+    extra: ExtraOption = None,
+    allow_run: Annotated[
+        bool, typer.Option("--allow-run", help="Also offer trace and run, which execute any Python code.")
+    ] = False,
+) -> None:
+    """Serve where, callers, ops and diff to a coding agent (MCP, on stdio)."""
+    from opfinder.sources.choice import choose
+
+    with reporting_errors():
+        try:
+            from opfinder.mcp_server import build_server
+        except ModuleNotFoundError as error:
+            if (error.name or "").partition(".")[0] not in ("mcp", "pydantic"):
+                raise
+            raise UsageError(
+                "the server needs version 2 of the MCP SDK: pip install 'opfinder[mcp]'"
+            ) from None
+        choose(source, None)  # a mistyped path should fail now, not in the agent's first call
+    build_server(source, extra or (), allow_run=allow_run).run()

@@ -1,0 +1,45 @@
+"""Short plain text for a coding agent, whose context is dearer than a screen."""
+
+from collections.abc import Iterable, Sequence
+
+from opfinder.model import Answer, Node, Operator, Source
+from opfinder.render.formats import one_line, outline, remarks
+
+_MAX_TRAIL_LINES = 80
+_MAX_TRAIL_LINES_OF_EVERYTHING = 400
+
+
+def compact_answer(answer: Answer, everything: bool = False) -> str:
+    lines = [f"{answer.query} in {describe_source(answer.source)}"]
+    lines += (f"{device}: {_node(node)}" for device, nodes in answer.answer.items() for node in nodes)
+    trail = [f"{' ' * depth}{node.role} {_node(node)}" for depth, node in outline(answer.nodes, everything)]
+    lines += ["trail:", *_capped(trail, _MAX_TRAIL_LINES_OF_EVERYTHING if everything else _MAX_TRAIL_LINES)]
+    if answer.operators:
+        lines.append("overloads: " + ", ".join(_capped([operator.op for operator in answer.operators], 20)))
+    if answer.reached_from:
+        lines.append("reached from: " + ", ".join(_capped(answer.reached_from, 60)))
+    return _text([*lines, *(f"note: {note}" for note in answer.notes)])
+
+
+def compact_operators(operators: Sequence[Operator], source: Source, limit: int) -> str:
+    schemas = _capped([operator.schema for operator in operators], limit)
+    return _text([f"{len(operators)} overloads in {describe_source(source)}", *schemas])
+
+
+def describe_source(source: Source) -> str:
+    files = f"paths are under {source.root}" if source.root else "the files are not on this machine"
+    return f"PyTorch {source.version} ({files})"
+
+
+def _node(node: Node) -> str:
+    """The range of lines lets an agent read just that function."""
+    span = f"-{node.end_line}" if node.end_line and node.end_line != node.line else ""
+    return node.name + (f" {node.path}:{node.line}{span}" if node.path else "") + remarks(node)
+
+
+def _capped(items: Sequence[str], limit: int) -> Sequence[str]:
+    return items if len(items) <= limit else [*items[:limit], f"... and {len(items) - limit} more"]
+
+
+def _text(lines: Iterable[str]) -> str:
+    return "\n".join(map(one_line, lines))

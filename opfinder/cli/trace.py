@@ -29,7 +29,9 @@ def trace(
     code: Annotated[
         str | None, typer.Argument(metavar="CODE", help="An expression or statements, or - for stdin.")
     ] = None,
-    file: Annotated[Path | None, typer.Option("--file", "-f", metavar="SCRIPT", help="Trace a script.")] = None,
+    file: Annotated[
+        Path | None, typer.Option("--file", "-f", metavar="SCRIPT", help="Trace a script.")
+    ] = None,
     setup: Annotated[
         list[str] | None, typer.Option(metavar="CODE", help="Run this first, without tracing it.")
     ] = None,
@@ -78,7 +80,7 @@ def trace(
     from opfinder.tracing import api
     from opfinder.tracing.results import TraceInterrupted
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that `kill` also ends the snippet's children
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # `kill` gets the trace so far, as Ctrl-C does
     interrupted = False
     with reporting_errors(as_json):
         try:

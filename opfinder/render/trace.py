@@ -72,7 +72,9 @@ class _View:
                 yield self._row("" if position else label, Text(printable(line)))
         for paragraph in effect_paragraphs([*step.effects, *filter(None, [step.result])], self._everything):
             yield from self._prose(paragraph.label, paragraph.sentences)
-            yield from (self._row("", Text(row, "dim" if n == 0 else "")) for n, row in enumerate(paragraph.drawing))
+            yield from (
+                self._row("", Text(row, "dim" if n == 0 else "")) for n, row in enumerate(paragraph.drawing)
+            )
             yield from self._prose("hint", [paragraph.hint] if paragraph.hint else [])
         yield from self._prose("note", step.notes)
 
@@ -80,13 +82,17 @@ class _View:
         rows: dict[tuple[str, str | None], Call] = {}
         for call in self._shown:
             if call.answer or call.note:
-                known = rows.setdefault((short_name(call), call.answer[0].name if call.answer else None), call)
+                known = rows.setdefault(
+                    (short_name(call), call.answer[0].name if call.answer else None), call
+                )
                 if call.entered and not known.entered:
                     rows[short_name(call), call.answer[0].name] = call
         if not rows:
             return
         yield Text()
-        yield Text.assemble(("Where they are", "bold"), ("  (* entered under gdb)" * self._trace.confirmed, "dim"))
+        yield Text.assemble(
+            ("Where they are", "bold"), ("  (* entered under gdb)" * self._trace.confirmed, "dim")
+        )
         calls = list(rows.values())
         column = min(max(len(short_name(call)) for call in calls), 24) + 2
         for call in calls:
@@ -101,7 +107,9 @@ class _View:
         yield from self._prose("error", failure.message.splitlines())
         if failure.code:
             name = {"<snippet>": "line ", "<setup>": "--setup line ", None: "line "}.get(failure.file)
-            yield self._row("at", Text(printable(f"{name or f'{failure.file}:'}{failure.line}: {failure.code}")))
+            yield self._row(
+                "at", Text(printable(f"{name or f'{failure.file}:'}{failure.line}: {failure.code}"))
+            )
         if failure.op and failure.kind == "exception":
             yield self._row("raised by", Text(printable(failure.op), "bold"))
         for node in failure.places:
@@ -119,7 +127,9 @@ class _View:
     def _prose(self, label: str, sentences: Sequence[str]) -> Iterator[Text]:
         for sentence in sentences:
             room = self._width - _LABEL
-            for line in textwrap.wrap(printable(sentence), room, break_long_words=False, break_on_hyphens=False):
+            for line in textwrap.wrap(
+                printable(sentence), room, break_long_words=False, break_on_hyphens=False
+            ):
                 yield self._row(label, Text(line))
                 label = ""
 

@@ -66,11 +66,20 @@ def _paragraph(effect: Effect) -> Paragraph:
                 drawing = _captioned("storage cells, [written]", _grid(layout, effect.written))
         case "metadata":
             storage = "the same storage" if effect.same_storage else "another storage"
-            sentences = [f"{name}: the same {effect.holder} over {storage}", *_changes(effect), *sharing, *left]
+            sentences = [
+                f"{name}: the same {effect.holder} over {storage}",
+                *_changes(effect),
+                *sharing,
+                *left,
+            ]
             if effect.before and effect.same_storage:
                 drawing = _before_and_after(effect.before, layout)
         case "rebind":
-            sentences = [f"{name} now names another {effect.holder}, {_origin(effect)}", _facts(effect), *left]
+            sentences = [
+                f"{name} now names another {effect.holder}, {_origin(effect)}",
+                _facts(effect),
+                *left,
+            ]
             if effect.before and effect.same_storage:
                 drawing = _before_and_after(effect.before, layout)
         case "view" if effect.same_as:

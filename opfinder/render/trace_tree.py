@@ -119,7 +119,9 @@ class _Drawer:
     def _name(self, call: Call) -> Text:
         link = place(call.answer[0], self._source).style if call.answer else None
         color = {"module": "magenta", "autograd": "blue", "launch": "green"}.get(call.kind)
-        style = Style(bold=call.kind == "op", color=color, link=link.link if isinstance(link, Style) else None)
+        style = Style(
+            bold=call.kind == "op", color=color, link=link.link if isinstance(link, Style) else None
+        )
         whole = call.kind == "launch" and self._width is None
         return Text(printable(call.op) if whole else short_name(call), style)
 
@@ -149,7 +151,9 @@ def _is_plumbing(call: Call) -> bool:
 
 
 def _holds_module_or_error(calls: Sequence[Call]) -> bool:
-    return any(call.kind == "module" or call.raised or _holds_module_or_error(call.children) for call in calls)
+    return any(
+        call.kind == "module" or call.raised or _holds_module_or_error(call.children) for call in calls
+    )
 
 
 def _signature(call: Call, room: int | None) -> str:

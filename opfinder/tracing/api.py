@@ -71,7 +71,9 @@ def trace(
             if outcome.stopped == "interrupt":
                 raise KeyboardInterrupt
             raise UsageError(_why_not_started(outcome, exchange, python))
-        result = replace(result, torch=outcome.ready.torch, assumed={name: code for name, code, _ in assumptions})
+        result = replace(
+            result, torch=outcome.ready.torch, assumed={name: code for name, code, _ in assumptions}
+        )
         if reason := outcome.ready.unavailable:
             if confirm or gdb:
                 raise UsageError(f"gdb needs a real run, but {reason}; leave out --device")
@@ -152,7 +154,9 @@ def _interpret(
 def _unused_overrides(overrides: Overrides, result: Trace) -> str | None:
     if result.assumed or overrides == Overrides():
         return None
-    return "--shape, --dtype, --device and --requires-grad apply to undefined names, and this snippet has none"
+    return (
+        "--shape, --dtype, --device and --requires-grad apply to undefined names, and this snippet has none"
+    )
 
 
 def _as_one_program(result: Trace, prelude: Snippet, snippet: Snippet) -> str:

@@ -69,7 +69,9 @@ def _fits(parameter: Parameter, value: object) -> bool:
     if isinstance(value, Recorded):
         return parameter.kind == facts.TENSOR
     if isinstance(value, tuple):
-        return takes_list and (not value or (parameter.kind == facts.TENSORS) == isinstance(value[0], Recorded))
+        return takes_list and (
+            not value or (parameter.kind == facts.TENSORS) == isinstance(value[0], Recorded)
+        )
     if value is None:  # the profiler also gives None for strings, devices, storages and mixed lists
         return parameter.optional or parameter.kind not in (facts.TENSOR, facts.INTS, *_NUMBERS)
     return parameter.kind in (*_NUMBERS, facts.DTYPE, "Layout", "MemoryFormat")

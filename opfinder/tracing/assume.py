@@ -16,9 +16,9 @@ _T = TypeVar("_T")
 _FLOATING = ("float16", "bfloat16", "float32", "float64", "complex64", "complex128")
 _DTYPES = (*_FLOATING, "uint8", "int8", "int16", "int32", "int64", "bool")
 _DTYPE_ALIASES = {
-    **{"half": "float16", "float": "float32", "double": "float64", "cfloat": "complex64"},
-    **{"cdouble": "complex128", "short": "int16", "int": "int32", "long": "int64"},
-}
+    "half": "float16", "float": "float32", "double": "float64", "cfloat": "complex64",
+    "cdouble": "complex128", "short": "int16", "int": "int32", "long": "int64",
+}  # fmt: skip
 
 
 class _Guess(NamedTuple):

@@ -127,7 +127,10 @@ class CallBuilder:
             # AccumulateGrad has no forward op. It runs right after the node that feeds it.
             stack = self._forward.get(sequence, stack) if sequence else stack
             name = record.name.removeprefix(_EVALUATE).removeprefix("torch::autograd::")
-            yield stack, self._folder.with_children(Call(name, "autograd"), self._inside(record, stack, depth))
+            yield (
+                stack,
+                self._folder.with_children(Call(name, "autograd"), self._inside(record, stack, depth)),
+            )
 
     def _by_module(self, nodes: list[tuple[_Stack, Keyed]], outer: _Stack) -> list[Keyed]:
         calls = []

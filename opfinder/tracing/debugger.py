@@ -37,8 +37,15 @@ def under_gdb(command: Sequence[str], exchange: Exchange) -> list[str]:
     if not gdb:
         raise UsageError("--confirm needs gdb, which is not on the PATH; install it (apt install gdb)")
     if subprocess.run([gdb, *_QUIET, "-ex", "python pass"], capture_output=True, check=False).returncode:
-        raise UsageError(f"--confirm needs a gdb with Python scripting, and {gdb} has none; install a full gdb")
-    signals = [protocol.GDB_NEXT_STATEMENT, protocol.GDB_STATEMENT_DONE, protocol.GDB_PAUSE, protocol.GDB_RESUME]
+        raise UsageError(
+            f"--confirm needs a gdb with Python scripting, and {gdb} has none; install a full gdb"
+        )
+    signals = [
+        protocol.GDB_NEXT_STATEMENT,
+        protocol.GDB_STATEMENT_DONE,
+        protocol.GDB_PAUSE,
+        protocol.GDB_RESUME,
+    ]
     start = (
         f"import sys; sys.path.append({str(Path(__file__).parents[2])!a}); "
         "from opfinder.tracing import gdb_probe; "
@@ -83,5 +90,7 @@ def breakpoint_script(steps: Iterable[Step], ready: Ready, program: str) -> str:
                 seen.add(node.name)
                 names = qualified.get(node.name.rpartition("::")[2], ()) if call.device == "cpu" else ()
                 lines += ["", f"# {call.op}: {node.path}:{node.line}"]
-                lines += [f"break '{name}'" for name in names] or [f"# {node.name} has no symbol in {LIBRARY}"]
+                lines += [f"break '{name}'" for name in names] or [
+                    f"# {node.name} has no symbol in {LIBRARY}"
+                ]
     return "\n".join([*lines, "", f"run -c {shlex.quote(f'exec({program!a})')}", ""])

@@ -152,12 +152,16 @@ def _layout(variable: Variable) -> Layout:
     aligned = not any(step % size for step in (*region.strides, region.address - start))
     small = aligned and 0 < math.prod(region.shape) <= SMALL_TENSOR
     cells = tuple((address - start) // size for address in element_addresses(region)) if small else ()
-    return Layout(region.shape, stride, (region.address - start) // size, variable.dtype, variable.device, cells)
+    return Layout(
+        region.shape, stride, (region.address - start) // size, variable.dtype, variable.device, cells
+    )
 
 
 def _share(first: Variable, second: Variable) -> bool:
     same_storage = first.storage_identity and first.storage_identity == second.storage_identity
-    return first.device == second.device and (bool(same_storage) or ranges_meet(first.storage, second.storage))
+    return first.device == second.device and (
+        bool(same_storage) or ranges_meet(first.storage, second.storage)
+    )
 
 
 def _sharing(variables: Mapping[str, Variable]) -> dict[str, list[str]]:
@@ -166,7 +170,11 @@ def _sharing(variables: Mapping[str, Variable]) -> dict[str, list[str]]:
     reaching: list[str] = []
     by_address = sorted(
         (name for name, variable in variables.items() if variable.region),
-        key=lambda name: (variables[name].device, variables[name].storage.start, variables[name].storage_identity),
+        key=lambda name: (
+            variables[name].device,
+            variables[name].storage.start,
+            variables[name].storage_identity,
+        ),
     )
     for name in by_address:
         reaching = [other for other in reaching if _share(variables[other], variables[name])]

@@ -16,13 +16,13 @@ _ATTRIBUTE = re.compile(r'"name": "(rf_id|seq_id|scope|tid|fw_tid)", "type": "\w
 _SCHEMA = re.compile(r'"name": "op_schema", "type": "string", "value": ("[^"\\]*(?:\\.[^"\\]*)*")')
 _ITEM_TYPE = re.compile(r"\w+\[.*?\]|[^,]+")
 _DTYPES = {
-    **{"float": "float32", "double": "float64", "c10::Half": "float16", "int": "int32"},
-    **{"long": "int64", "long int": "int64", "long long": "int64", "__int64": "int64"},
-    **{"short": "int16", "short int": "int16", "signed char": "int8", "unsigned char": "uint8"},
-    **{"short unsigned int": "uint16", "unsigned int": "uint32", "long unsigned int": "uint64"},
-    **{"c10::complex<float>": "complex64", "c10::complex<double>": "complex128"},
+    "float": "float32", "double": "float64", "c10::Half": "float16", "int": "int32",
+    "long": "int64", "long int": "int64", "long long": "int64", "__int64": "int64",
+    "short": "int16", "short int": "int16", "signed char": "int8", "unsigned char": "uint8",
+    "short unsigned int": "uint16", "unsigned int": "uint32", "long unsigned int": "uint64",
+    "c10::complex<float>": "complex64", "c10::complex<double>": "complex128",
     "c10::complex<c10::Half>": "complex32",
-}
+}  # fmt: skip
 
 
 class Recorded(NamedTuple):
@@ -127,7 +127,9 @@ def _value(kind: str, value: Any, shape: Any, strides: Any) -> object:
             return None
         identity, storage, offset, _elements, itemsize, device = value
         dtype = _dtype(kind)
-        return Recorded(tuple(shape), dtype, device or None, identity, storage, offset, tuple(strides), itemsize)
+        return Recorded(
+            tuple(shape), dtype, device or None, identity, storage, offset, tuple(strides), itemsize
+        )
     if isinstance(value, list):
         if "Tensor(" not in kind:
             return tuple(None if item == "<None>" else item for item in value if not isinstance(item, list))

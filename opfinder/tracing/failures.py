@@ -16,10 +16,14 @@ _FRAME = re.compile(r'File "(.*)", line (\d+)')
 def syntax_failure(error: SyntaxError) -> Failure:
     column = f" at column {error.offset}" if error.offset and error.text else ""
     code = error.text.strip() if error.text else None
-    return Failure("syntax", f"{type(error).__name__}: {error.msg}{column}", code, error.filename, error.lineno)
+    return Failure(
+        "syntax", f"{type(error).__name__}: {error.msg}{column}", code, error.filename, error.lineno
+    )
 
 
-def why_ended(outcome: Outcome, exchange: Exchange, files: Sequence[str], timeout: float | None) -> Raised | None:
+def why_ended(
+    outcome: Outcome, exchange: Exchange, files: Sequence[str], timeout: float | None
+) -> Raised | None:
     ended = next((event for event in outcome.events if isinstance(event, Ended)), None)
     raised = ended.raised if ended else None
     if raised and not (outcome.stopped and raised.kind == "interrupt"):

@@ -1,6 +1,6 @@
 """Looks up the source of what ran."""
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -9,7 +9,7 @@ from opfinder.api import Finder
 from opfinder.errors import NotFoundError
 from opfinder.model import Answer, Node
 from opfinder.tracing.protocol import Entry
-from opfinder.tracing.results import Call, TensorInfo, Value
+from opfinder.tracing.results import Call
 from opfinder.tracing.signatures import Signature, signature
 
 

@@ -32,7 +32,9 @@ def load_recording(path: Path, spans: Sequence[Span]) -> Recording:
 
     if spans:  # the profiler follows autograd's threads, but no others
         roots = [
-            root for thread, own in profiled.items() for root in _nest(_join(own, threads.pop(thread, []), rank))
+            root
+            for thread, own in profiled.items()
+            for root in _nest(_join(own, threads.pop(thread, []), rank))
         ]
         roots.sort(key=lambda record: record.start)
     else:
@@ -74,7 +76,9 @@ def _join(spans: list[Span], records: list[Record], rank: dict[int, int]) -> lis
 
 
 def _timed(record: Record | None, span: Span) -> Record:
-    record = record or Record(span.name, span.thread, 0, 0, tuple(map(_recorded, span.inputs)), returned=False)
+    record = record or Record(
+        span.name, span.thread, 0, 0, tuple(map(_recorded, span.inputs)), returned=False
+    )
     record.start, record.end, record.launches = span.start, span.end, span.launches
     return record
 

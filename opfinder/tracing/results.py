@@ -27,7 +27,7 @@ class TensorInfo:
 
 
 # An ellipsis stands for a value that differs between folded repeats, or that torch does not record.
-Value: TypeAlias = "TensorInfo | tuple[Value, ...] | str | float | bool | None | ellipsis"  # noqa: F821
+Value: TypeAlias = "TensorInfo | tuple[Value, ...] | str | float | bool | ellipsis | None"  # noqa: F821
 
 
 class Argument(NamedTuple):

@@ -46,7 +46,9 @@ class StepBuilder:
 
     def _notes(self, finished: Finished, op_count: int) -> tuple[str, ...]:
         notes = [f"Only its first {op_count:,} ops were recorded."] if finished.truncated else []
-        large = [name for name, old in finished.before.items() if old.too_large and name not in self._too_large]
+        large = [
+            name for name, old in finished.before.items() if old.too_large and name not in self._too_large
+        ]
         if large:
             self._too_large.update(large)
             limit = f"{MAX_COMPARED_BYTES >> 30} GiB"

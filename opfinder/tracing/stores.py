@@ -25,7 +25,9 @@ def find_stores(recording: Recording, before: Mapping[str, Variable]) -> list[tu
     """The distinct stores to storages that variables held at the start, each with one such variable."""
     names = {tensor.identity: name for name, tensor in reversed(recording.before.items())}
     owners = {
-        tensor.storage: name for name, tensor in recording.before.items() if name in before and before[name].storage
+        tensor.storage: name
+        for name, tensor in recording.before.items()
+        if name in before and before[name].storage
     }
     stores: dict[tuple[str, Store], None] = {}
     pending: list[tuple[Record, dict[int, Store]]] = [(root, {}) for root in reversed(recording.roots)]
@@ -36,7 +38,9 @@ def find_stores(recording: Recording, before: Mapping[str, Variable]) -> list[tu
             if record.schema and owner and owner in before:
                 size = tensor.itemsize
                 strides = tuple(stride * size for stride in tensor.strides)
-                region = Region(before[owner].storage.start + tensor.offset * size, tensor.shape or (), strides, size)
+                region = Region(
+                    before[owner].storage.start + tensor.offset * size, tensor.shape or (), strides, size
+                )
                 selective = bool(_SELECTIVE.search(base_name(record.name)))
                 store = Store(record.schema.op, names.get(tensor.identity), region, selective)
                 if enclosing := outer.get(tensor.storage):
@@ -60,7 +64,9 @@ def find_copies(recording: Recording) -> dict[str, str]:
             source = given[0] if record.name in _COPIES and given else None
             name = source and (names.get(source.identity) or owners.get(source.storage))
             reused = {tensor.storage for tensor in given}
-            sources |= {made.storage: name for made in tensors_in(record.outputs) if made.storage not in reused}
+            sources |= {
+                made.storage: name for made in tensors_in(record.outputs) if made.storage not in reused
+            }
         sources |= dict.fromkeys(tensor.storage for tensor in _written(record))
     return {name: source for name, made in recording.after.items() if (source := sources.get(made.storage))}
 

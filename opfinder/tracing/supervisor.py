@@ -60,7 +60,9 @@ def _receive(exchange: Exchange, outcome: Outcome) -> None:
             outcome.ready = event
 
 
-def _wait(process: "subprocess.Popen[bytes]", exchange: Exchange, outcome: Outcome, timeout: float | None) -> None:
+def _wait(
+    process: "subprocess.Popen[bytes]", exchange: Exchange, outcome: Outcome, timeout: float | None
+) -> None:
     """The limit counts the snippet's own time: neither loading torch nor reporting between statements."""
     last = time.monotonic()
     running = overhead = 0.0
@@ -81,7 +83,9 @@ def _stop(process: "subprocess.Popen[bytes]", exchange: Exchange, outcome: Outco
     with suppress(ProcessLookupError):
         os.kill(pid, signal.SIGINT)
     asked = active = time.monotonic()
-    while process.poll() is None and (now := time.monotonic()) < min(active + _GRACE_SECONDS, asked + _WORKER_SECONDS):
+    while process.poll() is None and (now := time.monotonic()) < min(
+        active + _GRACE_SECONDS, asked + _WORKER_SECONDS
+    ):
         time.sleep(_POLL_SECONDS)
         _receive(exchange, outcome)
         if _is_reporting(outcome):

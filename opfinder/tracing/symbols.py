@@ -46,7 +46,11 @@ def _functions(file: BinaryIO) -> Iterator[Symbol]:
             continue
         names = read(*sections[link][1:3])
         for start, info, section, address in struct.iter_unpack("<IBxHQ8x", read(offset, size)):
-            if info & 15 == _FUNCTION and section and (names.startswith(_ATEN, start) or _BLAS.match(names, start)):
+            if (
+                info & 15 == _FUNCTION
+                and section
+                and (names.startswith(_ATEN, start) or _BLAS.match(names, start))
+            ):
                 mangled = names[start : names.index(b"\0", start)].decode("ascii", "replace")
                 if ".cold" not in mangled:  # the unlikely half of a function, which is jumped to
                     yield Symbol(*demangle(mangled), address)

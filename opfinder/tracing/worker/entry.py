@@ -21,12 +21,12 @@ OBSERVER_NAME = "__opfinder_operand__"
 
 _NAMESPACES = ("torch", "torch.nn.functional", "torch.linalg", "torch.fft", "torch.special", "torch.sparse")
 _OPERATORS: dict[type[ast.AST], str] = {
-    **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv"},
-    **{ast.Mod: "mod", ast.Pow: "pow", ast.MatMult: "matmul", ast.LShift: "lshift", ast.RShift: "rshift"},
-    **{ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "xor"},
-    **{ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert", ast.Not: "bool"},
-    **{ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"},
-}
+    ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv",
+    ast.Mod: "mod", ast.Pow: "pow", ast.MatMult: "matmul", ast.LShift: "lshift", ast.RShift: "rshift",
+    ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "xor",
+    ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert", ast.Not: "bool",
+    ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge",
+}  # fmt: skip
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 _NUMBERS = (int, float, bool, complex)
 
@@ -74,7 +74,7 @@ class EntryObserver:
                 return _member(owner, f"__i{name}__") or _member(owner, f"__{name}__")
             case ast.UnaryOp(op=op), [owner]:
                 return _member(owner, f"__{_OPERATORS[type(op)]}__")
-            case (ast.BinOp(op=op) | ast.Compare(ops=[op])), [left, right] if type(op) in _OPERATORS:
+            case ((ast.BinOp(op=op) | ast.Compare(ops=[op])), [left, right]) if type(op) in _OPERATORS:
                 name = _OPERATORS[type(op)]
                 if left in _NUMBERS:
                     return _member(right, f"__{_MIRRORED.get(name, 'r' + name)}__")

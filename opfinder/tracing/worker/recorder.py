@@ -87,4 +87,6 @@ def _input(value: Any) -> object:
         return value if isinstance(value, int | float) else None
     sizes = tuple(value.sizes)
     dense = value.layout == torch.strided and len(value.strides) == len(sizes)
-    return ProfiledTensor(sizes, str(value.dtype).removeprefix("torch."), str(value.device) if dense else None)
+    return ProfiledTensor(
+        sizes, str(value.dtype).removeprefix("torch."), str(value.device) if dense else None
+    )

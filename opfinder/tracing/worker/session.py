@@ -20,8 +20,8 @@ from opfinder.tracing import guard, mappings, protocol
 from opfinder.tracing.protocol import Assumed, Ended, Exchange, Finished, Program, Request, Started, Variable
 from opfinder.tracing.worker import failures
 from opfinder.tracing.worker.entry import OBSERVER_NAME, EntryObserver
-from opfinder.tracing.worker.limits import Watchdog, captured_output
 from opfinder.tracing.worker.labels import ModuleLabels, label_formatting, mark_variables
+from opfinder.tracing.worker.limits import Watchdog, captured_output
 from opfinder.tracing.worker.recorder import Recorder
 from opfinder.tracing.worker.variables import Snapshot, find_variables, is_memory
 

@@ -109,7 +109,9 @@ class Snapshot:
         strides = tuple(stride * size for stride in tensor.stride())
         region = Region(start + int(tensor.storage_offset()) * size, tuple(tensor.shape), strides, size)
         dtype, device = str(tensor.dtype).removeprefix("torch."), str(tensor.device)
-        variable = Variable(id(tensor), "tensor", dtype, device, region.shape, region, addresses, storage._cdata)
+        variable = Variable(
+            id(tensor), "tensor", dtype, device, region.shape, region, addresses, storage._cdata
+        )
         if tensor.is_cpu and not storage.resizable() and self._is_read_only(addresses):
             return variable
         return self._with_content(variable, region, lambda: _tensor_content(tensor))
@@ -172,7 +174,9 @@ def _content(data: Any, elements: int) -> bytes:
 
 def _tensor_content(tensor: torch.Tensor) -> bytes:
     raw: Any = torch.empty(0, dtype=_SAME_SIZE[tensor.element_size()], device=tensor.device)
-    raw.set_(tensor.untyped_storage(), tensor.storage_offset(), *_reading_order(tensor.shape, tensor.stride()))
+    raw.set_(
+        tensor.untyped_storage(), tensor.storage_offset(), *_reading_order(tensor.shape, tensor.stride())
+    )
     raw = raw.contiguous().cpu()
     data = (ctypes.c_char * (raw.numel() * raw.element_size())).from_address(raw.data_ptr())
     return _content(data, tensor.numel())

@@ -51,16 +51,22 @@ def run(
     ] = None,
     inputs: Annotated[
         list[str] | None,
-        typer.Option("--input", metavar="NAME=FILE", help="An operand from .npy, .safetensors[:KEY] or .pt[:KEY]."),
+        typer.Option(
+            "--input", metavar="NAME=FILE", help="An operand from .npy, .safetensors[:KEY] or .pt[:KEY]."
+        ),
     ] = None,
-    seed: Annotated[int | None, typer.Option("--seed", metavar="N", help="Seed of the inputs. Default: 0.")] = None,
+    seed: Annotated[
+        int | None, typer.Option("--seed", metavar="N", help="Seed of the inputs. Default: 0.")
+    ] = None,
     opinfo: Annotated[
         bool, typer.Option("--opinfo", help="Add PyTorch's OpInfo samples for an elementwise operator too.")
     ] = False,
     backward: Annotated[bool, typer.Option("--backward", help="Compare gradients too.")] = False,
     axes: Annotated[
         list[str] | None,
-        typer.Option("--axes", metavar="A,A", help="Only these of target, spelling, layout, batch, reference."),
+        typer.Option(
+            "--axes", metavar="A,A", help="Only these of target, spelling, layout, batch, reference."
+        ),
     ] = None,
     rtol: Annotated[float | None, typer.Option("--rtol", metavar="X", help="Relative tolerance.")] = None,
     atol: Annotated[float | None, typer.Option("--atol", metavar="X", help="Absolute tolerance.")] = None,
@@ -68,7 +74,9 @@ def run(
         int | None, typer.Option("--ulp", metavar="N", help="Tolerance in ULP; 0 asks for the same bits.")
     ] = None,
     timeout: Annotated[float, typer.Option("--timeout", metavar="SECONDS", help="Time for one case.")] = 60,
-    every: Annotated[bool, typer.Option("--all", help="Sweep every operator, or those that OP matches.")] = False,
+    every: Annotated[
+        bool, typer.Option("--all", help="Sweep every operator, or those that OP matches.")
+    ] = False,
     check: Annotated[
         bool, typer.Option("--check", help="Exit 1 if beyond tolerance, or if a target is missing or fails.")
     ] = False,
@@ -87,14 +95,18 @@ def run(
     extra: ExtraOption = None,
 ) -> None:
     """Find numeric differences between devices, and their cause."""
-    from opfinder.kernels.output_file import check_outputs
-    from opfinder.kernels.subject import is_pattern
+    from opfinder.kernels.programs.subject import is_pattern
+    from opfinder.kernels.storage.output_file import check_outputs
 
     shared: dict[str, Any] = {
         "devices": None if devices is None else ",".join(devices),
         "dtypes": ",".join(dtype or ()),
         "axes": ",".join(axes or ()),
-        **{"backward": backward, "rtol": rtol, "atol": atol, "ulp": ulp, "timeout": timeout},
+        "backward": backward,
+        "rtol": rtol,
+        "atol": atol,
+        "ulp": ulp,
+        "timeout": timeout,
     }
     result: Run | Sweep
     with reporting_errors(as_json):
@@ -102,7 +114,9 @@ def run(
         check_outputs({"--report": report, "--save": save}, read=[against, *files.values()])
         if every or is_pattern(op or ""):
             if shape or inputs or save or against:
-                raise UsageError("a sweep makes its own inputs and saves none; name one operator for --shape, --input, --save or --against")
+                raise UsageError(
+                    "a sweep makes its own inputs and saves none; name one operator for --shape, --input, --save or --against"
+                )
             result = _sweep(op or "*", seed=seed or 0, **shared)
         else:
             from opfinder.kernels.harness import run as run_one
@@ -112,7 +126,9 @@ def run(
         _show(result, as_json, verbose, report)
     if check and result.problems:
         notice(f"check failed: {'; '.join(result.problems)}")
-    raise typer.Exit(_INTERRUPTED if getattr(result, "interrupted", False) else int(check and bool(result.problems)))
+    raise typer.Exit(
+        _INTERRUPTED if getattr(result, "interrupted", False) else int(check and bool(result.problems))
+    )
 
 
 def _parse_inputs(assignments: list[str]) -> dict[str, str]:
@@ -148,7 +164,7 @@ def _show(result: Run | Sweep, as_json: bool, verbose: bool, report: Path | None
 
         print_run(result, verbose) if isinstance(result, Run) else print_sweep(result, verbose)
     if report:
-        from opfinder.kernels.output_file import replacing
+        from opfinder.kernels.storage.output_file import replacing
         from opfinder.render.run_html import run_page, sweep_page
 
         page = run_page(result) if isinstance(result, Run) else sweep_page(result)

@@ -10,22 +10,22 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from opfinder.errors import NotFoundError, UsageError
-from opfinder.kernels import judgement
-from opfinder.kernels.bench import Bench
-from opfinder.kernels.cases import Case
-from opfinder.kernels.findings import findings
-from opfinder.kernels.measure import Measurement
-from opfinder.kernels.namespaces import homes
+from opfinder.kernels.comparing import judgement
+from opfinder.kernels.comparing.measure import Measurement
+from opfinder.kernels.comparing.trial import Side
+from opfinder.kernels.execution.bench import Bench
+from opfinder.kernels.execution.targets import DEFAULT_TARGETS, parse_targets
+from opfinder.kernels.explaining.findings import findings
+from opfinder.kernels.explaining.trails import Trails
+from opfinder.kernels.inputs.cases import Case
+from opfinder.kernels.inputs.plan import Plan, plan_expression, plan_operator
 from opfinder.kernels.options import Files, Names, Options, parse_options
-from opfinder.kernels.output_file import check_outputs
-from opfinder.kernels.plan import Plan, plan_expression, plan_operator
+from opfinder.kernels.programs.namespaces import homes
+from opfinder.kernels.programs.subject import Subject, parse_subject
 from opfinder.kernels.results import Run, TargetReport
-from opfinder.kernels.saved import Heading, SavedRun, recording
-from opfinder.kernels.subject import Subject, parse_subject
-from opfinder.kernels.targets import DEFAULT_TARGETS, parse_targets
-from opfinder.kernels.trails import Trails
-from opfinder.kernels.trial import Side
-from opfinder.kernels.vetting import vet
+from opfinder.kernels.storage.output_file import check_outputs
+from opfinder.kernels.storage.saved import Heading, SavedRun, recording
+from opfinder.kernels.storage.vetting import vet
 from opfinder.model import Node
 
 if TYPE_CHECKING:
@@ -69,7 +69,9 @@ def run(
         opinfo=opinfo,
     )
     if against and (dtypes or shapes or inputs or seed is not None or backward or opinfo):
-        raise UsageError("--against takes its inputs from the file; drop --dtype, --shape, --input, --seed, --backward and --opinfo")
+        raise UsageError(
+            "--against takes its inputs from the file; drop --dtype, --shape, --input, --seed, --backward and --opinfo"
+        )
     saved = SavedRun(Path(against)) if against else None
     subject = parse_subject(op or "") if op is not None or not saved else None
     check_outputs({"--save": Path(save) if save else None}, read=[against, *options.files.values()])
@@ -79,7 +81,9 @@ def run(
             from opfinder.api import Finder
 
             finder = Finder()
-        harness = Harness(bench, finder, options, chosen=devices is not None, save=Path(save) if save else None)
+        harness = Harness(
+            bench, finder, options, chosen=devices is not None, save=Path(save) if save else None
+        )
         if saved:
             return harness.replay(saved, subject)
         assert subject
@@ -104,7 +108,9 @@ class Harness:
     def replay(self, saved: SavedRun, typed: Subject | None) -> Run:
         heading = saved.heading
         subject = parse_subject(heading.op)
-        trails = Trails(self._finder, subject, [*(target.device for target in heading.targets), *self._devices()])
+        trails = Trails(
+            self._finder, subject, [*(target.device for target in heading.targets), *self._devices()]
+        )
         here = [runner.report for runner in self._bench.runners]
         if self._bench.available:
             vet(saved, typed, subject, self._bench.lead.describe)
@@ -143,12 +149,19 @@ class Harness:
         return [function for op in operators[:1] for function in homes(op.split("::")[-1].partition(".")[0])]
 
     def _measure(
-        self, subject: Subject, plan: Plan, targets: list[TargetReport], pairs: judgement.Pairs, trails: Trails
+        self,
+        subject: Subject,
+        plan: Plan,
+        targets: list[TargetReport],
+        pairs: judgement.Pairs,
+        trails: Trails,
     ) -> Run:
         options = self._options
         measurement = Measurement(self._bench, options, pairs)
         here = tuple(target for target in targets if not target.saved)
-        heading = Heading(subject.text, options.conditions.seed, options.conditions.backward, plan.dtypes, here)
+        heading = Heading(
+            subject.text, options.conditions.seed, options.conditions.backward, plan.dtypes, here
+        )
         self._feed(measurement, plan.cases, heading)
 
         def reciprocal_kernel(side: Side) -> Node | None:
@@ -158,7 +171,9 @@ class Harness:
         comparisons, failures = measurement.comparisons, measurement.failures
         verdicts = judgement.verdicts(comparisons, options.axes)
         problems = [*judgement.missing(targets if self._chosen else ()), *judgement.broken(failures)]
-        problems += [f"{axis}: beyond tolerance" for axis in options.judged if verdicts[axis] == "beyond tolerance"]
+        problems += [
+            f"{axis}: beyond tolerance" for axis in options.judged if verdicts[axis] == "beyond tolerance"
+        ]
         notices = []
         if options.conditions.backward and measurement.cases and not measurement.has_gradients:
             notices.append("no result has a gradient, so --backward compared none")

@@ -10,17 +10,27 @@ from os import PathLike
 
 from opfinder.errors import UsageError
 from opfinder.kernels.arrays import DTYPES, Shape
-from opfinder.kernels.bench import Conditions
-from opfinder.kernels.compare import Tolerance
+from opfinder.kernels.comparing.compare import Tolerance
+from opfinder.kernels.execution.bench import Conditions
 from opfinder.kernels.results import AXES, Axis
 
 Names = str | Sequence[str]
 Files = Mapping[str, str | PathLike[str]]
 
 _DTYPE_ALIASES = {
-    **{"half": "float16", "fp16": "float16", "bf16": "bfloat16", "float": "float32", "fp32": "float32"},
-    **{"double": "float64", "fp64": "float64", "cfloat": "complex64", "cdouble": "complex128"},
-    **{"complex": "complex64", "short": "int16", "int": "int32", "long": "int64"},
+    "half": "float16",
+    "fp16": "float16",
+    "bf16": "bfloat16",
+    "float": "float32",
+    "fp32": "float32",
+    "double": "float64",
+    "fp64": "float64",
+    "cfloat": "complex64",
+    "cdouble": "complex128",
+    "complex": "complex64",
+    "short": "int16",
+    "int": "int32",
+    "long": "int64",
 }
 _ALL_DTYPES = ("float32", "float64", "float16", "bfloat16", "complex64", "int64", "int32", "uint8", "bool")
 _LARGEST_SEED = 2**31 - 1
@@ -109,5 +119,7 @@ def parse_shape(given: str | Sequence[int]) -> tuple[str | None, Shape]:
         raise UsageError(f"--shape {text!r} is not a shape; write 4096, 64x1024 or y=1024x64")
     shape = tuple(map(int, parts))
     if math.prod(size or 1 for size in shape) > _MOST_ELEMENTS or len(shape) > 32:
-        raise UsageError(f"--shape {text!r} is too large; keep to {_MOST_ELEMENTS:,} elements and 32 dimensions")
+        raise UsageError(
+            f"--shape {text!r} is too large; keep to {_MOST_ELEMENTS:,} elements and 32 dimensions"
+        )
     return name or None, shape

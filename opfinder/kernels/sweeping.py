@@ -13,14 +13,14 @@ from fnmatch import fnmatchcase
 from typing import Literal, NamedTuple
 
 from opfinder.errors import NotFoundError, OpfinderError
-from opfinder.kernels import judgement
-from opfinder.kernels.bench import Bench
-from opfinder.kernels.measure import Measurement
-from opfinder.kernels.namespaces import OPS_PREFIX, aten_name
+from opfinder.kernels.comparing import judgement
+from opfinder.kernels.comparing.measure import Measurement
+from opfinder.kernels.execution.bench import Bench
+from opfinder.kernels.execution.targets import DEFAULT_TARGETS, parse_targets
+from opfinder.kernels.inputs.plan import NoInputsError, plan_operator
 from opfinder.kernels.options import Names, Options, parse_options
-from opfinder.kernels.plan import NoInputsError, plan_operator
+from opfinder.kernels.programs.namespaces import OPS_PREFIX, aten_name
 from opfinder.kernels.results import VERDICTS, Comparison, Sweep, SweepEntry, worst_verdict
-from opfinder.kernels.targets import DEFAULT_TARGETS, parse_targets
 
 _CORES_PER_LANE = 4
 _MOST_LANES = 4
@@ -117,7 +117,9 @@ def _lanes() -> int:
 
 def _items(bench: Bench, pattern: str, options: Options) -> list[_Item]:
     inventory, _ = bench.ask_opinfo({"do": "list", "dtypes": options.dtypes})
-    items = [_Item(entry["name"], entry["function"], "opinfo", entry["supported"]) for entry in inventory["opinfo"]]
+    items = [
+        _Item(entry["name"], entry["function"], "opinfo", entry["supported"]) for entry in inventory["opinfo"]
+    ]
     # Last, because a private operator given wrong shapes may corrupt its worker's memory.
     items += [_Item(f"aten::{name}", OPS_PREFIX + name, "schema") for name in inventory["others"]]
 
@@ -156,7 +158,9 @@ def _entry(item: _Item, bench: Bench, options: Options, chosen: bool) -> SweepEn
     grave = next((failure for failure in failures if not failure.everywhere), None)
     if not measurement.cases and not grave:
         unsupported = all(failure.kind == "unsupported" for failure in failures)
-        reason = "does not support the dtype" if unsupported and item.origin == "schema" else "refuses the inputs"
+        reason = (
+            "does not support the dtype" if unsupported and item.origin == "schema" else "refuses the inputs"
+        )
         return replace(entry, skipped=reason, detail=failures[0].message if failures else None)
     judged = [c for c in measurement.comparisons if c.axis in options.judged]
     return replace(
@@ -178,7 +182,9 @@ def _gravity(comparison: Comparison) -> tuple[int, bool, float]:
 
 def _rank(entry: SweepEntry) -> Sequence[object]:
     """Operators of OpInfo come before those whose inputs are only a guess."""
-    verdict, ordinary, error = _gravity(entry.worst) if entry.worst else (VERDICTS.index(entry.verdict), False, 0)
+    verdict, ordinary, error = (
+        _gravity(entry.worst) if entry.worst else (VERDICTS.index(entry.verdict), False, 0)
+    )
     is_lost = entry.failure is not None and entry.failure.kind in ("crash", "timeout")
     severity = len(VERDICTS) if is_lost else max(verdict, 2.5 if entry.failure else 0)
     return bool(entry.skipped), -severity, entry.origin != "opinfo", not ordinary, -error, entry.op

@@ -57,7 +57,9 @@ def print_sweep(sweep: Sweep, verbose: bool = False) -> None:
     screen.title(title, sweep.verdict, f"{', '.join(sweep.dtypes)}, {words.counted(ran, 'operator')}")
     screen.targets(sweep.targets)
     screen.line()
-    screen.wrapped("Verdicts", ", ".join(f"{n:,} {verdict}" for verdict, n in sweep.verdicts.items()) or "none")
+    screen.wrapped(
+        "Verdicts", ", ".join(f"{n:,} {verdict}" for verdict, n in sweep.verdicts.items()) or "none"
+    )
     for origin, counts in sweep.counts.items():
         if counts:
             skipped = [f"{count} {reason}" for reason, count in counts.items() if reason != "ran"]
@@ -84,7 +86,12 @@ def _print_entry(screen: _Screen, entry: SweepEntry) -> None:
         screen.wrapped(entry.failure.kind, f"{entry.op}: {words.failed(entry.failure)}", "red")
     if worst := entry.worst:
         screen.row(worst.axis, entry.op, _figures(worst), _STYLES[worst.verdict])
-        details = [*words.oddities(worst), words.sides(worst), *[worst.output] * bool(worst.output), worst.case]
+        details = [
+            *words.oddities(worst),
+            words.sides(worst),
+            *[worst.output] * bool(worst.output),
+            worst.case,
+        ]
         screen.wrapped("", "; ".join(details), "dim", margin=_MARGIN + 2)
 
 
@@ -128,7 +135,9 @@ def _print_row(screen: _Screen, heading: str, comparison: Comparison, run: Run) 
         screen.wrapped("", "; ".join(details), "dim", margin=_MARGIN + 2)
 
 
-def _print_finding(screen: _Screen, finding: Finding, source: Source | None, heading: str, verbose: bool) -> None:
+def _print_finding(
+    screen: _Screen, finding: Finding, source: Source | None, heading: str, verbose: bool
+) -> None:
     worst = finding.worst
     screen.line()
     screen.wrapped(heading, f"{words.sides(worst)}; {words.circumstances(worst)}")
@@ -147,7 +156,9 @@ def _print_finding(screen: _Screen, finding: Finding, source: Source | None, hea
         _print_reproduction(screen, finding.reproduction, worst, verbose)
 
 
-def _print_reproduction(screen: _Screen, reproduction: Reproduction, worst: Comparison, verbose: bool) -> None:
+def _print_reproduction(
+    screen: _Screen, reproduction: Reproduction, worst: Comparison, verbose: bool
+) -> None:
     if len(reproduction.code) > _LONGEST_SHOWN_CODE and not verbose:
         screen.wrapped("", "Its reproduction is long; --verbose shows it.", "dim")
         return
@@ -164,7 +175,9 @@ def _print_kernels(screen: _Screen, run: Run) -> None:
     if not kernels or not run.source:
         return
     screen.line()
-    screen.line(Text(f"Read from the source of PyTorch {printable(run.source.version)}, not measured", "bold"))
+    screen.line(
+        Text(f"Read from the source of PyTorch {printable(run.source.version)}, not measured", "bold")
+    )
     margin = max(map(len, kernels)) + 2
     for device, kernel in kernels.items():
         screen.node(device, kernel, run.source, margin)

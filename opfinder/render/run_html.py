@@ -45,20 +45,28 @@ def escape(text: str) -> str:
 
 def run_page(run: Run) -> str:
     body = [
-        _title(run.op, words.headline(run), run.dtypes, words.counted(run.cases, "case"), run.seed, run.tolerance),
+        _title(
+            run.op, words.headline(run), run.dtypes, words.counted(run.cases, "case"), run.seed, run.tolerance
+        ),
         *(f'<p class="beyond">{escape(words.failed(failure))}</p>' for failure in run.failures),
         *(f"<p>{escape(remark)}</p>" for remark in words.remarks(run)),
         _targets(run.targets),
         "<h2>Measured</h2>",
         _table(("Axis", "Compared", "Verdict", *_FIGURE_HEADINGS), _axis_rows(run), "figures"),
-        *(_finding(number, finding, run.source) for number, finding in enumerate(run.findings) if finding.reproduction),
+        *(
+            _finding(number, finding, run.source)
+            for number, finding in enumerate(run.findings)
+            if finding.reproduction
+        ),
         *_kernels(run),
     ]
     return _page(f"opfinder run {run.op}", body)
 
 
 def sweep_page(sweep: Sweep) -> str:
-    subject = ("all operators" if sweep.pattern == "*" else sweep.pattern) + " (interrupted)" * sweep.interrupted
+    subject = (
+        "all operators" if sweep.pattern == "*" else sweep.pattern
+    ) + " (interrupted)" * sweep.interrupted
     ran = words.counted(sum(sweep.verdicts.values()), "operator")
     coverage = [
         (_ORIGINS[origin], escape(outcome), f"{count:,}")
@@ -81,7 +89,9 @@ def sweep_page(sweep: Sweep) -> str:
         "<h2>Differences, the gravest first</h2>",
         "<p><code>opfinder run NAME --opinfo</code> gives a cause and a reproduction.</p>",
         _table(("Operator", "Axis", "Compared", "Verdict", *_FIGURE_HEADINGS), ranked, "figures"),
-        f"<details><summary>Not run</summary>{_table(('Operator', 'Reason'), skipped)}</details>" if skipped else "",
+        f"<details><summary>Not run</summary>{_table(('Operator', 'Reason'), skipped)}</details>"
+        if skipped
+        else "",
     ]
     return _page(f"opfinder run --all {sweep.pattern}", body)
 
@@ -93,7 +103,9 @@ def _page(title: str, body: Iterable[str]) -> str:
         "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\n"
         f"<title>{escape(title)}</title>\n<style>{_STYLE}</style>"
     )
-    return "\n".join([head, *filter(None, body), f"<footer>Made by opfinder {__version__}</footer>\n</html>\n"])
+    return "\n".join(
+        [head, *filter(None, body), f"<footer>Made by opfinder {__version__}</footer>\n</html>\n"]
+    )
 
 
 def _title(subject: str, verdict: str, dtypes: Sequence[str], amount: str, seed: int, tolerance: str) -> str:
@@ -127,12 +139,18 @@ def _compared(comparison: Comparison, anchor: str = "") -> str:
 
 
 def _figures(comparison: Comparison) -> tuple[str, str, str]:
-    return f"{comparison.differing:,} of {comparison.elements:,}", words.ulps(comparison), words.absolute(comparison)
+    return (
+        f"{comparison.differing:,} of {comparison.elements:,}",
+        words.ulps(comparison),
+        words.absolute(comparison),
+    )
 
 
 def _axis_rows(run: Run) -> Iterator[Sequence[str]]:
     for axis, verdict in run.verdicts.items():
-        found = [(number, finding) for number, finding in enumerate(run.findings) if finding.worst.axis == axis]
+        found = [
+            (number, finding) for number, finding in enumerate(run.findings) if finding.worst.axis == axis
+        ]
         if not found:
             yield axis, words.quiet_axis(run, axis), _verdict(verdict), "", "", ""
         for number, finding in found:
@@ -143,7 +161,10 @@ def _axis_rows(run: Run) -> Iterator[Sequence[str]]:
 def _finding(number: int, finding: Finding, source: Source | None) -> str:
     worst, reproduction = finding.worst, finding.reproduction
     assert reproduction
-    causes = [escape(cause.text) + (f" {_link(cause.node, source)}" if cause.node else "") for cause in finding.causes]
+    causes = [
+        escape(cause.text) + (f" {_link(cause.node, source)}" if cause.node else "")
+        for cause in finding.causes
+    ]
     facts = {
         "Cause": " ".join(causes) or words.UNKNOWN_CAUSE,
         "Nearer the reference": escape(words.nearer(worst) or ""),
@@ -175,7 +196,11 @@ def _kernels(run: Run) -> Iterator[str]:
         return
     yield f"<h2>Read from the source of PyTorch {escape(run.source.version)}, not measured</h2>"
     rows = [
-        ("" if position else escape(device), _code(node.name) + " (inferred)" * node.inferred, _link(node, run.source))
+        (
+            "" if position else escape(device),
+            _code(node.name) + " (inferred)" * node.inferred,
+            _link(node, run.source),
+        )
         for device, nodes in answers.items()
         for position, node in enumerate(nodes)
     ]

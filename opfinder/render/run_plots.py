@@ -22,7 +22,9 @@ def histogram(counts: Sequence[int]) -> str:
         x, height = left + step * position, max((_BOTTOM - _TOP) * count / max(counts), 1)
         shapes.append(_text(x + step / 2, _BOTTOM + 15, name))
         if count:
-            shapes.append(f'<rect x="{x + 5:.1f}" y="{_BOTTOM - height:.1f}" width="{step - 10:.1f}" height="{height:.1f}"/>')
+            shapes.append(
+                f'<rect x="{x + 5:.1f}" y="{_BOTTOM - height:.1f}" width="{step - 10:.1f}" height="{height:.1f}"/>'
+            )
             shapes.append(_text(x + step / 2, _BOTTOM - height - 5, f"{count:,}"))
     return _figure("Differing elements by distance", "ULP", shapes)
 
@@ -42,7 +44,9 @@ def scatter(points: Sequence[tuple[float, float]]) -> str:
     shapes = [_text(across(tick), _BOTTOM + 15, f"1e{tick}") for tick in x_ticks]
     for tick in y_ticks:
         shapes += [_line(_LEFT, up(tick), _RIGHT, up(tick)), _text(_LEFT - 24, up(tick) + 4, f"1e{tick}")]
-    shapes += [f'<circle cx="{across(x):.1f}" cy="{up(y):.1f}" r="2.5"/>' for x, y in zip(xs, ys, strict=True)]
+    shapes += [
+        f'<circle cx="{across(x):.1f}" cy="{up(y):.1f}" r="2.5"/>' for x, y in zip(xs, ys, strict=True)
+    ]
     return _figure("Absolute error by size of the result", "size of the result", shapes)
 
 

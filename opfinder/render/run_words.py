@@ -4,10 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from opfinder.kernels.results import SAVED_PREFIX, Axis, Comparison, Failure, Finding, Reproduction, Run, SweepEntry, TargetReport
+from opfinder.kernels.results import (
+    SAVED_PREFIX,
+    Axis,
+    Comparison,
+    Failure,
+    Finding,
+    Reproduction,
+    Run,
+    SweepEntry,
+    TargetReport,
+)
 
 UNKNOWN_CAUSE = "Unknown: no experiment explains it."
-_FAILED = {"unsupported": "does not support", "error": "fails on", "crash": "crashed on", "timeout": "timed out on"}
+_FAILED = {
+    "unsupported": "does not support",
+    "error": "fails on",
+    "crash": "crashed on",
+    "timeout": "timed out on",
+}
 _MOST_OPERATORS = 4
 
 
@@ -18,7 +33,13 @@ def counted(count: int, noun: str) -> str:
 def headline(run: Run) -> str:
     if run.verdict != "not compared":
         return run.verdict
-    return "random, not compared" if run.random else "uninitialised, not compared" if run.uninitialised else run.verdict
+    return (
+        "random, not compared"
+        if run.random
+        else "uninitialised, not compared"
+        if run.uninitialised
+        else run.verdict
+    )
 
 
 def about(target: TargetReport) -> str:
@@ -26,7 +47,9 @@ def about(target: TargetReport) -> str:
     if environment is None:
         return f"unavailable: {target.reason}"
     on_cpu = f"{environment.level}, {counted(environment.threads, 'thread')}"
-    hardware = [environment.hardware] * (target.saved or target.device != "cpu") + [on_cpu] * (target.device == "cpu")
+    hardware = [environment.hardware] * (target.saved or target.device != "cpu") + [on_cpu] * (
+        target.device == "cpu"
+    )
     return ", ".join([f"torch {environment.torch}", *hardware])
 
 
@@ -80,10 +103,16 @@ def quiet_axis(run: Run, axis: Axis) -> str:
     """What to say of an axis that has no finding."""
     count = sum(comparison.axis == axis for comparison in run.comparisons)
     if count:
-        return f"{'correctly rounded' if axis == 'reference' else 'identical'} in {counted(count, 'comparison')}"
+        return (
+            f"{'correctly rounded' if axis == 'reference' else 'identical'} in {counted(count, 'comparison')}"
+        )
     if axis == "target" and sum(target.available for target in run.targets) < 2:
         return "not compared: it takes two available targets"
-    if axis == "reference" and run.cases and not {"float16", "bfloat16", "float32", "complex64"} & set(run.dtypes):
+    if (
+        axis == "reference"
+        and run.cases
+        and not {"float16", "bfloat16", "float32", "complex64"} & set(run.dtypes)
+    ):
         return "not compared: torch has no higher precision"
     return "not compared"
 

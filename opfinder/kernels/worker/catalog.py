@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from opfinder.kernels.namespaces import NAMESPACES, TENSOR_PREFIX, aten_name, named_overload
+from opfinder.kernels.programs.namespaces import NAMESPACES, TENSOR_PREFIX, aten_name, named_overload
 
 # An argument of this name makes an operator touch the file system.
 _FILE_ARGUMENT = "filename"

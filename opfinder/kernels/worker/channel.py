@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from opfinder.kernels import wire
+from opfinder.kernels.execution import wire
 
 
 class Channel:

@@ -19,7 +19,9 @@ def main() -> None:
         if request["do"] == "list":
             channel.reply(samples.inventory(request["dtypes"]))
         else:
-            channel.reply(*samples.draw(request["function"], request["dtype"], request["seed"], request["limit"]))
+            channel.reply(
+                *samples.draw(request["function"], request["dtype"], request["seed"], request["limit"])
+            )
 
 
 if __name__ == "__main__":

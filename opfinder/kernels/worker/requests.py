@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import torch
 
-from opfinder.kernels.wire import Header
+from opfinder.kernels.execution.wire import Header
 from opfinder.kernels.worker import catalog, device, tensors
 from opfinder.kernels.worker.channel import Channel, describe_error
 from opfinder.kernels.worker.evaluate import Evaluation, Outputs
@@ -31,7 +31,9 @@ def _run(request: Header, blobs: list[bytearray]) -> Iterator[Reply]:
         place = torch.device(job["settings"]["device"])
         if place.type == "cuda":
             torch.cuda.set_device(place.index or 0)
-        evaluation = Evaluation(job["setup"], job["code"], inputs, place, request["backward"], request["seed"])
+        evaluation = Evaluation(
+            job["setup"], job["code"], inputs, place, request["backward"], request["seed"]
+        )
         try:
             with device.applied(job["settings"]):
                 reply = _evaluate(evaluation, job["inspect"])

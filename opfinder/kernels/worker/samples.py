@@ -12,8 +12,8 @@ import numpy
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
 
-from opfinder.kernels.namespaces import OPS_PREFIX, TENSOR_PREFIX, aten_name
-from opfinder.kernels.wire import Header
+from opfinder.kernels.execution.wire import Header
+from opfinder.kernels.programs.namespaces import OPS_PREFIX, TENSOR_PREFIX, aten_name
 from opfinder.kernels.worker import catalog, tensors
 
 _SAMPLES_READ = 200  # some entries yield thousands
@@ -25,7 +25,11 @@ class _NotPlainError(Exception):
 
 
 def _function(name: str) -> str | None:
-    for function in (f"torch.{name}", TENSOR_PREFIX + name, OPS_PREFIX + name.removeprefix("torch.ops.aten.")):
+    for function in (
+        f"torch.{name}",
+        TENSOR_PREFIX + name,
+        OPS_PREFIX + name.removeprefix("torch.ops.aten."),
+    ):
         found = catalog.lookup(function)
         if callable(found) or (found is not None and function.startswith(TENSOR_PREFIX)):
             return function

@@ -10,9 +10,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from opfinder.errors import NotFoundError, UsageError
-from opfinder.kernels import syntax
+from opfinder.kernels.programs import syntax
+from opfinder.kernels.programs.subject import Subject
 from opfinder.kernels.results import SourceNote
-from opfinder.kernels.subject import Subject
 from opfinder.model import Answer, Node, TraitKind
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from opfinder.kernels.arrays import WIDER, Array
-from opfinder.kernels.bench import Conditions, Inputs, Job, Outcome, Runner
-from opfinder.kernels.compare import Tolerance, compare
+from opfinder.kernels.comparing.compare import Tolerance, compare
+from opfinder.kernels.execution.bench import Conditions, Inputs, Job, Outcome, Runner
 from opfinder.kernels.results import Difference
 
 

@@ -6,10 +6,10 @@ import ast
 import math
 from collections.abc import Iterator
 
-from opfinder.kernels import syntax
 from opfinder.kernels.arrays import is_inexact
-from opfinder.kernels.cases import Case, Twin
-from opfinder.kernels.syntax import Operation
+from opfinder.kernels.inputs.cases import Case, Twin
+from opfinder.kernels.programs import syntax
+from opfinder.kernels.programs.syntax import Operation
 
 _SCALAR_AS_TENSOR = (
     "torch.full_like({like}, {scalar})",
@@ -38,7 +38,9 @@ def times_reciprocal(code: str, *, of_tensors: bool = False) -> str:
             return None
         dividend, divisor = operation.operands
         value = syntax.number(divisor)
-        if syntax.number(dividend) == 1 or (not of_tensors if value is None else not 0 < abs(value) < math.inf):
+        if syntax.number(dividend) == 1 or (
+            not of_tensors if value is None else not 0 < abs(value) < math.inf
+        ):
             return None
         return f"({ast.unparse(dividend)}) * (1 / ({ast.unparse(divisor)}))"
 
@@ -60,7 +62,9 @@ def _forms(operation: Operation, case: Case) -> Iterator[tuple[str, str]]:
 
 
 def _tensor_scalars(operation: Operation, case: Case) -> Iterator[tuple[str, str]]:
-    tensors = [node.id for node in operation.operands if isinstance(node, ast.Name) and node.id in case.inputs]
+    tensors = [
+        node.id for node in operation.operands if isinstance(node, ast.Name) and node.id in case.inputs
+    ]
     scalars = [node for node in operation.operands if syntax.number(node) is not None]
     if not case.elementwise or not tensors or len(scalars) != 1:
         return

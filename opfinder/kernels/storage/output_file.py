@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO
 
 from opfinder.errors import UsageError
-from opfinder.kernels.files import split_key
+from opfinder.kernels.inputs.files import split_key
 
 
 def check_outputs(outputs: Mapping[str, Path | None], read: Iterable[str | os.PathLike[str] | None]) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from opfinder.kernels.arrays import shape_text
-from opfinder.kernels.bench import Inputs, Outcome
+from opfinder.kernels.execution.bench import Inputs, Outcome
 from opfinder.kernels.results import Axis
 
 

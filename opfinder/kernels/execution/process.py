@@ -12,7 +12,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from typing import IO, TypeVar
 
-from opfinder.kernels import wire
+from opfinder.kernels.execution import wire
 from opfinder.kernels.results import FailureKind
 from opfinder.workers import worker_process
 

@@ -16,15 +16,24 @@ from typing import Any, TypeVar, get_args
 from opfinder import __version__
 from opfinder.errors import UsageError
 from opfinder.kernels.arrays import DTYPES, Array
-from opfinder.kernels.bench import Outcome
-from opfinder.kernels.cases import Case
-from opfinder.kernels.output_file import replacing
+from opfinder.kernels.execution.bench import Outcome
+from opfinder.kernels.inputs.cases import Case
+from opfinder.kernels.programs.syntax import PROVIDED
 from opfinder.kernels.results import SAVED_PREFIX, Environment, FailureKind, TargetReport
-from opfinder.kernels.syntax import PROVIDED
+from opfinder.kernels.storage.output_file import replacing
 
 FORMAT, VERSION = "opfinder-run", 1
 _MANIFEST = "run.json"
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError, AttributeError, RuntimeError)
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    KeyError,
+    TypeError,
+    ValueError,
+    AttributeError,
+    RuntimeError,
+)
 
 T = TypeVar("T")
 
@@ -140,7 +149,9 @@ class SavedRun:
             with stream, zipfile.ZipFile(stream) as archive:
                 yield archive
         except (*_DAMAGE, OSError):
-            raise UsageError(f"{self.path} is damaged or is not a saved run; copy it or save it again") from None
+            raise UsageError(
+                f"{self.path} is damaged or is not a saved run; copy it or save it again"
+            ) from None
 
     def _case(self, archive: zipfile.ZipFile, entry: Mapping[str, Any]) -> Case:
         inputs = self._arrays(archive, entry["inputs"])

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from opfinder.kernels import syntax
 from opfinder.kernels.arrays import FLOATS, Array, Values
-from opfinder.kernels.bench import Bench, Inputs
+from opfinder.kernels.comparing.trial import Side, Trial
+from opfinder.kernels.execution.bench import Bench, Inputs
+from opfinder.kernels.inputs.spellings import times_reciprocal
+from opfinder.kernels.programs import syntax
 from opfinder.kernels.results import Cause, Difference
-from opfinder.kernels.spellings import times_reciprocal
-from opfinder.kernels.trial import Side, Trial
 
 # So few differing elements can vanish by chance, and the experiment is repeated on shuffled inputs.
 _FEW = 16
@@ -33,7 +33,9 @@ _SPECIAL_VALUES: dict[str, Callable[[Values, str], Values]] = {
     "NaN": lambda values, _: np.isnan(values),
     "infinity": lambda values, _: np.isinf(values),
     "a subnormal": lambda values, dtype: (values != 0) & (np.abs(values) < FLOATS[dtype].smallest_normal),
-    "a huge value": lambda values, dtype: np.isfinite(values) & (np.abs(values) > FLOATS[dtype].largest ** 0.5),
+    "a huge value": lambda values, dtype: (
+        np.isfinite(values) & (np.abs(values) > FLOATS[dtype].largest ** 0.5)
+    ),
 }
 
 
@@ -63,12 +65,16 @@ class Experiments:
         if trial.round_b or trial.first_row:
             return None
         for own, other in ((trial.a, trial.b), (trial.b, trial.a)):
-            for code in dict.fromkeys(times_reciprocal(own.job.code, of_tensors=every) for every in (False, True)):
+            for code in dict.fromkeys(
+                times_reciprocal(own.job.code, of_tensors=every) for every in (False, True)
+            ):
                 is_new = own.runner and code not in (own.job.code, other.job.code)
                 if is_new and self._vanishes(replace(trial, a=own.with_code(code), b=other)):
                     self.reciprocal_side = other
                     place = f" on {own.name}" if own.runner is not other.runner else ""
-                    text = f"{other.name} multiplies by the reciprocal: its bits equal those of {code}{place}."
+                    text = (
+                        f"{other.name} multiplies by the reciprocal: its bits equal those of {code}{place}."
+                    )
                     return Cause("reciprocal", text)
         return None
 
@@ -77,8 +83,12 @@ class Experiments:
         if trial.a.job.code == trial.b.job.code or times_reciprocal(trial.a.job.code) != trial.b.job.code:
             return None
         code = syntax.rewrite(trial.a.job.code, _divided_by_power_of_two)
-        if self._vanishes(replace(trial, a=trial.a.with_code(code), b=trial.b.with_code(times_reciprocal(code)))):
-            text = f"The reciprocal is rounded before it multiplies: for {code}, where it is exact, they agree."
+        if self._vanishes(
+            replace(trial, a=trial.a.with_code(code), b=trial.b.with_code(times_reciprocal(code)))
+        ):
+            text = (
+                f"The reciprocal is rounded before it multiplies: for {code}, where it is exact, they agree."
+            )
             return Cause("rounded-reciprocal", text)
         return None
 
@@ -103,7 +113,9 @@ class Experiments:
         changed = plainer(self._trial, "tf32")
         left = changed.difference() if changed != self._trial and self._found.differing >= _FEW else None
         if left and left.max_abs * _LARGE_DROP < self._found.max_abs:
-            return Cause("tf32", f"With TF32 off the error falls from {self._found.max_abs:.1e} to {left.max_abs:.1e}.")
+            return Cause(
+                "tf32", f"With TF32 off the error falls from {self._found.max_abs:.1e} to {left.max_abs:.1e}."
+            )
         if self._vanishes(plainer(self._trial, "threads", "mkldnn")):
             return Cause("settings", "The difference goes away at one thread with oneDNN (mkldnn) off.")
         return None
@@ -124,7 +136,11 @@ class Experiments:
             if plain.report.available and self._vanishes(moved):
                 text = f"Vector and scalar code disagree: the difference is there at {levels[0]}, and not at cpu:default."
                 return Cause("vector", text)
-        elif levels[0] != levels[1] and self._only_process_matters() and a.runner.target.python == b.runner.target.python:
+        elif (
+            levels[0] != levels[1]
+            and self._only_process_matters()
+            and a.runner.target.python == b.runner.target.python
+        ):
             text = f"The CPU level: the kernels built for {levels[0]} and for {levels[1]} differ with all else equal."
             return Cause("level", text)
         return None
@@ -133,7 +149,9 @@ class Experiments:
         a, b = self._trial.a, self._trial.b
         first, second = (side.runner.report.environment if side.runner else None for side in (a, b))
         same_device = a.job.settings.device == b.job.settings.device
-        if not (first and second and same_device and first.level == second.level and first.torch != second.torch):
+        if not (
+            first and second and same_device and first.level == second.level and first.torch != second.torch
+        ):
             return None
         text = f"The build: torch {first.torch} and {second.torch} differ with all else equal."
         return Cause("build", text) if self._only_process_matters() else None
@@ -161,7 +179,9 @@ def plainer(trial: Trial, *names: str) -> Trial:
 
     def changed(side: Side) -> Side:
         device = side.job.settings.device_type
-        settings: dict[str, Any] = {n: value for n, on, value, _ in _PLAIN_SETTINGS if n in names and on == device}
+        settings: dict[str, Any] = {
+            n: value for n, on, value, _ in _PLAIN_SETTINGS if n in names and on == device
+        }
         return side.with_settings(**settings)
 
     return replace(trial, a=changed(trial.a), b=changed(trial.b))
@@ -186,7 +206,9 @@ def trigger(trial: Trial, found: Difference) -> Cause | None:
     outputs = trial.outputs()
     tied = {name: a for name, a in floats.items() if len(np.unique(a.values())) < a.size}
     if outputs and outputs[0].dtype == "int64" and cures({name: _ranks(a) for name, a in tied.items()}):
-        return Cause("ties", "Ties are broken differently: with equal values made distinct, the indices agree.")
+        return Cause(
+            "ties", "Ties are broken differently: with equal values made distinct, the indices agree."
+        )
     return None
 
 

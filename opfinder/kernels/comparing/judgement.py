@@ -30,5 +30,10 @@ def missing(targets: Iterable[TargetReport]) -> Iterator[str]:
 
 def broken(failures: Iterable[Failure]) -> Iterator[str]:
     """Targets that all refuse a dtype agree with each other."""
-    words = {"unsupported": "does not support", "error": "fails on", "crash": "crashed on", "timeout": "timed out on"}
+    words = {
+        "unsupported": "does not support",
+        "error": "fails on",
+        "crash": "crashed on",
+        "timeout": "timed out on",
+    }
     return (f"{f.target} {words[f.kind]} {f.dtype}" for f in failures if not f.everywhere)

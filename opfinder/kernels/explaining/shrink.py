@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from opfinder.kernels.arrays import Array
-from opfinder.kernels.bench import Inputs
+from opfinder.kernels.comparing.trial import Trial
+from opfinder.kernels.execution.bench import Inputs
 from opfinder.kernels.results import Difference
-from opfinder.kernels.trial import Trial
 
 _MOST_TRIES = 80
 _REPEATS = (1, 16, 32, 64, 128)  # one element, or enough copies of it to fill a vector loop
@@ -35,7 +35,11 @@ def shrink(trial: Trial, found: Difference, elementwise: bool, is_valid: Callabl
     window = {name: tuple(slice(0, size) for size in array.shape) for name, array in trial.inputs.items()}
     tries = iter(range(_MOST_TRIES))
     while smaller := next(
-        (half for half, _ in zip(_halves(window), tries, strict=False) if still_differs(_cut(trial.inputs, half))),
+        (
+            half
+            for half, _ in zip(_halves(window), tries, strict=False)
+            if still_differs(_cut(trial.inputs, half))
+        ),
         None,
     ):
         window = smaller
@@ -53,14 +57,18 @@ def _as_bad(difference: Difference, found: Difference) -> bool:
 def _repeats(inputs: Inputs, index: int, elements: int) -> Iterator[Inputs]:
     if all(array.size == elements for array in inputs.values()):
         for length in _REPEATS:
-            yield {name: a.holding(np.repeat(a.data.reshape(-1)[index], length)) for name, a in inputs.items()}
+            yield {
+                name: a.holding(np.repeat(a.data.reshape(-1)[index], length)) for name, a in inputs.items()
+            }
 
 
 def _halves(window: Window) -> Iterator[Window]:
     """Halves all dimensions of one size at once, since they often must match; then one operand's alone."""
     places = [(name, axis) for name, slices in window.items() for axis in range(len(slices))]
     sizes = {(name, axis): window[name][axis].stop - window[name][axis].start for name, axis in places}
-    joint = [tuple(p for p in places if sizes[p] == size) for size in sorted(set(sizes.values()), reverse=True)]
+    joint = [
+        tuple(p for p in places if sizes[p] == size) for size in sorted(set(sizes.values()), reverse=True)
+    ]
     for together in dict.fromkeys([*joint, *((place,) for place in places)]):
         size = sizes[together[0]]
         for start, stop in ((0, size // 2), (size // 2, size)) if size > 1 else ():

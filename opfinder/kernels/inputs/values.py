@@ -28,7 +28,8 @@ UNIT = Pattern("values in (0, 1)", "{rng}.uniform(size={shape})", ordinary=True)
 WHOLE = Pattern("whole numbers", "{rng}.randint(1, 200, {shape}) * 1.0", ordinary=True)
 LARGE = Pattern("large values", _NORMAL + " * 40")
 MAGNITUDES = Pattern(
-    "all magnitudes", "np.resize([1, -1, -1], {shape}) * np.exp({rng}.uniform(-{log_max}, {log_max}, {shape}))"
+    "all magnitudes",
+    "np.resize([1, -1, -1], {shape}) * np.exp({rng}.uniform(-{log_max}, {log_max}, {shape}))",
 )
 POSITIVE_INTEGERS = Pattern("positive integers", "{rng}.randint(1, 100, {shape})", ordinary=True)
 SMALL_INTEGERS = Pattern("small integers", "{rng}.randint(-8, 8, {shape})")

@@ -62,7 +62,8 @@ def tiers(operands: int) -> list[list[Family]]:
     if not operands:
         return [[Family(())]]
     images = [
-        Family(((2, 4, *[8] * rank),) * operands, (((2, 16, *[16] * rank),) * operands,)) for rank in (1, 2, 3)
+        Family(((2, 4, *[8] * rank),) * operands, (((2, 16, *[16] * rank),) * operands,))
+        for rank in (1, 2, 3)
     ]
     square = Family(((8, 8),) * operands, (((64, 64),) * operands,))
     convolutions = _convolutions(bias=operands == 3) if operands in (2, 3) else []

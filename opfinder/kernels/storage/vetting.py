@@ -7,21 +7,31 @@ import shlex
 from collections.abc import Callable, Collection, Sequence
 
 from opfinder.errors import UsageError
-from opfinder.kernels import syntax
 from opfinder.kernels.arrays import DTYPES
-from opfinder.kernels.calls import LAST_DIMENSION
-from opfinder.kernels.namespaces import TENSOR_PREFIX
-from opfinder.kernels.saved import SavedRun
-from opfinder.kernels.subject import Subject
+from opfinder.kernels.programs import syntax
+from opfinder.kernels.programs.calls import LAST_DIMENSION
+from opfinder.kernels.programs.namespaces import TENSOR_PREFIX
+from opfinder.kernels.programs.subject import Subject
+from opfinder.kernels.storage.saved import SavedRun
 
 _TORCH_CONSTANTS = {
     f"torch.{name}"
-    for name in (*DTYPES, "strided", "contiguous_format", "preserve_format", "channels_last", "channels_last_3d")
+    for name in (
+        *DTYPES,
+        "strided",
+        "contiguous_format",
+        "preserve_format",
+        "channels_last",
+        "channels_last_3d",
+    )
 }
 
 
 def vet(
-    saved: SavedRun, typed: Subject | None, stored: Subject, operators: Callable[[Sequence[str]], Collection[str]]
+    saved: SavedRun,
+    typed: Subject | None,
+    stored: Subject,
+    operators: Callable[[Sequence[str]], Collection[str]],
 ) -> None:
     """Passes the expression that the user typed again, and plain calls of operators on literal arguments.
 
@@ -72,7 +82,11 @@ def _is_literal(node: ast.expr) -> bool:
     if isinstance(node, ast.Tuple | ast.List):
         return all(map(_is_literal, node.elts))
     if isinstance(node, ast.Call):
-        return syntax.dotted(node.func) in ("slice", "complex") and not node.keywords and all(map(_is_literal, node.args))
+        return (
+            syntax.dotted(node.func) in ("slice", "complex")
+            and not node.keywords
+            and all(map(_is_literal, node.args))
+        )
     if isinstance(node, ast.Constant) or syntax.number(node) is not None:
         return True
     return ast.unparse(node) in (*_TORCH_CONSTANTS, LAST_DIMENSION)

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from opfinder.kernels.arrays import COMPLEX_PARTS, FLOATS, Array
+from opfinder.kernels.comparing.trial import Side, Trial
 from opfinder.kernels.results import Reproduction
-from opfinder.kernels.trial import Side, Trial
 
 _LONGEST_LITERAL = 12  # a longer tensor is made by its recipe, if it has one
 # What a script uses -> the import that it needs.
@@ -43,7 +43,9 @@ def reproduce(trial: Trial, shrunk: bool) -> Reproduction | None:
     commands = [_command(side) for side in sides]
     if len(set(commands)) == 1:
         commands = commands[:1]
-        lines = _one_process(trial, inputs, scripts, [values[(trial.a, trial.b).index(side)] for side in sides])
+        lines = _one_process(
+            trial, inputs, scripts, [values[(trial.a, trial.b).index(side)] for side in sides]
+        )
     elif scripts[0] == scripts[1]:
         lines = inputs + scripts[0]
     else:

@@ -5,11 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from opfinder.kernels import syntax
-from opfinder.kernels.cases import Case, Twin
+from opfinder.kernels.inputs.cases import Case, Twin
+from opfinder.kernels.programs import syntax
 
 # Calls that are about the layout itself, and rightly give another result for another one.
-_READS_LAYOUT = re.compile(r"stride[ds]?(_\w*)?\(|storage|is_contiguous|resize|set_\(|is_set_to|_alias|data_ptr")
+_READS_LAYOUT = re.compile(
+    r"stride[ds]?(_\w*)?\(|storage|is_contiguous|resize|set_\(|is_set_to|_alias|data_ptr"
+)
 _LONGEST_ONE_BY_ONE = 4096
 # Name, the fewest and most dimensions that it needs, and how to lay out a tensor `t` so.
 _LAYOUTS = (

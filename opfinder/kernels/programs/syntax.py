@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from opfinder.kernels.namespaces import TENSOR_PREFIX, aten_name
+from opfinder.kernels.programs.namespaces import TENSOR_PREFIX, aten_name
 
 # Names that a worker defines for every program.
 PROVIDED = frozenset({"torch", "F", "nn", "math", "inf", "nan", "device"})
@@ -53,7 +53,9 @@ class Operation:
         return next((symbol() for symbol, function in SYMBOLS.items() if function == name), None)
 
     def as_operator(self) -> str | None:
-        return ast.unparse(ast.BinOp(self.operands[0], self.symbol, self.operands[1])) if self.symbol else None
+        return (
+            ast.unparse(ast.BinOp(self.operands[0], self.symbol, self.operands[1])) if self.symbol else None
+        )
 
     def as_call(self, callee: str, *extra: str, skip: int = 0) -> str:
         arguments = [*map(ast.unparse, (*self.operands[skip:], *self.keywords)), *extra]

@@ -7,18 +7,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from opfinder.errors import OpfinderError, UsageError
-from opfinder.kernels import values
 from opfinder.kernels.arrays import Array, is_inexact, unpack
-from opfinder.kernels.bench import Bench, Inputs, NoOpInfoError
-from opfinder.kernels.calls import Template, expression_template, operator_templates, short_call
-from opfinder.kernels.cases import Case
-from opfinder.kernels.files import read_input
-from opfinder.kernels.namespaces import named_overload
+from opfinder.kernels.execution.bench import Bench, Inputs, NoOpInfoError
+from opfinder.kernels.execution.wire import Header
+from opfinder.kernels.inputs import values
+from opfinder.kernels.inputs.cases import Case
+from opfinder.kernels.inputs.files import read_input
+from opfinder.kernels.inputs.probe import Fit, ProbeLostError, Prober
+from opfinder.kernels.inputs.shapes import Shapes
+from opfinder.kernels.inputs.variety import Variety
 from opfinder.kernels.options import Options
-from opfinder.kernels.probe import Fit, ProbeLostError, Prober
-from opfinder.kernels.shapes import Shapes
-from opfinder.kernels.variety import Variety
-from opfinder.kernels.wire import Header
+from opfinder.kernels.programs.calls import Template, expression_template, operator_templates, short_call
+from opfinder.kernels.programs.namespaces import named_overload
 
 FALLBACK_DTYPES = ("float32", "int64", "bool", "complex64")
 _MOST_CALLS = 3
@@ -51,7 +51,9 @@ def plan_operator(function: str, description: Header | None, bench: Bench, optio
 
 
 class _Planner:
-    def __init__(self, bench: Bench, options: Options, templates: list[Template], function: str | None) -> None:
+    def __init__(
+        self, bench: Bench, options: Options, templates: list[Template], function: str | None
+    ) -> None:
         self._bench, self._options, self._templates, self._function = bench, options, templates, function
         self._prober = Prober(bench.lead, options.conditions)
         self._files = {name: read_input(name, file, bench.lead.load) for name, file in options.files.items()}
@@ -73,7 +75,9 @@ class _Planner:
             samples = self._samples(dtype, fits)
             if fits or samples:
                 dtypes = wanted or (dtype,)
-                cases = (self._cases(each, fits, samples if each == dtype else None, samples) for each in dtypes)
+                cases = (
+                    self._cases(each, fits, samples if each == dtype else None, samples) for each in dtypes
+                )
                 return Plan(dtypes, itertools.chain(lost, itertools.chain.from_iterable(cases)))
         if lost:
             return Plan(wanted or (lost[0].dtype,), iter(lost))
@@ -152,7 +156,9 @@ class _Planner:
             extra = [name for name in named if self._variable(fullest, name) not in fullest.operands]
             problem = f"has no operand {extra[0]!r}" if extra else f"takes fewer than {in_order} tensor(s)"
             operands = ", ".join(fullest.operands) or "none"
-            raise UsageError(f"{fullest.code} {problem}; its operands for --input and --shape are: {operands}")
+            raise UsageError(
+                f"{fullest.code} {problem}; its operands for --input and --shape are: {operands}"
+            )
         return matching
 
     @staticmethod

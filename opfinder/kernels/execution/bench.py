@@ -12,10 +12,10 @@ from typing import Literal
 
 from opfinder.errors import OpfinderError, UsageError
 from opfinder.kernels.arrays import Array, unpack
-from opfinder.kernels.process import Process, WorkerLostError
+from opfinder.kernels.execution.process import Process, WorkerLostError
+from opfinder.kernels.execution.targets import Settings, Target, cpu_lacks
+from opfinder.kernels.execution.wire import Header, Message
 from opfinder.kernels.results import Environment, FailureKind, TargetReport
-from opfinder.kernels.targets import Settings, Target, cpu_lacks
-from opfinder.kernels.wire import Header, Message
 from opfinder.workers import worker_command
 
 Inputs = Mapping[str, Array]
@@ -74,7 +74,9 @@ class Runner:
         target, device = self.target, self.target.settings.device_type
         greeting = self._process.greeting() if self._process else {}
         if not greeting or "unavailable" in greeting:
-            return TargetReport(target.name, device, None, greeting.get("unavailable", f"this CPU lacks {target.level}"))
+            return TargetReport(
+                target.name, device, None, greeting.get("unavailable", f"this CPU lacks {target.level}")
+            )
         environment = Environment(**greeting)
         threads = target.settings.threads or environment.threads
         return TargetReport(target.name, device, replace(environment, threads=threads))
@@ -92,7 +94,9 @@ class Runner:
     def describe(self, functions: Sequence[str]) -> dict[str, Header]:
         """The signatures of those functions that are operators in this target's torch."""
         assert self._process
-        described: dict[str, Header] = _ask(self._process, {"do": "describe", "functions": functions})[0]["functions"]
+        described: dict[str, Header] = _ask(self._process, {"do": "describe", "functions": functions})[0][
+            "functions"
+        ]
         return described
 
     def load(self, path: Path) -> dict[str, Array]:
@@ -191,5 +195,7 @@ class Bench(ExitStack):
             self._opinfo = Process(worker_command("opfinder.kernels.worker.opinfo"), {"OMP_NUM_THREADS": "1"})
             self.callback(self._opinfo.close)
         if reason := self._opinfo.greeting().get("unavailable"):
-            raise NoOpInfoError(f"PyTorch's OpInfo samples cannot be imported ({reason}); install what is missing")
+            raise NoOpInfoError(
+                f"PyTorch's OpInfo samples cannot be imported ({reason}); install what is missing"
+            )
         return _ask(self._opinfo, request)

@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from opfinder.kernels import syntax
-from opfinder.kernels.namespaces import OPS_PREFIX, TENSOR_PREFIX, aten_name
+from opfinder.kernels.programs import syntax
+from opfinder.kernels.programs.namespaces import OPS_PREFIX, TENSOR_PREFIX, aten_name
 
 Kind = Literal["value", "index", "mask"]
 
@@ -76,7 +76,9 @@ def expression_template(code: str) -> Template:
     return Template(code, {name: _kind(name) for name in syntax.variables(code)})
 
 
-def operator_templates(function: str, description: Mapping[str, Any], given: Collection[str]) -> list[Template]:
+def operator_templates(
+    function: str, description: Mapping[str, Any], given: Collection[str]
+) -> list[Template]:
     """A call per signature that can be guessed. Optional tensors are passed only if `given` names them."""
     signatures = [[Parameter(**fields) for fields in signature] for signature in description["signatures"]]
     callees = [function]
@@ -133,7 +135,9 @@ class _CallWriter:
             return self._variable(parameter.name)
         if parameter.type == "List[Tensor]":
             return f"[{self._variable(parameter.name + '0')}, {self._variable(parameter.name + '1')}]"
-        value = next(value for names, value in _GUESSES[parameter.type] if re.fullmatch(names, parameter.name))
+        value = next(
+            value for names, value in _GUESSES[parameter.type] if re.fullmatch(names, parameter.name)
+        )
         if parameter.length and value.startswith("["):
             return f"[{', '.join([value[1:-1]] * parameter.length)}]"
         return value

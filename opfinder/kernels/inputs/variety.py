@@ -6,13 +6,14 @@ import ast
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from opfinder.kernels import shapes, syntax, values
 from opfinder.kernels.arrays import is_inexact
-from opfinder.kernels.bench import Inputs
-from opfinder.kernels.cases import Case
-from opfinder.kernels.probe import Fit, fill
-from opfinder.kernels.shapes import Shapes
-from opfinder.kernels.values import Pattern
+from opfinder.kernels.execution.bench import Inputs
+from opfinder.kernels.inputs import shapes, values
+from opfinder.kernels.inputs.cases import Case
+from opfinder.kernels.inputs.probe import Fit, fill
+from opfinder.kernels.inputs.shapes import Shapes
+from opfinder.kernels.inputs.values import Pattern
+from opfinder.kernels.programs import syntax
 
 _SCALARS = ("3", "13", "0.1")  # none has an exact reciprocal
 _SHORTCUT_SCALARS = ("2", "0.5", "-1", "0", "-0.0", "inf", "nan")  # kernels have special paths for these
@@ -50,7 +51,9 @@ class Variety:
 
     @property
     def _usual(self) -> Pattern:
-        return values.UNIT if self.fit.in_unit_interval and is_inexact(self.dtype) else values.usual(self.dtype)
+        return (
+            values.UNIT if self.fit.in_unit_interval and is_inexact(self.dtype) else values.usual(self.dtype)
+        )
 
     def _unusual(self, elementwise: bool) -> list[Pattern]:
         return [pattern for pattern in values.unusual(self.dtype, elementwise) if pattern is not self._usual]
@@ -66,7 +69,9 @@ class Variety:
 
     def _elementwise(self) -> Iterator[Case]:
         count = len(self.fit.template.operands)
-        usual = self._case(self._vectors(_BRIEF_LENGTH) if self.brief else shapes.vectors(count).large[0], self._usual)
+        usual = self._case(
+            self._vectors(_BRIEF_LENGTH) if self.brief else shapes.vectors(count).large[0], self._usual
+        )
         yield usual
         yield from self._with_scalars(usual)
         yield self._case(shapes.rows(count).small, self._usual)
@@ -89,7 +94,9 @@ class Variety:
         names = [name for name in case.inputs if kinds[name] == "value"]
         if not names:
             return case
-        crossed = dict(zip(names, values.crossed_specials(len(names), self.dtype, self.seed, zero=zero), strict=True))
+        crossed = dict(
+            zip(names, values.crossed_specials(len(names), self.dtype, self.seed, zero=zero), strict=True)
+        )
         others = self._case(self._vectors(crossed[names[0]].size), self._usual).inputs
         inputs = {name: crossed.get(name, others[name]) for name in case.inputs}
         return replace(case, inputs=inputs, values="special values", ordinary=False)

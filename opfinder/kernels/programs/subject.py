@@ -8,8 +8,8 @@ import re
 from dataclasses import dataclass
 
 from opfinder.errors import UsageError
-from opfinder.kernels import syntax
-from opfinder.kernels.namespaces import NAMESPACES, OPS_PREFIX, TENSOR_PREFIX, homes
+from opfinder.kernels.programs import syntax
+from opfinder.kernels.programs.namespaces import NAMESPACES, OPS_PREFIX, TENSOR_PREFIX, homes
 
 _NAME = r"[^\W\d]\w*"
 

@@ -51,7 +51,8 @@ def parse_targets(names: str | Sequence[str]) -> tuple[Target, ...]:
     # A target named twice is two processes, which shows differences from run to run.
     counts = [listed[: position + 1].count(name) for position, name in enumerate(listed)]
     return tuple(
-        _parse(text, text if count == 1 else f"{text}#{count}") for text, count in zip(listed, counts, strict=True)
+        _parse(text, text if count == 1 else f"{text}#{count}")
+        for text, count in zip(listed, counts, strict=True)
     )
 
 
@@ -71,7 +72,9 @@ def _parse(text: str, name: str) -> Target:
         if key not in _SETTING_DEVICES:
             raise UsageError(f"{text!r} has an unknown setting {key!r}; use {', '.join(_SETTING_DEVICES)}")
         if _SETTING_DEVICES[key] not in (None, device):
-            raise UsageError(f"+{key} applies only to {_SETTING_DEVICES[key]} targets; remove it from {text!r}")
+            raise UsageError(
+                f"+{key} applies only to {_SETTING_DEVICES[key]} targets; remove it from {text!r}"
+            )
         if key in given:
             raise UsageError(f"{text!r} sets {key} twice; name two targets to compare the values")
         given[key] = _setting(key, value)

@@ -7,13 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from opfinder.kernels.bench import Bench
-from opfinder.kernels.causes import Experiments, trigger
-from opfinder.kernels.measure import Group, Measurement
-from opfinder.kernels.reproduce import reproduce
+from opfinder.kernels.comparing.measure import Group, Measurement
+from opfinder.kernels.comparing.trial import Side, Trial
+from opfinder.kernels.execution.bench import Bench
+from opfinder.kernels.explaining.causes import Experiments, trigger
+from opfinder.kernels.explaining.reproduce import reproduce
+from opfinder.kernels.explaining.shrink import shrink
 from opfinder.kernels.results import AXES, VERDICTS, Axis, Finding
-from opfinder.kernels.shrink import shrink
-from opfinder.kernels.trial import Side, Trial
 from opfinder.model import Node
 
 _MOST_EXPLAINED = 6
@@ -24,7 +24,12 @@ _LARGEST_PLOTTED = 2**20
 def ranked(groups: Sequence[Group], judged: Sequence[Axis]) -> list[Group]:
     def order(group: Group) -> tuple[object, ...]:
         worst = group.worst
-        return worst.axis not in judged, -VERDICTS.index(worst.verdict), not worst.ordinary, AXES.index(worst.axis)
+        return (
+            worst.axis not in judged,
+            -VERDICTS.index(worst.verdict),
+            not worst.ordinary,
+            AXES.index(worst.axis),
+        )
 
     return sorted(groups, key=order)
 
@@ -87,7 +92,9 @@ def _operators(trial: Trial) -> tuple[tuple[str, ...], tuple[str, ...]]:
     if not trial.is_live or (a.job.code, a.job.setup) != (b.job.code, b.job.setup):
         return (), ()
     first, second = (
-        replace(side, job=replace(side.job, inspect="operators")).run(trial.inputs, trial.conditions).operators
+        replace(side, job=replace(side.job, inspect="operators"))
+        .run(trial.inputs, trial.conditions)
+        .operators
         for side in (a, b)
     )
     if not first or not second:

@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from opfinder.kernels.arrays import WIDER, Array, is_inexact
-from opfinder.kernels.bench import Bench, Job, Outcome, Runner
-from opfinder.kernels.cases import Case, Twin
-from opfinder.kernels.compare import compare, nearer
+from opfinder.kernels.comparing.compare import nearer
+from opfinder.kernels.comparing.trial import Side, Trial, widened
+from opfinder.kernels.execution.bench import Bench, Job, Outcome, Runner
+from opfinder.kernels.inputs.cases import Case, Twin
+from opfinder.kernels.inputs.spellings import spellings
+from opfinder.kernels.inputs.twins import batches, layouts
 from opfinder.kernels.options import Options
 from opfinder.kernels.results import VERDICTS, Axis, Comparison, Failure, TargetReport
-from opfinder.kernels.spellings import spellings
-from opfinder.kernels.trial import Side, Trial, widened
-from opfinder.kernels.twins import batches, layouts
 
 _MOST_LOSSES = 2  # per target and operator: each costs a start of torch
 _LARGEST_INSPECTED = 8192
@@ -126,7 +126,9 @@ class Measurement:
         for name, (_, *others) in results.items():
             for twin, outcome in zip(twins, others, strict=True):
                 if outcome.lost:
-                    self._fail(replace(case, code=twin.code, values=f"{twin.b}, {case.values}"), name, outcome)
+                    self._fail(
+                        replace(case, code=twin.code, values=f"{twin.b}, {case.values}"), name, outcome
+                    )
         return results, reference.result()[0] if reference else Outcome()
 
     def _note(self, case: Case, outcomes: Mapping[str, Outcome]) -> None:
@@ -142,7 +144,9 @@ class Measurement:
     def _fail(self, case: Case, target: str, outcome: Outcome, everywhere: bool = False) -> None:
         assert outcome.failure
         label = f"{case.code} on {case.label}"
-        self._failures.append(Failure(target, outcome.failure, label, case.dtype, outcome.message, everywhere))
+        self._failures.append(
+            Failure(target, outcome.failure, label, case.dtype, outcome.message, everywhere)
+        )
 
     def _side(self, case: Case, name: str) -> Side:
         if runner := self._runners.get(name):
@@ -173,7 +177,10 @@ class Measurement:
         self, case: Case, runner: Runner, own: Outcome, twin: Twin, other: Outcome, reference: Outcome
     ) -> None:
         name = runner.target.name
-        sides = Side(twin.a, runner.job(case.code), runner), Side(twin.b, runner.job(twin.code, twin.setup), runner)
+        sides = (
+            Side(twin.a, runner.job(case.code), runner),
+            Side(twin.b, runner.job(twin.code, twin.setup), runner),
+        )
         for trial in self._trials(case, *sides, own, first_row=twin.first_row):
             outputs = trial.pick(own, other)
             if not outputs or outputs[0].spec != outputs[1].spec:
@@ -181,7 +188,9 @@ class Measurement:
             truth = reference.outputs.get(trial.output)
             if truth and twin.first_row and truth.shape:
                 truth = truth.holding(truth.data[:1])
-            comparison = self._compare(case, trial, outputs, truth, axis=twin.axis, a=twin.a, b=twin.b, target=name)
+            comparison = self._compare(
+                case, trial, outputs, truth, axis=twin.axis, a=twin.a, b=twin.b, target=name
+            )
             if not (twin.first_row and comparison.differing) or self.same_computation(trial):
                 self._record(comparison, trial, case, (twin.kind,))
 
@@ -202,7 +211,9 @@ class Measurement:
             if outputs and _is_reference(*outputs):
                 wider = outputs[1].dtype
                 trial = replace(trial, b=replace(exact, name=wider))
-                comparison = self._compare(case, trial, outputs, None, axis="reference", a=name, b=wider, target=name)
+                comparison = self._compare(
+                    case, trial, outputs, None, axis="reference", a=name, b=wider, target=name
+                )
                 self._record(comparison, trial, case, (name,))
 
     @staticmethod
@@ -210,7 +221,9 @@ class Measurement:
         case: Case, trial: Trial, outputs: tuple[Array, Array], truth: Array | None, axis: Axis, **names: Any
     ) -> Comparison:
         difference = trial.size_up(outputs)
-        judge = difference.differing and not difference.mismatch and truth and _is_reference(outputs[0], truth)
+        judge = (
+            difference.differing and not difference.mismatch and truth and _is_reference(outputs[0], truth)
+        )
         return Comparison(
             **vars(difference),
             **names,

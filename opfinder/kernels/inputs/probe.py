@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from opfinder.kernels import shapes, values
 from opfinder.kernels.arrays import COMPLEX_PARTS, FLOATS, Array, is_inexact
-from opfinder.kernels.bench import Conditions, Inputs, Outcome, Runner
-from opfinder.kernels.calls import Template
-from opfinder.kernels.cases import Case
-from opfinder.kernels.compare import Tolerance, compare
-from opfinder.kernels.shapes import Family, Shapes
-from opfinder.kernels.values import Pattern
+from opfinder.kernels.comparing.compare import Tolerance, compare
+from opfinder.kernels.execution.bench import Conditions, Inputs, Outcome, Runner
+from opfinder.kernels.inputs import shapes, values
+from opfinder.kernels.inputs.cases import Case
+from opfinder.kernels.inputs.shapes import Family, Shapes
+from opfinder.kernels.inputs.values import Pattern
+from opfinder.kernels.programs.calls import Template
 
 # An output this many times its inputs, like an outer product's, would not fit at the large sizes.
 _MOST_GROWTH = 4
@@ -56,7 +56,9 @@ class Prober:
         patterns = (values.NORMAL, values.UNIT) if is_inexact(dtype) else (values.usual(dtype),)
         for pattern in patterns:
             for tier in tiers:
-                taken = [found for family in tier if (found := self._try(template, family, dtype, pattern, given))]
+                taken = [
+                    found for family in tier if (found := self._try(template, family, dtype, pattern, given))
+                ]
                 if taken:
                     elementwise = self._is_elementwise(template, dtype)
                     return Fit(template, tuple(taken[:_MOST_FAMILIES]), elementwise, pattern is values.UNIT)
@@ -70,7 +72,9 @@ class Prober:
             self.refusal = self.refusal or outcome
         return None if outcome.failure else outcome.outputs
 
-    def _try(self, template: Template, family: Family, dtype: str, pattern: Pattern, given: Inputs) -> Family | None:
+    def _try(
+        self, template: Template, family: Family, dtype: str, pattern: Pattern, given: Inputs
+    ) -> Family | None:
         inputs = {**fill(template, family.small, dtype, pattern, self._conditions.seed), **given}
         outputs = self.accepts(Case(template.code_for(dtype), inputs, dtype, pattern.name))
         if outputs is None:

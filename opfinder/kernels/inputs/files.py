@@ -13,7 +13,11 @@ from opfinder.errors import UsageError
 from opfinder.kernels.arrays import DTYPES, Array
 
 _SAFETENSORS_DTYPES = {
-    **{"F16": "float16", "BF16": "bfloat16", "F32": "float32", "F64": "float64", "C64": "complex64"},
+    "F16": "float16",
+    "BF16": "bfloat16",
+    "F32": "float32",
+    "F64": "float64",
+    "C64": "complex64",
     **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
     **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
     "BOOL": "bool",
@@ -21,7 +25,9 @@ _SAFETENSORS_DTYPES = {
 _TORCH_SUFFIXES = (".pt", ".pth", ".bin")
 
 
-def read_input(name: str, given: str | PathLike[str], load_torch: Callable[[Path], dict[str, Array]]) -> Array:
+def read_input(
+    name: str, given: str | PathLike[str], load_torch: Callable[[Path], dict[str, Array]]
+) -> Array:
     """`given` is FILE, or FILE:KEY to pick one tensor of several. `load_torch` asks a worker."""
     path, key = split_key(fspath(given))
     suffix, quoted = path.suffix.lower(), repr(str(path))

@@ -1,0 +1,1 @@
+"""Sizes the differences between results, and judges them."""

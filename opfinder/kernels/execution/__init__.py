@@ -1,0 +1,1 @@
+"""Starts the targets' workers and runs programs on them."""

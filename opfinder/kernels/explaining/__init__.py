@@ -1,0 +1,1 @@
+"""Looks into a difference: its cause, its smallest form and the kernels behind it."""

@@ -1,0 +1,1 @@
+"""Decides what to try: shapes, values, spellings and layouts."""

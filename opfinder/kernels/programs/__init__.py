@@ -1,0 +1,1 @@
+"""Reads and writes the Python text that targets run. Nothing here executes it."""

@@ -1,0 +1,1 @@
+"""Writes runs to files and reads them back."""

@@ -23,13 +23,20 @@ class Paragraph(NamedTuple):
 
 def effect_paragraphs(effects: Sequence[Effect], everything: bool) -> Iterator[Paragraph]:
     families: dict[tuple[str, str], list[Effect]] = defaultdict(list)
-    for effect in effects:
+    for effect in sorted(effects, key=lambda effect: bool(effect.through)):  # an op's own target first
         families[re.split(r"[.\[]", effect.variable)[0], _label(effect)].append(effect)
+    previous = Paragraph("", [])
     for (root, label), family in families.items():
-        if everything or len(family) <= _MAX_LISTED:
-            yield from map(_paragraph, family)
-        else:
+        if len(family) > _MAX_LISTED and not everything:
             yield Paragraph(label, [_summary(root, family)])
+            continue
+        for paragraph in map(_paragraph, family):
+            # Aliases of one block of memory would each repeat its drawing and hint.
+            yield paragraph._replace(
+                drawing=() if paragraph.drawing == previous.drawing else paragraph.drawing,
+                hint=None if paragraph.hint == previous.hint else paragraph.hint,
+            )
+            previous = paragraph
 
 
 def _label(effect: Effect) -> str:
@@ -38,8 +45,12 @@ def _label(effect: Effect) -> str:
             return "written"
         case "rebind":
             return "rebound"
+        case "metadata" if not effect.same_storage:
+            return "repointed"
         case "metadata":
-            return "restrided" if effect.same_storage else "repointed"
+            return (
+                "reshaped" if effect.before and effect.before.stride == effect.layout.stride else "restrided"
+            )
         case "view" if effect.same_as:
             return "alias"
         case "new" if effect.copy_of:
@@ -74,6 +85,8 @@ def _paragraph(effect: Effect) -> Paragraph:
             ]
             if effect.before and effect.same_storage:
                 drawing = _before_and_after(effect.before, layout)
+            elif effect.shares_with and effect.before and effect.before.cells != layout.cells:
+                drawing = _captioned("storage cells it reads", _grid(layout))
         case "rebind":
             sentences = [
                 f"{name} now names another {effect.holder}, {_origin(effect)}",
@@ -89,6 +102,8 @@ def _paragraph(effect: Effect) -> Paragraph:
             drawing = _captioned("storage cells it reads", _grid(layout))
         case _:
             sentences = [f"{name}: {_facts(effect, brief=True)}, {_origin(effect)}"]
+    if effect.kind == "write" and effect.mapped_file:
+        sentences.append(f"its memory is a mapping of {effect.mapped_file}")
     return Paragraph(_label(effect), sentences, drawing, effect.hint)
 
 
@@ -99,7 +114,7 @@ def _write(effect: Effect) -> str:
     same = "; the values are as before" if effect.changed is False else ""
     if effect.by:
         return f"{part}in place{through}, by {_names(_short(effect.by))}{same}"
-    return f"{part}changed in place, though no op declared a write to it"
+    return f"{part}changed in place, undeclared by any op" if effect.changed else "in place"
 
 
 def _origin(effect: Effect) -> str:
@@ -109,6 +124,8 @@ def _origin(effect: Effect) -> str:
         return f"a view of the memory of {_names(effect.shares_with)}"
     if effect.same_storage:
         return "a view of the old one"
+    if effect.mapped_file or effect.read_only:
+        return f"in a {'read-only ' * effect.read_only}mapping of {effect.mapped_file or 'anonymous memory'}"
     return f"copied from {effect.copy_of}" if effect.copy_of else "in memory of its own"
 
 
@@ -116,7 +133,8 @@ def _facts(effect: Effect, brief: bool = False) -> str:
     layout = effect.layout
     holder = "" if effect.holder == "tensor" else f" {effect.holder}"
     device = "" if layout.device == "cpu" else f" on {layout.device}"
-    facts = f"{layout.dtype} {layout.shape}{holder}{device}"
+    shape = "" if effect.holder == "nested tensor" else f" {layout.shape}"
+    facts = f"{layout.dtype}{shape}{holder}{device}"
     if layout.stride:
         facts += f", strides {layout.stride}"
     return facts if brief or len(layout.stride) != len(layout.shape) else f"{facts}, offset {layout.offset}"

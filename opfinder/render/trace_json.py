@@ -93,6 +93,8 @@ def _effect(effect: Effect) -> dict[str, Any]:
         "holder": effect.holder,
         **{name: value for name, value in known.items() if value is not None},
         **_those_set(
+            mapped_file=effect.mapped_file,
+            read_only=effect.read_only,
             before=effect.before and _layout(effect.before),
             same_as=effect.same_as,
             copy_of=effect.copy_of,

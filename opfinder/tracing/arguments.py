@@ -12,7 +12,8 @@ from opfinder.tracing.signatures import Signature
 # torch records these enums as numbers; the orders are those of c10, and part of its file formats.
 _ENUMS = {
     "dtype": "uint8 int8 int16 int32 int64 float16 float32 float64 complex32 complex64 complex128 bool "
-    "qint8 quint8 qint32 bfloat16",
+    "qint8 quint8 qint32 bfloat16 quint4x2 quint2x4 bits1x8 bits2x4 bits4x2 bits8 bits16 float8_e5m2 "
+    "float8_e4m3fn float8_e5m2fnuz float8_e4m3fnuz uint16 uint32 uint64",
     "layout": "strided sparse_coo sparse_csr _mkldnn sparse_csc sparse_bsr sparse_bsc jagged",
     "memory_format": "contiguous_format preserve_format channels_last channels_last_3d",
 }

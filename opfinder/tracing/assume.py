@@ -164,7 +164,8 @@ def _is_namespace(node: ast.expr) -> bool:
 def _differentiates(nodes: Sequence[ast.AST]) -> bool:
     """Whether the snippet asks for gradients without saying of what."""
     words = {getattr(node, "attr", None) or getattr(node, "arg", None) for node in nodes}
-    return bool(words & {"backward", "grad"}) and not words & {"requires_grad", "requires_grad_"}
+    asks = "backward" in words or {"autograd", "grad"} <= words
+    return asks and not words & {"requires_grad", "requires_grad_"}
 
 
 def _code(name: str, guess: _Guess, overrides: Overrides, differentiates: bool) -> str:

@@ -45,7 +45,7 @@ class Effects:
 
     def _effect(self, name: str, kind: EffectKind, now: Variable) -> Effect:
         sharers = tuple(other for other in self._shared_after[name] if other != RESULT)
-        return Effect(name, kind, _layout(now), sharers, now.holder)
+        return Effect(name, kind, _layout(now), sharers, now.holder, now.mapped_file, now.read_only)
 
     def _other_name(self, name: str, now: Variable) -> str | None:
         others = self._shared_after[name] if now.storage else self._after

@@ -83,7 +83,7 @@ def refuse_read_only(write: Write) -> None:
     start = tensor.data_ptr()
     last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
     if mapping := overlapping(read_only_mappings(), start, start + (last + 1) * tensor.element_size()):
-        raise ReadOnlyWriteError(write.op, mapping.path or "anonymous memory")
+        raise ReadOnlyWriteError(write.op, mapping.file or "anonymous memory")
 
 
 @contextmanager

@@ -23,7 +23,7 @@ RESULT = "(result)"  # stands for the value of a bare expression; no variable ca
 GDB_NEXT_STATEMENT, GDB_STATEMENT_DONE, GDB_PAUSE, GDB_RESUME = 58, 59, 60, 61
 
 SMALL_TENSOR = 48  # up to this many elements are compared one by one, and drawn
-MAX_RECORDING_BYTES = 160 * 2**20  # per statement; an op takes a little over 1 kB
+MAX_RECORDING_BYTES = 64 * 2**20  # per statement; an op takes a little over 1 kB
 MAX_COMPARED_BYTES = 2**30  # per variable
 MAX_OUTPUT_BYTES = 2**16  # per statement and stream
 
@@ -80,6 +80,8 @@ class Variable:
     storage_identity: int = 0  # survives a move of the allocation
     content: bytes | None = None  # the elements if few, else their digest; None if not read
     too_large: bool = False  # why it was not read
+    mapped_file: str | None = None
+    read_only: bool = False  # a store would kill the process
     version: int | None = None  # torch's count of in-place ops; only where there is no region
 
 

@@ -15,7 +15,7 @@ FailureKind = Literal["syntax", "exception", "read-only", "exit", "crash", "time
 # Scopes that opfinder adds to those of the snippet.
 FORMATTING = "formatting a tensor as text"
 OTHER_THREADS = "in other threads"
-UNFINISHED = "inside a call that never returned"
+UNFINISHED = "inside a call whose record was lost"
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,6 +84,8 @@ class Effect:
     layout: Layout
     shares_with: tuple[str, ...] = ()
     holder: str = "tensor"  # or "NumPy array", "buffer", "sparse_coo tensor", ...
+    mapped_file: str | None = None  # the file whose pages are this memory; Linux only
+    read_only: bool = False  # the operating system refuses stores to this memory; Linux only
     before: Layout | None = None  # for `metadata` and `rebind`
     same_storage: bool | None = None  # for `metadata` and `rebind`
     same_as: str | None = None  # another name for this very object

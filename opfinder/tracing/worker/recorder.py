@@ -5,6 +5,7 @@ it drops an op that raises. The profiler keeps that op, and has the GPU's kernel
 """
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -16,21 +17,31 @@ from opfinder.tracing.protocol import ProfiledTensor, Span
 
 _profiler: Any = torch._C._profiler
 _autograd: Any = torch.autograd
+_cuda: Any = torch.cuda
+
+# A process can hold one profiler, so a snippet that may start its own gets no second.
+_OWN_PROFILER = re.compile(r"\b(profile|emit_nvtx|emit_itt)\s*\(")
+# To note shapes the profiler keeps weak references, and swap_tensors refuses a tensor that has one.
+_SWAPS_TENSORS = re.compile(r"swap_(tensors|module_params)")
 
 
 class Recorder:
-    def __init__(self, use_profiler: bool, use_cuda: bool) -> None:
-        self._use_profiler = use_profiler
-        self._use_cuda = use_cuda
+    def __init__(self, code: str, device: str) -> None:
+        self._use_profiler = not _OWN_PROFILER.search(code)
+        self._profile_shapes = not _SWAPS_TENSORS.search(code)
+        self._may_use_cuda = "cuda" in device + code
+        self._use_cuda = False
         self._recording = False
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._leave_to_parent)
 
     def start(self, path: Path) -> None:
         if self._use_profiler:
+            # Watching the GPU takes long to set up. An imported module may have begun to use it unannounced.
+            self._use_cuda = (self._may_use_cuda or _cuda.is_initialized()) and _cuda.is_available()
             kinds = _profiler.ProfilerActivity
             activities = {kinds.CPU, kinds.CUDA} if self._use_cuda else {kinds.CPU}
-            config = _autograd.profiler.profile(record_shapes=True, use_kineto=True).config()
+            config = _autograd.profiler.profile(record_shapes=self._profile_shapes, use_kineto=True).config()
             _autograd._prepare_profiler(config, activities)
             _autograd._enable_profiler(config, activities)
         _profiler._add_execution_trace_observer(str(path))

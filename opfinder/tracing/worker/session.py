@@ -5,7 +5,6 @@ import __future__
 import ast
 import linecache
 import os
-import re
 import signal
 import sys
 import types
@@ -25,9 +24,6 @@ from opfinder.tracing.worker.limits import Watchdog, captured_output
 from opfinder.tracing.worker.recorder import Recorder
 from opfinder.tracing.worker.variables import Snapshot, find_variables, is_memory
 
-# A process can hold one profiler, so a snippet that may start its own gets no second.
-_OWN_PROFILER = re.compile(r"\b(profile|emit_nvtx|emit_itt)\s*\(")
-
 
 class Session:
     def __init__(self, request: Request, exchange: Exchange) -> None:
@@ -35,9 +31,7 @@ class Session:
         self._exchange = exchange
         self._pid = os.getpid()
         self._namespace = _main_namespace(request.script)
-        text = f"{request.setup.text}\n{request.snippet.text}"
-        use_cuda = "cuda" in request.device + text and torch.cuda.is_available()
-        self._recorder = Recorder(not _OWN_PROFILER.search(text), use_cuda)
+        self._recorder = Recorder(f"{request.setup.text}\n{request.snippet.text}", request.device)
         self._watchdog = Watchdog(exchange, self._stop_recording)
         self._variables: dict[str, Variable] | None = None  # as the last statement left them
         self._future_flags = 0

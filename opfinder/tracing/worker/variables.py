@@ -43,6 +43,8 @@ def find_variables(namespace: Mapping[str, object]) -> dict[str, Any]:
 
 def _find(path: str, value: Any, depth: int) -> Iterator[tuple[str, object]]:
     kind = type(value)  # isinstance would ask a lazy proxy for its __class__
+    if issubclass(kind, torch.nn.parameter.UninitializedTensorMixin):
+        return  # a lazy module's parameter has neither shape nor memory yet
     if issubclass(kind, torch.Tensor):
         yield path, value
         if (value.is_leaf or value.retains_grad) and value.grad is not None:
@@ -90,17 +92,19 @@ class Snapshot:
 
     def __init__(self) -> None:
         self.saw_read_only_memory = False
-        self._read_only: list[mappings.Mapping] | None = None
+        self._mappings: list[mappings.Mapping] | None = None
         self._contents: dict[tuple[str, Region], bytes] = {}
 
     def describe(self, value: Any) -> Variable | None:
         with unobserved():
-            if isinstance(value, torch.Tensor):
-                return self._tensor(value) if is_dense(value) else _opaque(value)
             try:
+                if isinstance(value, torch.Tensor):
+                    return self._tensor(value) if is_dense(value) else _opaque(value)
                 return self._array(value)
-            except (ValueError, TypeError, BufferError):
-                return None  # a closed mmap, a released memoryview, or a format that NumPy lacks
+            except (ValueError, TypeError, BufferError, RuntimeError):
+                # A closed mmap, a format that NumPy lacks, a tensor that refuses to tell its shape:
+                # none of these is the snippet's failure.
+                return None
 
     def _tensor(self, tensor: torch.Tensor) -> Variable:
         storage, size = tensor.untyped_storage(), tensor.element_size()
@@ -112,8 +116,8 @@ class Snapshot:
         variable = Variable(
             id(tensor), "tensor", dtype, device, region.shape, region, addresses, storage._cdata
         )
-        if tensor.is_cpu and not storage.resizable() and self._is_read_only(addresses):
-            return variable
+        if tensor.is_cpu and not storage.resizable():  # else torch's own allocator made it
+            variable = self._with_mapping(variable)
         return self._with_content(variable, region, lambda: _tensor_content(tensor))
 
     def _array(self, value: Any) -> Variable | None:
@@ -127,19 +131,22 @@ class Snapshot:
         variable = Variable(
             id(value), holder, str(items.dtype), "cpu", items.shape, region, addresses, addresses.start
         )
-        if not items.flags.writeable and self._is_read_only(addresses):
-            return variable
+        if not items.flags.owndata:
+            variable = self._with_mapping(variable)
         return self._with_content(variable, region, lambda: _array_content(items))
 
-    def _is_read_only(self, addresses: range) -> bool:
-        """Such memory is not read: the snippet cannot change it, and it may be a file larger than RAM."""
-        if self._read_only is None:
-            self._read_only = mappings.read_only_mappings() if mappings.can_read_mappings() else []
-        found = mappings.overlapping(self._read_only, addresses.start, addresses.stop) is not None
-        self.saw_read_only_memory |= found
-        return found
+    def _with_mapping(self, variable: Variable) -> Variable:
+        if self._mappings is None:
+            self._mappings = mappings.own_mappings() if mappings.can_read_mappings() else []
+        mapping = mappings.overlapping(self._mappings, variable.storage.start, variable.storage.stop)
+        if mapping is None:
+            return variable
+        self.saw_read_only_memory |= mapping.read_only
+        return replace(variable, mapped_file=mapping.file, read_only=mapping.read_only)
 
     def _with_content(self, variable: Variable, region: Region, read: Callable[[], bytes]) -> Variable:
+        if variable.read_only:
+            return variable  # the snippet cannot change it, and it may be a file larger than RAM
         extent = region.extent()
         if not extent or extent[-1] not in variable.storage:
             return variable  # a storage can be shrunk under its tensor, and reading past it could crash us

@@ -21,49 +21,14 @@ from opfinder.facts import (
     Value,
 )
 from opfinder.indexers.call_log import ACCESSOR_KINDS, CallLog, Context
+from opfinder.python_syntax import LITERAL_KINDS, SYMBOLS, dotted
 
-SYMBOLS: dict[type[ast.AST], str] = {
-    **{
-        ast.Add: "+",
-        ast.Sub: "-",
-        ast.Mult: "*",
-        ast.Div: "/",
-        ast.FloorDiv: "//",
-        ast.Mod: "%",
-        ast.Pow: "**",
-    },
-    **{
-        ast.MatMult: "@",
-        ast.BitAnd: "&",
-        ast.BitOr: "|",
-        ast.BitXor: "^",
-        ast.LShift: "<<",
-        ast.RShift: ">>",
-    },
-    **{ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="},
-    **{ast.USub: "-", ast.UAdd: "+", ast.Invert: "~"},
-}
-LITERAL_KINDS: dict[type, str] = {
-    bool: BOOL,
-    int: INT,
-    float: FLOAT,
-    complex: FLOAT,
-    str: STRING,
-    type(None): NONE,
-}
 _ANNOTATIONS = {"Tensor": TENSOR, "int": INT, "float": FLOAT, "bool": BOOL, "str": STRING, "dtype": DTYPE}
 _CONVERSIONS = {"len": INT, "int": INT, "float": FLOAT, "bool": BOOL, "str": STRING}
 _BUILTINS = frozenset(
     """isinstance range list tuple dict set zip enumerate getattr hasattr setattr type min max sum any all abs round
     sorted reversed map print repr iter next id cast callable handle_torch_function""".split()
 )
-
-
-def dotted(node: ast.AST) -> str:
-    """`a.b.c` for such a chain of names, else empty."""
-    if isinstance(node, ast.Attribute):
-        return (owner := dotted(node.value)) and f"{owner}.{node.attr}"
-    return node.id if isinstance(node, ast.Name) else ""
 
 
 def _annotated_kind(annotation: ast.expr | None) -> str:

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from opfinder.facts import Definition, Registration, last_name
 from opfinder.indexers.extraction import Extraction
-from opfinder.indexers.python_body import PythonReader, dotted
+from opfinder.indexers.python_body import PythonReader
+from opfinder.python_syntax import dotted
 
 _STUB_DECORATORS = ("overload", "_overload", "_overload_method", "setter", "deleter")
 

@@ -1,0 +1,1 @@
+"""Parses a query, joins facts into a trail, and ranks what it finds."""

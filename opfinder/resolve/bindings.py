@@ -1,0 +1,141 @@
+"""From a name in the compiled Python extension to its hand-written or generated binding, and its operators."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from opfinder.facts import Binding, Entry
+from opfinder.resolve import generated
+from opfinder.resolve.catalog import Catalog
+from opfinder.resolve.dispatcher import Dispatcher
+from opfinder.resolve.functions import FunctionFinder, Viewpoint
+from opfinder.resolve.generated import Generated
+from opfinder.resolve.overloads import ordinariness, python_cost
+from opfinder.resolve.python_names import EXTENSION, FUNCTIONS, METHODS, OPS, STORAGE, Compiled
+from opfinder.resolve.steps import Link, Step, Steps
+
+_TABLE_OWNERS = (
+    (METHODS, re.compile(r"variable_methods|extra_methods|THPVariable_\w+")),
+    (FUNCTIONS, re.compile(r"torch_functions\w*")),
+    (STORAGE, re.compile(r"THPStorage\w+")),
+    (EXTENSION, re.compile(r"TorchMethods|py_module|methods")),
+)
+_GENERATED_PREFIX = "THPVariable_"
+
+
+class Arguments(NamedTuple):
+    """The kinds of a call's arguments: a method's receiver first, the values of `keywords` last."""
+
+    kinds: Sequence[str]
+    keywords: Sequence[str] = ()
+
+
+class Bound(NamedTuple):
+    """What a compiled name leads to. It exists if it has a binding or an operator."""
+
+    binding: Step | None  # hand-written
+    taken: list[Step]  # the overloads that the arguments fit best
+    overloads: list[Step]
+    name: str  # of the operator
+    row: Step | None = None  # the table row that gives a generated binding another name
+
+
+def owner_of(binding: Binding) -> str:
+    module = binding.table.removesuffix("_functions")
+    return next((owner for owner, tables in _TABLE_OWNERS if tables.fullmatch(binding.table)), module)
+
+
+class Bindings:
+    def __init__(
+        self, catalog: Catalog, steps: Steps, functions: FunctionFinder, dispatcher: Dispatcher, generator: Generated
+    ) -> None:
+        self._catalog, self._steps, self._functions = catalog, steps, functions
+        self._dispatcher, self._generator = dispatcher, generator
+
+    def bound(self, compiled: Compiled, arguments: Arguments | None, assigning: bool = False) -> Bound:
+        owner, name = compiled
+        if owner == OPS:
+            return self._registered(name, arguments)
+        binding, row = None, None
+        owners = (owner, EXTENSION) if owner == FUNCTIONS else (owner,)
+        rows = [pair for wanted in owners for pair in self._catalog.bindings[name] if owner_of(pair[1]) == wanted]
+        for path, written in rows[:1]:
+            function = written.setter if assigning and written.setter else written.function
+            if found := self._functions.registered(function, Viewpoint(path)) if function else []:
+                binding = self._steps.function(*found[0])
+            else:
+                row = Step("binding", written.name, path, written.line)
+                if function.startswith(_GENERATED_PREFIX):
+                    name = function.removeprefix(_GENERATED_PREFIX)
+        overloads = [
+            step
+            for step in self._dispatcher.overloads(f"aten::{name}")
+            if isinstance(step.fact, Entry) and _offered(step.fact, owner)
+        ]
+        callable_here = [step for step in overloads if step.name not in self._unbound_overloads] or overloads
+        return Bound(binding, taken(callable_here, arguments, owner == METHODS), overloads, name, row)
+
+    def entry(self, compiled: Compiled, bound: Bound) -> Step | None:
+        """Where a call enters C++. Made for one query, since it leads to the overloads taken."""
+        links = [Link(step, inferred=len(bound.taken) > 1) for step in bound.taken]
+        if written := bound.binding:
+            # The body normally shows its way to the operator; these links are for when it hides it.
+            spare = [Link(step, depth=6, inferred=True, spare=True) for step in bound.taken]
+            return Step("binding", written.name, written.path, written.line, written.fact, fixed=spare)
+        if not links:
+            return bound.row
+        if compiled.owner == OPS or not self.is_generated(bound.name):
+            return None
+        product = generated.METHOD_BINDING if compiled.owner == METHODS else generated.FUNCTION_BINDING
+        step = self._generator.step(product, _GENERATED_PREFIX + bound.name, links)
+        if bound.row:
+            bound.row.fixed = [Link(step)]
+        return bound.row or step
+
+    def is_generated(self, name: str) -> bool:
+        skipped = self._generator.listed("_SKIP_PYTHON_BINDINGS")
+        # Compiling some eighty patterns would take longer than the rest of a query.
+        likely = [pattern for pattern in skipped if all(word in name for word in re.findall(r"^\w+|\w+$", pattern))]
+        return not any(_matches(pattern, name) for pattern in likely)
+
+    @cached_property
+    def _unbound_overloads(self) -> set[str]:
+        """Python wraps a number in a tensor instead of calling these."""
+        signatures = self._generator.listed("SKIP_PYTHON_BINDINGS_SIGNATURES")
+        return {f"aten::{signature.partition('(')[0]}" for signature in signatures}
+
+    def _registered(self, dotted: str, arguments: Arguments | None) -> Bound:
+        """`torch.ops.aten.div` or `torch.ops.aten.div.Tensor`."""
+        namespace, name, *overload = [*dotted.split("."), ""][: max(dotted.count(".") + 1, 2)]
+        op = f"{namespace}::{name}"
+        overloads = self._dispatcher.overloads(op) + self._dispatcher.generated_overloads(op)
+        if not overload:
+            return Bound(None, taken(overloads, arguments, False), overloads, name)
+        wanted = op if overload == ["default"] else ".".join([op, *overload])
+        return Bound(None, [step for step in overloads if step.name == wanted], overloads, name)
+
+
+def _matches(pattern: str, name: str) -> bool:
+    try:
+        return bool(re.fullmatch(pattern, name))
+    except re.error:
+        return False
+
+
+def _offered(entry: Entry, owner: str) -> bool:
+    if owner == METHODS:
+        return "method" in entry.variants and not entry.python_module
+    return "function" in entry.variants and entry.python_module == owner
+
+
+def taken(overloads: list[Step], arguments: Arguments | None, is_method: bool) -> list[Step]:
+    """With no arguments to go by, the most ordinary overload; else those that fit them best."""
+    entries = [(step, step.fact) for step in overloads if isinstance(step.fact, Entry)]
+    entries.sort(key=lambda pair: ordinariness(pair[1]))
+    if arguments is None or not entries:
+        return [step for step, _ in entries[:1]] or overloads[:1]
+    costs = [python_cost(entry, arguments.kinds, arguments.keywords, is_method) for _, entry in entries]
+    return [step for (step, _), cost in zip(entries, costs, strict=True) if cost == min(costs)]

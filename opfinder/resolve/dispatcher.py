@@ -1,0 +1,193 @@
+"""Follows the dispatcher: from an operator to its function for a device, and from a stub to its kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from opfinder.facts import Entry, Mark, Registration, Use, last_name
+from opfinder.model import Role
+from opfinder.resolve import generated
+from opfinder.resolve.catalog import Catalog, calls_of
+from opfinder.resolve.devices import COMPOSITE_KEYS, IMPLICIT, backend
+from opfinder.resolve.functions import FunctionFinder, Located, Viewpoint, usual_and_other
+from opfinder.resolve.generated import Generated
+from opfinder.resolve.overloads import fit_cost
+from opfinder.resolve.steps import Link, Step, Steps, device_of_path
+from opfinder.schema import parse_schema
+
+NO_DEFINITION = "no definition found in the indexed source"
+_STRUCTURED_KEYS = ("cpu", "cuda", "mps", "xpu", "mtia")
+
+
+def base_name(op: str) -> str:
+    """`aten::add_.Tensor` gives `add_`."""
+    return op.partition("::")[2].partition(".")[0]
+
+
+class Dispatcher:
+    def __init__(self, catalog: Catalog, steps: Steps, functions: FunctionFinder, generator: Generated) -> None:
+        self._catalog, self._steps, self._functions, self._generator = catalog, steps, functions, generator
+
+    def overloads(self, name: str) -> list[Step]:
+        """The written overloads of `aten::add`, in the order of the source."""
+        return [self._steps.operator(path, entry) for path, entry in self._catalog.entries[name]]
+
+    def generated_overloads(self, name: str) -> list[Step]:
+        """Those that an `autogen:` line asks for. They have neither an entry nor source."""
+        found = []
+        for path, origin in self._catalog.autogen[name]:
+            for op in (f"aten::{other}" for other in origin.autogen):
+                if op.partition(".")[0] == name:
+                    is_out = "out" in op.partition(".")[2]
+                    product = generated.OUT_FORM if is_out else generated.FUNCTIONAL_FORM
+                    kernel = self._generator.step(
+                        product, last_name(op.replace(".", "_")), [Link(self._steps.operator(path, origin))]
+                    )
+                    note = f"made from {origin.op}"
+                    step = Step("op", op, path, origin.line, generated=True, note=note, fixed=[Link(kernel)])
+                    found.append(self._steps.once(step))
+        return found
+
+    def operator(self, op: str) -> Step | None:
+        name = op.partition(".")[0]
+        found = next((step for step in self.overloads(name) if step.name == op), None)
+        return found or next((step for step in self.generated_overloads(name) if step.name == op), None)
+
+    def table(self, entry: Entry) -> dict[str, str]:
+        """The function for each dispatch key that the entry itself names or implies."""
+        table = {key.lower(): kernel for key, kernel in entry.dispatch}
+        table |= {device: f"ufunc_{base_name(entry.op)}_{device.upper()}" for device in generated.UFUNC_IMPL if entry.ufuncs and device not in table}
+        if not table and not (entry.delegate or entry.structured or entry.manual_registration) and entry.variants:
+            table[IMPLICIT] = base_name(entry.op) + ("_out" if parse_schema(entry.schema).outs else "")
+        return table
+
+    def keys(self, entry: Entry) -> list[str]:
+        """Every dispatch key that has a kernel, in lower case."""
+        registered = [registration.key.lower() for _, registration in self._catalog.op_kernels[entry.op]]
+        delegate = self._delegate(entry)
+        inherited = self.table(delegate.fact) if delegate and isinstance(delegate.fact, Entry) else {}
+        structured = [key for key in inherited if key in _STRUCTURED_KEYS]
+        return list(dict.fromkeys([*self.table(entry), *structured, *registered]))
+
+    def key_for(self, entry: Entry, device: str) -> str | None:
+        """A sparse or nested tensor's values are dense, so the backend's key is the last resort."""
+        keys = self.keys(entry)
+        nested = (f"{IMPLICIT}nestedtensor",) if device.startswith("nested") else ()
+        return next((key for key in (device, *nested, *COMPOSITE_KEYS, backend(device)) if key in keys), None)
+
+    def operator_links(self, entry: Entry, device: str) -> list[Link]:
+        if not (key := self.key_for(entry, device)):
+            return []
+        delegate = self._delegate(entry)
+        if key not in self.table(entry) and key in _STRUCTURED_KEYS and delegate:
+            return [Link(delegate)]
+        meta = self._meta(entry) if entry.structured and key in _STRUCTURED_KEYS else []
+        return [*meta, *self.kernel_links(entry, key)]
+
+    def kernel_links(self, entry: Entry, key: str) -> list[Link]:
+        device = "" if key.startswith("composite") else key
+        if name := self.table(entry).get(key):
+            return [Link(self._implementation(entry, key, name), role="impl", device=device)]
+        return [
+            link
+            for path, registration in self._catalog.op_kernels[entry.op]
+            if registration.key.lower() == key
+            for link in self._registered(path, registration, "impl", device)
+        ]
+
+    def _delegate(self, entry: Entry) -> Step | None:
+        return self.operator(f"aten::{entry.delegate}") if entry.delegate else None
+
+    def _meta(self, out: Entry) -> list[Link]:
+        """The meta function is named after the functional overload."""
+        names = [
+            entry.op.partition("::")[2].replace(".", "_")
+            for _, entry in self._catalog.entries[out.op.partition(".")[0]]
+            if f"aten::{entry.delegate}" == out.op
+        ]
+        return [
+            Link(self._steps.function(path, function))
+            for name in names
+            for path, function in self._catalog.functions[name]
+            if function.marks & Mark.META
+        ][:1]
+
+    def _implementation(self, entry: Entry, key: str, name: str) -> Step:
+        wants_impl = entry.structured and key in _STRUCTURED_KEYS
+        schema = parse_schema(entry.schema)
+        kinds = [argument.kind for argument in (*schema.inputs, *schema.outs)]
+
+        def rank(located: Located) -> tuple[int, ...]:
+            path, function = located
+            return (
+                bool(function.marks & Mark.IMPL) != wants_impl,
+                function.marks & Mark.PLACEHOLDER and function.marks & Mark.OTHER_BUILD,
+                abs(len(function.params) - len(kinds)),
+                function.scope != "at::native",
+                fit_cost(kinds, function.params),
+                function.marks & (Mark.PLACEHOLDER | Mark.OTHER_BUILD),
+                device_of_path(path) not in ("", backend(key)),
+            )
+
+        candidates = [
+            (path, function)
+            for path, function in self._catalog.functions[last_name(name)]
+            if not function.marks & (Mark.META | Mark.CLASS | Mark.METHOD | Mark.GLOBAL | Mark.LOCAL)
+            and (function.scope in ("", "at") or function.scope.endswith("native"))
+            and (function.marks & Mark.IMPL or len(function.params) == len(kinds))
+        ]
+        if candidates:
+            return self._steps.function(*min(candidates, key=rank))
+        if name.startswith("ufunc_") and (stub := self.stub(f"{base_name(entry.op)}_stub")):
+            return self._steps.once(self._generator.step(generated.UFUNC_IMPL[key], name, [Link(stub)], key))
+        if "view_copy" in entry.tags and (view := self.operator(entry.op.replace("_copy", "", 1).removesuffix(".out"))):
+            return self._generator.step(generated.VIEW_COPY, name, [Link(view)])
+        return self._steps.once(Step("impl", name, note=NO_DEFINITION))
+
+    def stub(self, name: str) -> Step | None:
+        if not (found := self._catalog.stubs[name]):
+            return None
+        path, stub = max(found, key=lambda pair: pair[1].defined)
+        return self._steps.once(Step("stub", name, path, stub.line))
+
+    def stub_devices(self, name: str) -> list[str]:
+        keys = [registration.key for _, registration in self._catalog.stub_kernels[name]]
+        return list(dict.fromkeys(keys)) or [*generated.UFUNC_KERNEL]
+
+    def stub_links(self, name: str, device: str) -> list[Link]:
+        device = backend(device)
+        registrations = [pair for pair in self._catalog.stub_kernels[name] if pair[1].key == device]
+        in_build = [pair for pair in registrations if not pair[1].other_build] or registrations
+        links = [link for pair in in_build for link in self._registered(*pair, "kernel", device)]
+        # A lazy stub first holds a loader, which loads the real kernel and calls the stub again.
+        real = [link for link in links if not self._calls(link.step, name)]
+        return list(dict.fromkeys(real or links)) or list(self._ufunc_links(name.removesuffix("_stub"), device))
+
+    def _calls(self, step: Step, name: str) -> bool:
+        fact = step.fact
+        return fact is not None and not isinstance(fact, Entry) and any(call.name == name for call in calls_of(fact))
+
+    def _registered(self, path: str, registration: Registration, role: Role, device: str) -> list[Link]:
+        found = self._functions.registered(registration.kernel, Viewpoint(path)) if registration.kernel else []
+        if not found:
+            name = last_name(registration.kernel or registration.target.partition(".")[0])
+            note = "registered here; " + (NO_DEFINITION if registration.kernel else "a lambda")
+            return [Link(self._steps.once(Step(role, name, path, registration.line, note=note)), role=role, device=device)]
+        usual, _ = usual_and_other(found, "", None)
+        return [
+            Link(self._steps.function(*pair), inferred=len(usual) > 1, role=role, device=device) for pair in usual
+        ]
+
+    def _ufunc_links(self, name: str, device: str) -> Iterator[Link]:
+        """The loop is generated around a hand-written function, which CPU also has in vector form."""
+        ufuncs = [ufunc for _, entry in self._catalog.entries[f"aten::{name}"] for ufunc in entry.ufuncs]
+        if ufuncs and device in generated.UFUNC_KERNEL:
+            written = [
+                self._steps.function(path, function)
+                for ufunc in ufuncs
+                for path, function in self._catalog.functions[ufunc]
+                if function.scope.endswith("ufunc") and (device == "cpu" or "Vectorized" not in function.params)
+            ]
+            links = [Link(step, Use.ELEMENT, depth, role="kernel", device=device) for depth, step in enumerate(written)]
+            loop = f"{name}_kernel" if device == "cpu" else f"CUDAFunctor_{name}"
+            yield Link(self._steps.once(self._generator.step(generated.UFUNC_KERNEL[device], loop, links, device)))

@@ -1,0 +1,117 @@
+"""Turns the calls in a Python function, or the methods that make a class run, into links."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from opfinder.facts import TENSOR, UNKNOWN, Call, Definition, Entry, Use
+from opfinder.python_syntax import special_method
+from opfinder.resolve.bindings import Arguments, Bindings
+from opfinder.resolve.catalog import Catalog, calls_of
+from opfinder.resolve.cpp_calls import ELEMENT_KINDS, Resolved
+from opfinder.resolve.plumbing import is_plumbing_name, operator_tier
+from opfinder.resolve.python_names import METHODS, TENSOR_CLASS, Compiled, Meaning, PythonNames, Written
+from opfinder.resolve.steps import Link, Step, Steps, Tier, link_to
+from opfinder.schema import parse_schema
+
+# What using an instance runs: a module or autograd function, an optimizer, a distribution.
+_ENTRY_METHODS = ("forward", "step", "rsample", "sample")
+_BASE_CLASSES = ("torch.nn.modules.module.", "torch.autograd.function.", "torch.optim.optimizer.")
+# Methods that lists, dicts and strings have too, so that an unknown receiver is likely none of ours.
+_COMMON_METHODS = frozenset({"add", "split", "index", "values", "sort", "count", "copy", "pop", "get", "is_set_to"})
+
+
+class PythonCalls:
+    def __init__(self, catalog: Catalog, steps: Steps, names: PythonNames, bindings: Bindings) -> None:
+        self._catalog, self._steps, self._names, self._bindings = catalog, steps, names, bindings
+
+    def links(self, path: str, definition: Definition) -> list[Link]:
+        if definition.kind == "class":
+            return self._class_links(Written(path, definition))
+        links: list[Link] = []
+        results: list[str] = []
+        for call in calls_of(definition):
+            args = [results[value] if isinstance(value, int) else value for value in call.args]
+            resolved = self._resolve(call, args, definition.name.rpartition(".")[0])
+            links += resolved.links
+            results.append(resolved.result)
+        return links
+
+    def tensor_member(self, name: str) -> list[Meaning]:
+        classes = [pair for pair in self._catalog.definitions[TENSOR_CLASS] if pair[1].kind == "class"]
+        found = self._names.member(Written(*classes[0]), name) if classes else []
+        return found or [Meaning(Compiled(METHODS, name))]
+
+    def _class_links(self, owner: Written) -> list[Link]:
+        entries = [step for name in _ENTRY_METHODS for step in self._own_methods(owner, name)][:1]
+        if not entries:
+            return []
+        # `self.layer(x)` cannot be followed, but the layers that the constructor makes are the likely ones.
+        layers = [
+            Link(self._steps.python(*meaning.target), depth=3, inferred=True)
+            for constructor in self._own_methods(owner, "__init__")
+            if isinstance(constructor.fact, Definition)
+            for call in calls_of(constructor.fact)
+            for meaning in self._names.lookup(call.name, constructor.name.rpartition(".")[0])
+            if isinstance(meaning.target, Written) and self._own_methods(meaning.target, "forward")
+        ]
+        return [Link(entries[0], Use.RETURNED), *layers]
+
+    def _own_methods(self, owner: Written, name: str) -> list[Step]:
+        return [
+            self._steps.python(*meaning.target)
+            for meaning in self._names.member(owner, name)
+            if isinstance(meaning.target, Written) and not meaning.target.definition.name.startswith(_BASE_CLASSES)
+        ]
+
+    def _resolve(self, call: Call, args: list[str], scope: str) -> Resolved:
+        name, inferred = call.name, False
+        if name == "[]":
+            return Resolved(result=ELEMENT_KINDS.get(args[0], UNKNOWN))
+        if name.startswith("operator") and not name[8:9].isidentifier() and name[8:9] != ".":
+            if TENSOR not in args:
+                return Resolved()
+            method, swapped = special_method(name.removeprefix("operator"), len(args), args[0] == TENSOR)
+            meanings, args = self.tensor_member(method), args[::-1] if swapped else args
+        elif name[0] == ".":
+            inferred = args[0] == UNKNOWN
+            if args[0] != TENSOR and (not inferred or name[1:] in _COMMON_METHODS):
+                return Resolved()
+            meanings, args = self.tensor_member(name[1:]), [TENSOR, *args[1:]]
+        elif name.startswith(("self.", "super.")):
+            meanings = self._class_member(scope, name)
+            args = [TENSOR, *args] if scope == TENSOR_CLASS else args
+        else:
+            # An autograd function is run through `apply`, which leads to its class's `forward`.
+            meanings = self._names.lookup(name.removesuffix(".apply"), scope)
+        arguments = None if call.flags & Use.PASSED else Arguments(args, call.keywords)
+        found = [self._links_to(meaning.target, call, arguments, inferred) for meaning in meanings]
+        links = [link._replace(depth=link.depth + turn) for turn, one in enumerate(found) for link in one.links]
+        return Resolved(links, found[0].result if found else UNKNOWN)
+
+    def _class_member(self, scope: str, written: str) -> Sequence[Meaning]:
+        receiver, _, name = written.partition(".")
+        for path, owner in self._catalog.definitions[scope]:
+            if owner.kind == "class":
+                return self._names.member(Written(path, owner), name) if receiver == "self" else self._names.inherited(owner, name)
+        return []
+
+    def _links_to(self, target: Written | Compiled, call: Call, arguments: Arguments | None, inferred: bool) -> Resolved:
+        if isinstance(target, Written):
+            definition = target.definition
+            if definition.kind == "module" or definition.name.startswith(_BASE_CLASSES):
+                return Resolved()
+            is_check = is_plumbing_name(definition.name.rpartition(".")[2])
+            tier = Tier.PLUMBING if is_check or (definition.kind == "class" and call.flags & Use.PASSED) else Tier.WORK
+            return Resolved([link_to(self._steps.python(*target), call, inferred=inferred, tier=tier)])
+        bound = self._bindings.bound(target, arguments)
+        entries = [(step, step.fact) for step in bound.taken if isinstance(step.fact, Entry)]
+        if entries:
+            guess = inferred or len(entries) > 1 or (arguments is None and len(bound.overloads) > 1)
+            links = [link_to(step, call, inferred=guess, tier=operator_tier(entry)) for step, entry in entries]
+            return Resolved(links, parse_schema(entries[0][1].schema).result)
+        if bound.binding:
+            tier = Tier.PLUMBING if is_plumbing_name(target.name) or arguments is None else Tier.MOVEMENT
+            link = link_to(bound.binding, call, inferred=inferred, tier=tier)._replace(role="binding")
+            return Resolved([link], TENSOR if target.owner in (METHODS, "") else UNKNOWN)
+        return Resolved()

@@ -1,0 +1,106 @@
+"""Looks up a dotted Python name through imports, aliases and base classes, without importing anything."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from opfinder.facts import Definition
+from opfinder.resolve.catalog import Catalog
+
+TENSOR_CLASS = "torch._tensor.Tensor"
+# What the compiled extension offers, by the `python_module` of its operators.
+METHODS, FUNCTIONS, EXTENSION, STORAGE, OPS = "Tensor", "", "_C", "storage", "ops"
+_COMPILED = {
+    **dict.fromkeys(("torch._C.TensorBase", "torch._C._TensorBase"), METHODS),
+    **dict.fromkeys(("torch._C._VariableFunctions", "torch._VF"), FUNCTIONS),
+    **{f"torch._C._{module}": module for module in ("nn", "linalg", "fft", "special", "sparse", "nested")},
+    **{"torch._C": EXTENSION, "torch._C.StorageBase": STORAGE, "torch.ops": OPS, "torch._ops.ops": OPS},
+}
+_DEEPEST = 12  # aliases can form a loop
+
+
+class Compiled(NamedTuple):
+    """A name inside the compiled extension; a namespace if `name` is empty."""
+
+    owner: str
+    name: str = ""
+
+
+class Written(NamedTuple):
+    path: str
+    definition: Definition
+
+
+class Meaning(NamedTuple):
+    target: Written | Compiled
+    aliases: tuple[Written, ...] = ()  # the assignments that led to it
+
+
+class PythonNames:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._members: dict[tuple[str, str], list[Meaning]] = {}
+
+    def lookup(self, dotted: str, scope: str = "", depth: int = 0) -> list[Meaning]:
+        """Usually one meaning; two where a flag picks between functions. `scope` is a module or a class."""
+        first, *rest = dotted.split(".")
+        meanings = self._namespace("torch") if first == "torch" else []
+        while scope and not meanings:
+            meanings = self._defined(scope, first, depth)
+            in_class = any(found.kind == "class" for _, found in self._catalog.definitions[scope])
+            scope = scope.rpartition(".")[0] if in_class else ""
+        for name in rest:
+            meanings = self.member(meanings[0].target, name, depth) if meanings else []
+        return meanings
+
+    def member(self, owner: Written | Compiled, name: str, depth: int = 0) -> list[Meaning]:
+        if isinstance(owner, Compiled):
+            inner = _COMPILED.get(f"torch._C.{name}") if owner == Compiled(EXTENSION) else None
+            if inner is not None:
+                return [Meaning(Compiled(inner))]
+            return [Meaning(Compiled(owner.owner, f"{owner.name}.{name}".lstrip(".")))]
+        key = (owner.definition.name, name)
+        if key not in self._members:
+            self._members[key] = []  # a loop of imports finds nothing
+            self._members[key] = self._member(owner.definition, name, depth)
+        return self._members[key]
+
+    def inherited(self, owner: Definition, name: str, depth: int = 0) -> list[Meaning]:
+        """A member of a class's bases, or of what a module imports with `*`. Compiled ones come last."""
+        scope = owner.name.rpartition(".")[0]
+        found = [
+            meaning
+            for parent in owner.targets
+            for base in self.lookup(parent, scope, depth + 1)[:1]
+            for meaning in self.member(base.target, name, depth + 1)
+        ]
+        written = [meaning for meaning in found if isinstance(meaning.target, Written) or meaning.aliases]
+        return written[: 1 + bool(written and written[0].aliases)] or found[:1]
+
+    def _member(self, owner: Definition, name: str, depth: int) -> list[Meaning]:
+        if (compiled := _COMPILED.get(f"{owner.name}.{name}")) is not None:
+            return [Meaning(Compiled(compiled))]
+        found = self._defined(owner.name, name, depth) or self.inherited(owner, name, depth)
+        if owner.name == "torch" and (not found or found[0].target == Compiled(EXTENSION, name)):
+            return [Meaning(Compiled(FUNCTIONS, name))]  # copied into `torch` by a loop
+        return found
+
+    def _namespace(self, module: str) -> list[Meaning]:
+        found = [Written(*pair) for pair in self._catalog.definitions[module] if pair[1].kind == "module"]
+        return [Meaning(found[0] if found else Written("", Definition(module, "module", 0)))]
+
+    def _defined(self, scope: str, name: str, depth: int) -> list[Meaning]:
+        # What a package binds to a name hides its submodule of that name.
+        rows = sorted(self._catalog.definitions[f"{scope}.{name}"], key=lambda pair: pair[1].kind == "module")
+        for path, definition in rows if depth < _DEEPEST else ():
+            written = Written(path, definition)
+            if definition.kind not in ("import", "alias"):
+                return [Meaning(written)]
+            shown = (written,) if definition.kind == "alias" else ()
+            if found := [
+                Meaning(meaning.target, shown + meaning.aliases)
+                for target in definition.targets
+                for meaning in self.lookup(target, scope, depth + 1)
+            ]:
+                return found
+        return []

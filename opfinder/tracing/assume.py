@@ -22,7 +22,7 @@ _DTYPE_ALIASES = {
 
 
 class _Guess(NamedTuple):
-    kind: Literal["values", "mask", "index", "array", "literal"]
+    kind: Literal["values", "identity", "integers", "mask", "index", "array", "literal"]
     shape: Shape = (3, 4)
     literal: str = ""
 
@@ -33,9 +33,11 @@ def _values(*shapes: Shape) -> tuple[_Guess, ...]:
 
 _ANY, _MASK, _INDEX = _Guess("values"), _Guess("mask"), _Guess("index", (2,))
 _DIM, _COUNT = _Guess("literal", literal="0"), _Guess("literal", literal="2")
+_INTEGERS = _Guess("integers")
 _SQUARE, _IMAGES = _Guess("values", (4, 4)), _Guess("values", (1, 3, 8, 8))
 
 # What each positional argument should be, a method's receiver first, where 3x4 would not do.
+# `float()` is the builtin, as opposed to the method.
 _ARGUMENTS: dict[str, tuple[_Guess, ...]] = {
     name: guesses
     for names, guesses in {
@@ -52,11 +54,13 @@ _ARGUMENTS: dict[str, tuple[_Guess, ...]] = {
         "conv3d": _values((1, 3, 8, 8, 8), (2, 3, 3, 3, 3), (2,)),
         "conv_transpose2d": _values((1, 3, 8, 8), (3, 2, 3, 3), (2,)),
         "max_pool2d avg_pool2d adaptive_avg_pool2d adaptive_max_pool2d interpolate": (_IMAGES,),
+        "layer_norm": (_ANY, _Guess("literal", literal="(4,)"), *_values((4,), (4,))),
         "batch_norm": _values((3, 4), (4,), (4,), (4,), (4,)),
         "scaled_dot_product_attention": _values(*[(1, 2, 4, 8)] * 3),
         "inv inverse det slogdet eig eigh eigvals eigvalsh matrix_exp matrix_power": (_SQUARE,),
         "solve": (_SQUARE, _SQUARE),
-        "item backward": _values(()),
+        "cholesky cholesky_ex": (_Guess("identity", (4, 4)),),
+        "item backward float() int() bool()": _values(()),
         "cross_entropy nll_loss": (_ANY, _Guess("index", (3,))),
         "embedding one_hot bincount": (_INDEX,),
         "index_select": (_ANY, _DIM, _INDEX),
@@ -64,7 +68,7 @@ _ARGUMENTS: dict[str, tuple[_Guess, ...]] = {
         "masked_fill masked_fill_ masked_select masked_scatter masked_scatter_": (_ANY, _MASK),
         "where": (_MASK,),
         "from_numpy": (_Guess("array"),),
-        "range": (_COUNT, _COUNT),
+        "range()": (_COUNT, _COUNT),
     }.items()
     for name in names.split()
 }
@@ -144,15 +148,24 @@ def _uses(node: ast.AST) -> Iterator[tuple[ast.expr | None, _Guess]]:
         case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name) as function, args=operands):
             if isinstance(function, ast.Attribute) and not _is_namespace(function.value):
                 operands = [function.value, *operands]
-            yield from zip(operands, _ARGUMENTS.get(name, ()), strict=False)
+            key = f"{name}()" if isinstance(function, ast.Name) else name
+            yield from zip(operands, _ARGUMENTS.get(key, ()), strict=False)
+        case ast.BinOp(op=ast.BitAnd() | ast.BitOr() | ast.BitXor() | ast.LShift() | ast.RShift()):
+            yield from _named_or(_INTEGERS, node.left, node.right)
+        case ast.UnaryOp(op=ast.Invert()):
+            yield from _named_or(_INTEGERS, node.operand)
         case ast.keyword(arg=str(name), value=value) if name in _BY_NAME:
             yield value, _BY_NAME[name]
         case ast.Slice():
             yield from ((bound, _COUNT) for bound in (node.lower, node.upper, node.step))
         case ast.Subscript(slice=ast.Tuple(elts=indices)):
-            yield from ((item, _by_name(item.id, _INDEX)) for item in indices if isinstance(item, ast.Name))
-        case ast.Subscript(slice=ast.Name(id=name) as index):
-            yield index, _by_name(name, _INDEX)
+            yield from _named_or(_INDEX, *indices)
+        case ast.Subscript(slice=index):
+            yield from _named_or(_INDEX, index)
+
+
+def _named_or(guess: _Guess, *operands: ast.expr) -> Iterator[tuple[ast.expr, _Guess]]:
+    return ((operand, _by_name(operand.id, guess)) for operand in operands if isinstance(operand, ast.Name))
 
 
 def _is_namespace(node: ast.expr) -> bool:
@@ -181,7 +194,8 @@ def _code(name: str, guess: _Guess, overrides: Overrides, differentiates: bool) 
 
     shape = chosen(overrides.shapes, guess.kind != "index", guess.shape)
     natural = {"mask": "bool", "index": "int64"}.get(guess.kind)
-    dtype = chosen(overrides.dtypes, natural is None, natural or "float32")
+    usual = "int64" if guess.kind == "integers" else "float32"
+    dtype = chosen(overrides.dtypes, natural is None, natural or usual)
     options = [f"device={overrides.device!r}"] if overrides.device != "cpu" and guess.kind != "array" else []
     sizes = ", ".join(map(str, shape)) or "()"
     if dtype == "bool":
@@ -190,9 +204,10 @@ def _code(name: str, guess: _Guess, overrides: Overrides, differentiates: bool) 
     if dtype not in ("float32", "int64"):
         options.insert(0, f"dtype=torch.{dtype}")
     if dtype in _FLOATING:
-        if guess.kind == "values" and (overrides.requires_grad or differentiates):
+        if guess.kind in ("values", "identity") and (overrides.requires_grad or differentiates):
             options.append("requires_grad=True")
-        code = f"torch.rand({', '.join([sizes, *options])})"
+        maker = "eye" if guess.kind == "identity" and len(shape) == 2 else "rand"
+        code = f"torch.{maker}({', '.join([sizes, *options])})"
     else:
         if overrides.requires_grad and guess.kind == "values" and name not in overrides.dtypes:
             raise UsageError(f"{dtype} tensors cannot require gradients; drop --requires-grad or --dtype")

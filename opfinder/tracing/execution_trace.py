@@ -59,7 +59,8 @@ class Record:
 
 def read_execution_trace(path: Path) -> list[Record]:
     """The ranges in the order in which they ended. Their `start` counts the ranges of all threads."""
-    records, parents, known = [], [], set()
+    records, known = [], set()
+    parents: list[str] = []
     for head, inputs, outputs, attributes in _nodes(path):
         known.add(head[1])
         if head[2].startswith("[pytorch|profiler|"):

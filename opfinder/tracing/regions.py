@@ -28,9 +28,13 @@ def overlap(first: Region, second: Region) -> bool:
     import numpy  # slow to load, and most traces are settled above
 
     def array(region: Region) -> "numpy.ndarray[tuple[int, ...], numpy.dtype[numpy.void]]":
-        interface = {"shape": region.shape, "strides": region.strides, "typestr": f"|V{region.itemsize}"}
-        # The address is another process's. NumPy only does arithmetic on it.
-        interface |= {"data": (region.address, True), "version": 3}
+        interface = {
+            "data": (region.address, True),  # another process's address; NumPy only does arithmetic on it
+            "shape": region.shape,
+            "strides": region.strides,
+            "typestr": f"|V{region.itemsize}",
+            "version": 3,
+        }
         return numpy.asarray(SimpleNamespace(__array_interface__=interface))
 
     try:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from types import EllipsisType
 from typing import Literal, NamedTuple, TypeAlias
 
 from opfinder.model import Node, Source
@@ -27,7 +28,7 @@ class TensorInfo:
 
 
 # An ellipsis stands for a value that differs between folded repeats, or that torch does not record.
-Value: TypeAlias = "TensorInfo | tuple[Value, ...] | str | float | bool | ellipsis | None"  # noqa: F821
+Value: TypeAlias = "TensorInfo | tuple[Value, ...] | str | float | bool | EllipsisType | None"
 
 
 class Argument(NamedTuple):

@@ -3,14 +3,15 @@
 import ast
 import importlib.util
 import re
-import textwrap
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from opfinder.errors import UsageError
 
-_FIRST_PROMPT = re.compile(r"\s*(>>>|In \[\d*\]:)(\s|$)")
-_PROMPT = re.compile(r"\s*(?:>>>|In \[\d*\]:|\.\.\.:?)(?:[ \xa0]|$)(.*)")
+_FIRST_CODE = re.compile(r"^([ \t]*)[^\s#].*", re.MULTILINE)
+_PROMPT = re.compile(r"\s*(?:>>>|In \[\d*\]:)(?:[ \xa0]|$)(.*)")
+_CONTINUATION = re.compile(r"\s*\.\.\.:?(?:[ \xa0]|$)(.*)")
 
 
 @dataclass(frozen=True)
@@ -41,15 +42,11 @@ def decode(data: bytes, name: str) -> str:
 
 def parse_snippet(text: str, filename: str) -> Snippet:
     """Raises SyntaxError for anything that Python would refuse before running it."""
-    text = _strip_prompts(re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")))
-    try:
-        return _parse(text, filename)
-    except IndentationError:
-        # Only now, because dedenting also changes the blank lines inside string literals.
-        return _parse(textwrap.dedent(text), filename)
-
-
-def _parse(text: str, filename: str) -> Snippet:
+    text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
+    if (first := _FIRST_CODE.search(text)) and _PROMPT.match(first[0]):
+        text = "\n".join(_typed_lines(text))
+    if first := _FIRST_CODE.search(text):
+        text = "\n".join(line.removeprefix(first[1]) for line in text.split("\n"))
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the worker compiles it again, and its warnings are shown
@@ -60,11 +57,12 @@ def _parse(text: str, filename: str) -> Snippet:
     return Snippet(filename, text, tuple(tree.body))
 
 
-def _strip_prompts(text: str) -> str:
+def _typed_lines(log: str) -> Iterator[str]:
     """In a pasted console log, the lines without a prompt are its output and become blank."""
-    if not _FIRST_PROMPT.match(text):
-        return text
-    return "\n".join(match[1] if (match := _PROMPT.match(line)) else "" for line in text.split("\n"))
+    typed = None
+    for line in log.split("\n"):
+        typed = _PROMPT.match(line) or (typed and _CONTINUATION.match(line))
+        yield typed[1] if typed else ""
 
 
 def outermost_operation(statement: ast.stmt) -> ast.expr | ast.AugAssign | None:

@@ -62,7 +62,7 @@ def find_copies(recording: Recording) -> dict[str, str]:
         if record.schema and not record.schema.returns_alias:
             # A freed block's id comes back with the block, so each new tensor starts with a clean slate.
             source = given[0] if record.name in _COPIES and given else None
-            name = source and (names.get(source.identity) or owners.get(source.storage))
+            name = (names.get(source.identity) or owners.get(source.storage)) if source else None
             reused = {tensor.storage for tensor in given}
             sources |= {
                 made.storage: name for made in tensors_in(record.outputs) if made.storage not in reused

@@ -43,7 +43,10 @@ def _compile(statement: ast.stmt) -> CodeType:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         # Annotations are left unevaluated: a type is not a tensor.
-        return compile(ast.Module([statement], []), "", "exec", __future__.annotations.compiler_flag)
+        code: CodeType = compile(
+            ast.Module([statement], []), "", "exec", __future__.annotations.compiler_flag
+        )
+        return code
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:

@@ -102,7 +102,7 @@ def _callee(function: Any, call: ast.Call) -> Entry | None:
         builtin = getattr(torch.nn, kind.__name__, None) is kind
         return _defined(kind.forward, f"torch.nn.{kind.__name__}.forward" if builtin else None)
     if isinstance(function, torch._ops.OpOverload):
-        return Entry(function.name())
+        return Entry(function.name())  # type: ignore[no-untyped-call, unused-ignore]
     if not isinstance(function, types.FunctionType | types.BuiltinFunctionType | types.MethodType):
         return None
     names = [function.__name__]

@@ -1,6 +1,7 @@
 """Puts an exception from the snippet into a few words."""
 
 import dis
+import re
 import traceback
 from collections.abc import Container
 
@@ -9,6 +10,7 @@ from opfinder.tracing.protocol import Raised
 
 # What torch turns its C++ errors into.
 _NATIVE_ERRORS = (RuntimeError, IndexError, ValueError, TypeError)
+_NO_GPU = re.compile(r"not compiled with CUDA|no NVIDIA driver|No CUDA GPUs")
 
 
 class Stop(KeyboardInterrupt):
@@ -26,10 +28,12 @@ def describe(error: BaseException, user_files: Container[str]) -> Raised:
             return Raised("exit", f"the snippet called sys.exit({'' if code is None else repr(code)})", place)
         case ReadOnlyWriteError(op=op):
             hint = 'Work on a .clone(), or map the file with mmap_mode="c" (copy on write) or "r+".'
-            return Raised("read-only", str(error), place, op=op, hint=hint)
+            return Raised("read-only", str(error), place, from_native_code=True, op=op, hint=hint)
     message = "".join(traceback.format_exception_only(error)).strip()
     if isinstance(error, NameError):
         return Raised("exception", message, place, hint="Define or import it, in the snippet or in --setup.")
+    if _NO_GPU.search(message):
+        return Raised("exception", message, place, hint="With --device cuda, the source answers instead.")
     return Raised("exception", message, place, isinstance(error, _NATIVE_ERRORS) and not _has_raise(error))
 
 

@@ -49,7 +49,7 @@ class ModuleLabels(threading.local):
         self._depth = 0
 
     def install(self) -> None:
-        original = torch.nn.Module._call_impl
+        original: Any = torch.nn.Module._call_impl
 
         def _call_impl(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
             if torch.compiler.is_compiling():

@@ -43,7 +43,7 @@ def find_variables(namespace: Mapping[str, object]) -> dict[str, Any]:
 
 def _find(path: str, value: Any, depth: int) -> Iterator[tuple[str, object]]:
     kind = type(value)  # isinstance would ask a lazy proxy for its __class__
-    if issubclass(kind, torch.nn.parameter.UninitializedTensorMixin):
+    if issubclass(kind, torch.nn.UninitializedParameter | torch.nn.UninitializedBuffer):
         return  # a lazy module's parameter has neither shape nor memory yet
     if issubclass(kind, torch.Tensor):
         yield path, value

@@ -1,0 +1,68 @@
+"""Short ways to ask a trace what it holds."""
+
+import io
+import os
+import time
+from contextlib import redirect_stdout
+from pathlib import Path
+from unittest import mock
+
+import pytest
+
+from opfinder.render.trace import print_trace
+from opfinder.tracing.results import walk_calls
+
+linux_only = pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="needs Linux's /proc")
+
+
+def step(trace, code):
+    [found] = [step for step in trace.steps if step.code == code]
+    return found
+
+
+def names(calls):
+    return [call.op.removeprefix("aten::") for call in calls]
+
+
+def all_names(calls):
+    return names(walk_calls(calls))
+
+
+def call(calls, name):
+    """The first call of that name, at any depth."""
+    return next(call for call in walk_calls(calls) if call.op.removeprefix("aten::") == name)
+
+
+def kernels(call):
+    return [node.name.rpartition("::")[2] for node in call.answer]
+
+
+def kinds(step):
+    return {effect.variable: effect.kind for effect in step.effects}
+
+
+def effect(step, variable):
+    [found] = [effect for effect in step.effects if effect.variable == variable]
+    return found
+
+
+def shown(trace, everything=False):
+    """The terminal view, 80 columns wide."""
+    with mock.patch.dict(os.environ, COLUMNS="80"), redirect_stdout(io.StringIO()) as screen:
+        print_trace(trace, everything)
+    return screen.getvalue()
+
+
+def eventually(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return condition()
+
+
+def is_running(pid):
+    """A zombie counts as ended: in a container, nobody may collect it."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False

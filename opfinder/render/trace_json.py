@@ -70,7 +70,7 @@ def _call(call: Call) -> dict[str, Any]:
 
 def _value(value: Value) -> object:
     if isinstance(value, TensorInfo):
-        tensor = {"shape": value.shape, "dtype": value.dtype, "device": value.device}
+        tensor = {"shape": value.shape, "dtype": value.dtype, "device": value.device, "layout": value.layout}
         return {**tensor, **_those_set(variable=value.variable)}
     if isinstance(value, tuple):
         return [_value(item) for item in value]

@@ -179,11 +179,11 @@ def _argument(argument: Argument, device: str | None, whole: bool) -> str:
 def _value(value: Value, device: str | None, whole: bool) -> str:
     match value:
         case TensorInfo():
-            shape = "nested" if value.shape is None else ",".join(map(str, value.shape))
+            layout = "" if value.layout == "strided" else f" {value.layout}"
             elsewhere = f" on {value.device}" if value.device not in (device, None) else ""
             name = f"{value.variable}: " if value.variable else ""
             dtype = _DTYPE.sub(r"\1\2", value.dtype)
-            return f"{name}{dtype}[{shape}]{elsewhere}"
+            return f"{name}{dtype}[{','.join(map(str, value.shape))}]{layout}{elsewhere}"
         case tuple():
             items = [_value(item, device, whole) for item in (value if whole else value[:_MAX_ITEMS])]
             return f"[{', '.join([*items, *['...'] * (len(items) < len(value))])}]"

@@ -26,7 +26,7 @@ VariableOf = Callable[[Recorded], str | None]
 
 def describe_value(value: object, variable_of: VariableOf) -> Value:
     if isinstance(value, Recorded):
-        return TensorInfo(value.shape, value.dtype, value.device, variable_of(value))
+        return TensorInfo(value.shape, value.dtype, value.device, variable_of(value), value.layout)
     if isinstance(value, tuple):
         return tuple(describe_value(item, variable_of) for item in value)
     return cast(Value, value)

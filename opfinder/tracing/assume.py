@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple, TypeVar
 
 from opfinder.errors import UsageError
 from opfinder.tracing.protocol import Assumption
+from opfinder.tracing.snippet import is_torch_namespace
 from opfinder.tracing.undefined import undefined_names
 
 Shape = tuple[int, ...]
@@ -146,7 +147,7 @@ def _uses(node: ast.AST) -> Iterator[tuple[ast.expr | None, _Guess]]:
             transposed = re.search(r"\.(m?T|t\(\))$", ast.unparse(left))
             yield right, _ANY if transposed else _SQUARE
         case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name) as function, args=operands):
-            if isinstance(function, ast.Attribute) and not _is_namespace(function.value):
+            if isinstance(function, ast.Attribute) and not is_torch_namespace(function.value):
                 operands = [function.value, *operands]
             key = f"{name}()" if isinstance(function, ast.Name) else name
             yield from zip(operands, _ARGUMENTS.get(key, ()), strict=False)
@@ -166,12 +167,6 @@ def _uses(node: ast.AST) -> Iterator[tuple[ast.expr | None, _Guess]]:
 
 def _named_or(guess: _Guess, *operands: ast.expr) -> Iterator[tuple[ast.expr, _Guess]]:
     return ((operand, _by_name(operand.id, guess)) for operand in operands if isinstance(operand, ast.Name))
-
-
-def _is_namespace(node: ast.expr) -> bool:
-    while isinstance(node, ast.Attribute):
-        node = node.value
-    return isinstance(node, ast.Name) and node.id in ("torch", "F", "nn")
 
 
 def _differentiates(nodes: Sequence[ast.AST]) -> bool:

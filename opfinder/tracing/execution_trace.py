@@ -28,7 +28,7 @@ _DTYPES = {
 class Recorded(NamedTuple):
     """A tensor as an op saw it. The ids hold within one statement."""
 
-    shape: tuple[int, ...] | None
+    shape: tuple[int, ...]
     dtype: str
     device: str | None
     identity: int = 0
@@ -36,6 +36,7 @@ class Recorded(NamedTuple):
     offset: int = 0
     strides: tuple[int, ...] = ()
     itemsize: int = 0
+    layout: str = "strided"
 
 
 @dataclass(slots=True)

@@ -78,7 +78,7 @@ def _best_cycle(keys: list[int], following: list[int], start: int) -> tuple[int,
 
 def _shapes(value: Value) -> Hashable:
     if isinstance(value, TensorInfo):
-        return value.shape, value.dtype, value.device
+        return value.shape, value.dtype, value.device, value.layout
     if isinstance(value, tuple):
         return tuple(filter(None, map(_shapes, value))) or None
     return None

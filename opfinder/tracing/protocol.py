@@ -86,9 +86,10 @@ class Variable:
 
 
 class ProfiledTensor(NamedTuple):
-    shape: tuple[int, ...] | None
+    shape: tuple[int, ...]
     dtype: str
-    device: str | None
+    device: str
+    layout: str
 
 
 class Span(NamedTuple):

@@ -79,13 +79,22 @@ def _timed(record: Record | None, span: Span) -> Record:
     record = record or Record(
         span.name, span.thread, 0, 0, tuple(map(_recorded, span.inputs)), returned=False
     )
+    if len(record.inputs) == len(span.inputs):
+        record.inputs = tuple(map(_completed, record.inputs, span.inputs))
     record.start, record.end, record.launches = span.start, span.end, span.launches
     return record
 
 
+def _completed(value: object, profiled: object) -> object:
+    """The execution trace has no device or layout for a tensor without a dense storage."""
+    if isinstance(value, Recorded) and not value.device and isinstance(profiled, ProfiledTensor):
+        return value._replace(device=profiled.device, layout=profiled.layout)
+    return value
+
+
 def _recorded(value: object) -> object:
     if isinstance(value, ProfiledTensor):
-        return Recorded(*value)
+        return Recorded(value.shape, value.dtype, value.device, layout=value.layout)
     return tuple(map(_recorded, value)) if isinstance(value, tuple) else value
 
 

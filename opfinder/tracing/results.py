@@ -21,10 +21,11 @@ UNFINISHED = "inside a call whose record was lost"
 
 @dataclass(frozen=True, slots=True)
 class TensorInfo:
-    shape: tuple[int, ...] | None  # None for a nested tensor, which has no single shape
+    shape: tuple[int, ...]
     dtype: str
-    device: str | None  # None without a dense storage: sparse, oneDNN and functorch tensors
+    device: str | None  # None if torch did not record it
     variable: str | None = None
+    layout: str = "strided"  # or sparse_coo, sparse_csr, mkldnn, ...
 
 
 # An ellipsis stands for a value that differs between folded repeats, or that torch does not record.

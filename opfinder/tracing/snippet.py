@@ -65,6 +65,12 @@ def _typed_lines(log: str) -> Iterator[str]:
         yield typed[1] if typed else ""
 
 
+def is_torch_namespace(node: ast.expr) -> bool:
+    while isinstance(node, ast.Attribute):
+        node = node.value
+    return isinstance(node, ast.Name) and node.id in ("torch", "F", "nn")
+
+
 def outermost_operation(statement: ast.stmt) -> ast.expr | ast.AugAssign | None:
     """The call, operator, subscript or attribute that a simple statement ends with."""
     match statement:

@@ -39,7 +39,7 @@ def find_stores(recording: Recording, before: Mapping[str, Variable]) -> list[tu
                 size = tensor.itemsize
                 strides = tuple(stride * size for stride in tensor.strides)
                 region = Region(
-                    before[owner].storage.start + tensor.offset * size, tensor.shape or (), strides, size
+                    before[owner].storage.start + tensor.offset * size, tensor.shape, strides, size
                 )
                 selective = bool(_SELECTIVE.search(base_name(record.name)))
                 store = Store(record.schema.op, names.get(tensor.identity), region, selective)

@@ -96,8 +96,5 @@ def _input(value: Any) -> object:
         return tuple(map(_input, value))
     if not isinstance(value, _profiler._TensorMetadata):
         return value if isinstance(value, int | float) else None
-    sizes = tuple(value.sizes)
-    dense = value.layout == torch.strided and len(value.strides) == len(sizes)
-    return ProfiledTensor(
-        sizes, str(value.dtype).removeprefix("torch."), str(value.device) if dense else None
-    )
+    dtype, layout = (str(name).removeprefix("torch.").strip("_") for name in (value.dtype, value.layout))
+    return ProfiledTensor(tuple(value.sizes), dtype, str(value.device), layout)

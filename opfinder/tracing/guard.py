@@ -11,6 +11,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
+from weakref import WeakSet
 
 import torch
 
@@ -53,6 +54,7 @@ class _ThreadHooks(threading.local):
 
 _hooks = _ThreadHooks()
 _known_ops: set[str] = set()
+_writable: WeakSet[torch.UntypedStorage] = WeakSet()  # reading the mappings takes milliseconds
 _registration = threading.Lock()
 
 
@@ -78,11 +80,15 @@ def refuse_read_only(write: Write) -> None:
     tensor = write.tensor
     if not (tensor.is_cpu and _C._has_storage(tensor)) or tensor.is_nested or not tensor.numel():
         return
-    if tensor.untyped_storage().resizable():
-        return  # torch's own allocator made it, so the slow look at the mappings is not needed
+    storage = tensor.untyped_storage()
+    if storage.resizable() or storage in _writable:  # a resizable one comes from torch's own allocator
+        return
+    mappings = read_only_mappings()
+    if not overlapping(mappings, storage.data_ptr(), storage.data_ptr() + storage.nbytes()):
+        _writable.add(storage)
     start = tensor.data_ptr()
     last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    if mapping := overlapping(read_only_mappings(), start, start + (last + 1) * tensor.element_size()):
+    if mapping := overlapping(mappings, start, start + (last + 1) * tensor.element_size()):
         raise ReadOnlyWriteError(write.op, mapping.file or "anonymous memory")
 
 

@@ -110,7 +110,10 @@ class Operations:
             case ast.BinOp():
                 alone.left, alone.right = self._operand(alone.left), self._operand(alone.right)
             case ast.Compare():
-                alone.left, alone.comparators = self._operand(alone.left), [self._operand(alone.comparators[0])]
+                alone.left, alone.comparators = (
+                    self._operand(alone.left),
+                    [self._operand(alone.comparators[0])],
+                )
             case ast.UnaryOp():
                 alone.operand = self._operand(alone.operand)
             case ast.Subscript() | ast.Attribute():

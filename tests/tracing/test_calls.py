@@ -62,7 +62,11 @@ def test_calls_carry_their_arguments_and_results(plain):
     [div] = plain.steps[6].ops
     x = TensorInfo((3, 4), "float32", "cpu", "x")
     assert div.op == "aten::div.Tensor_mode"
-    assert [(name, value) for name, value, _ in div.inputs] == [("self", x), ("other", x), ("rounding_mode", "floor")]
+    assert [(name, value) for name, value, _ in div.inputs] == [
+        ("self", x),
+        ("other", x),
+        ("rounding_mode", "floor"),
+    ]
     assert div.outputs == (TensorInfo((3, 4), "float32", "cpu"),)
 
 

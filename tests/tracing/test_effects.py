@@ -138,7 +138,11 @@ def test_rebinding_leaves_the_array_alone_and_says_how_to_write(borrowed):
 def test_a_write_through_numpy_is_found_without_any_op(borrowed):
     store = step(borrowed, "a[0] = 5")
     assert (store.ops, store.entry) == ((), None)
-    assert (effect(store, "t").kind, effect(store, "t").written, effect(store, "t").by) == ("write", (0, 1, 2, 3), ())
+    assert (effect(store, "t").kind, effect(store, "t").written, effect(store, "t").by) == (
+        "write",
+        (0, 1, 2, 3),
+        (),
+    )
 
 
 def test_buffers_and_negative_strides_count_too(borrowed):

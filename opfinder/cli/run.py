@@ -37,9 +37,8 @@ def run(
             "--devices",
             "--device",
             metavar="T,T",
-            help="Targets: cpu, cuda, cuda:1, mps, cpu:default, cpu:avx2 or cpu:avx512, each with any of "
-            "+threads=N, +mkldnn=off, +tf32=on, +python=PATH. Default: the CPU, the CPU at its plainest, "
-            "and the GPU.",
+            help="Targets: cpu, cuda, cuda:1, mps, cpu:default, cpu:avx2, cpu:avx512 or cpu:plain, each with "
+            "any of +threads=N, +mkldnn=off, +tf32=on, +python=PATH. Default: cpu, cpu:plain and the GPU.",
         ),
     ] = None,
     dtype: Annotated[
@@ -59,7 +58,10 @@ def run(
         int | None, typer.Option("--seed", metavar="N", help="Seed of the inputs. Default: 0.")
     ] = None,
     opinfo: Annotated[
-        bool, typer.Option("--opinfo", help="Add PyTorch's OpInfo samples for an elementwise operator too.")
+        bool, typer.Option("--opinfo", help="Also try the optional arguments in PyTorch's OpInfo samples.")
+    ] = False,
+    ordinary: Annotated[
+        bool, typer.Option("--ordinary", help="Leave out NaN, infinities and other extreme inputs.")
     ] = False,
     backward: Annotated[bool, typer.Option("--backward", help="Compare gradients too.")] = False,
     axes: Annotated[
@@ -102,6 +104,7 @@ def run(
         "devices": None if devices is None else ",".join(devices),
         "dtypes": ",".join(dtype or ()),
         "axes": ",".join(axes or ()),
+        "ordinary": ordinary,
         "backward": backward,
         "rtol": rtol,
         "atol": atol,
@@ -115,14 +118,25 @@ def run(
         if every or is_pattern(op or ""):
             if shape or inputs or save or against:
                 raise UsageError(
-                    "a sweep makes its own inputs and saves none; name one operator for --shape, --input, --save or --against"
+                    "a sweep makes its own inputs and saves none; "
+                    "name one operator for --shape, --input, --save or --against"
                 )
             result = _sweep(op or "*", seed=seed or 0, **shared)
         else:
             from opfinder.kernels.harness import run as run_one
 
-            single = {"shapes": shape or (), "inputs": files, "seed": seed, "save": save, "against": against}
-            result = run_one(op, opinfo=opinfo, finder=open_finder(source, extra), **single, **shared)
+            result = run_one(
+                op,
+                shapes=shape or (),
+                inputs=files,
+                seed=seed,
+                opinfo=opinfo,
+                explain_all=verbose or report is not None,
+                save=save,
+                against=against,
+                finder=open_finder(source, extra),
+                **shared,
+            )
         _show(result, as_json, verbose, report)
     if check and result.problems:
         notice(f"check failed: {'; '.join(result.problems)}")
@@ -160,7 +174,8 @@ def _show(result: Run | Sweep, as_json: bool, verbose: bool, report: Path | None
 
         print(json_line(run_json(result) if isinstance(result, Run) else sweep_json(result)))
     else:
-        from opfinder.render.run import print_run, print_sweep
+        from opfinder.render.run import print_run
+        from opfinder.render.run_sweep import print_sweep
 
         print_run(result, verbose) if isinstance(result, Run) else print_sweep(result, verbose)
     if report:

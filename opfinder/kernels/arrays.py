@@ -97,7 +97,11 @@ def _to_bfloat16(values: Values) -> Values:
     bits = single.view(np.uint32) - (np.abs(single) > np.abs(flat))
     bits |= single != flat
     nearest_even = (bits + np.uint32(0x7FFF) + (bits >> 16 & 1)) >> 16
-    return np.where(np.isnan(flat), 0x7FC0, nearest_even).astype(np.uint16).reshape(values.shape)
+    return (
+        np.where(np.isnan(flat), 0x7FC0 | bits >> 16 & 0x8000, nearest_even)
+        .astype(np.uint16)
+        .reshape(values.shape)
+    )
 
 
 def unpack(specs: Mapping[str, Mapping[str, Any]], blobs: Sequence[bytearray]) -> dict[str, Array]:

@@ -12,9 +12,8 @@ from typing import TYPE_CHECKING
 from opfinder.errors import NotFoundError, UsageError
 from opfinder.kernels.comparing import judgement
 from opfinder.kernels.comparing.measure import Measurement
-from opfinder.kernels.comparing.trial import Side
 from opfinder.kernels.execution.bench import Bench
-from opfinder.kernels.execution.targets import DEFAULT_TARGETS, parse_targets
+from opfinder.kernels.execution.targets import DEFAULT_TARGETS, GPU, parse_targets
 from opfinder.kernels.explaining.findings import findings
 from opfinder.kernels.explaining.trails import Trails
 from opfinder.kernels.inputs.cases import Case
@@ -22,11 +21,10 @@ from opfinder.kernels.inputs.plan import Plan, plan_expression, plan_operator
 from opfinder.kernels.options import Files, Names, Options, parse_options
 from opfinder.kernels.programs.namespaces import homes
 from opfinder.kernels.programs.subject import Subject, parse_subject
-from opfinder.kernels.results import Run, TargetReport
+from opfinder.kernels.results import Run, TargetReport, worst_verdict
 from opfinder.kernels.storage.output_file import check_outputs
 from opfinder.kernels.storage.saved import Heading, SavedRun, recording
 from opfinder.kernels.storage.vetting import vet
-from opfinder.model import Node
 
 if TYPE_CHECKING:
     from opfinder.api import Finder
@@ -47,6 +45,8 @@ def run(
     ulp: int | None = None,
     timeout: float = 60,
     opinfo: bool = False,
+    ordinary: bool = False,
+    explain_all: bool = False,
     save: str | PathLike[str] | None = None,
     against: str | PathLike[str] | None = None,
     finder: Finder | None = None,
@@ -67,15 +67,18 @@ def run(
         ulp=ulp,
         timeout=timeout,
         opinfo=opinfo,
+        ordinary=ordinary,
+        explain_all=explain_all,
     )
     if against and (dtypes or shapes or inputs or seed is not None or backward or opinfo):
         raise UsageError(
-            "--against takes its inputs from the file; drop --dtype, --shape, --input, --seed, --backward and --opinfo"
+            "--against takes its inputs from the file; "
+            "drop --dtype, --shape, --input, --seed, --backward and --opinfo"
         )
     saved = SavedRun(Path(against)) if against else None
     subject = parse_subject(op or "") if op is not None or not saved else None
     check_outputs({"--save": Path(save) if save else None}, read=[against, *options.files.values()])
-    defaults = ("cpu", DEFAULT_TARGETS[-1]) if saved else DEFAULT_TARGETS
+    defaults = ("cpu", GPU) if saved else DEFAULT_TARGETS
     with Bench(parse_targets(defaults if devices is None else devices)) as bench:
         if finder is None:
             from opfinder.api import Finder
@@ -163,11 +166,6 @@ class Harness:
             subject.text, options.conditions.seed, options.conditions.backward, plan.dtypes, here
         )
         self._feed(measurement, plan.cases, heading)
-
-        def reciprocal_kernel(side: Side) -> Node | None:
-            device = next(target.device for target in targets if target.name == side.name)
-            return trails.with_trait(device, "scalar-reciprocal")
-
         comparisons, failures = measurement.comparisons, measurement.failures
         verdicts = judgement.verdicts(comparisons, options.axes)
         problems = [*judgement.missing(targets if self._chosen else ()), *judgement.broken(failures)]
@@ -180,6 +178,9 @@ class Harness:
         return Run(
             op=subject.text,
             verdict=judgement.overall(verdicts, options.judged),
+            ordinary_verdict=worst_verdict(
+                c.verdict for c in comparisons if c.ordinary and c.axis in options.judged
+            ),
             verdicts=verdicts,
             dtypes=plan.dtypes,
             seed=options.conditions.seed,
@@ -187,7 +188,10 @@ class Harness:
             cases=measurement.cases,
             targets=tuple(replace(target, answer=trails.kernels(target.device)) for target in targets),
             comparisons=tuple(comparisons),
-            findings=findings(measurement, options.judged, self._bench, reciprocal_kernel),
+            findings=tuple(
+                replace(finding, causes=tuple(map(trails.located, finding.causes)))
+                for finding in findings(measurement, options.judged, self._bench, options.explain_all)
+            ),
             failures=tuple(failures),
             random=measurement.random,
             seeded=tuple(measurement.seeded),
@@ -204,7 +208,7 @@ class Harness:
             raise UsageError(f"no target is available, so {self._save} was not written; add cpu to --devices")
         with ExitStack() as stack:
             recorder = stack.enter_context(recording(self._save, heading)) if self._save else None
-            for case in cases:
+            for case in filter(measurement.wants, cases):
                 outcomes = measurement.add(case)
                 if recorder:
                     recorder.add(case, outcomes)

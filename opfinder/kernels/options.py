@@ -48,6 +48,8 @@ class Options:
     tolerance: Tolerance = field(default_factory=Tolerance)
     conditions: Conditions = field(default_factory=Conditions)
     opinfo: bool = False  # add OpInfo samples even for an elementwise operator
+    ordinary: bool = False  # leave out special and extreme values
+    explain_all: bool = False  # look into every finding, not only the gravest
     schema_only: bool = False  # OpInfo is known to have no samples
     brief: bool = False  # fewer cases, for a sweep
 
@@ -65,6 +67,8 @@ def parse_options(
     ulp: int | None = None,
     timeout: float = 60,
     opinfo: bool = False,
+    ordinary: bool = False,
+    explain_all: bool = False,
 ) -> Options:
     for name, value in (("rtol", rtol), ("atol", atol), ("ulp", ulp)):
         if value is not None and not 0 <= value < 2**63:
@@ -83,6 +87,8 @@ def parse_options(
         tolerance=Tolerance(rtol, atol, ulp),
         conditions=Conditions(seed, backward, timeout),
         opinfo=opinfo,
+        ordinary=ordinary,
+        explain_all=explain_all,
     )
 
 

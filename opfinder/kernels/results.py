@@ -11,10 +11,34 @@ from opfinder.model import Node, Source, TraitKind
 Axis = Literal["target", "spelling", "layout", "batch", "reference"]
 Verdict = Literal["not compared", "identical", "within rounding", "beyond tolerance"]
 FailureKind = Literal["unsupported", "error", "crash", "timeout"]
+CauseKind = Literal[
+    "unsteady",
+    "reciprocal",
+    "rounded-reciprocal",
+    "scalar-rounding",
+    "threads",
+    "mkldnn",
+    "tf32",
+    "settings",
+    "vector",
+    "level",
+    "build",
+    "single-rounding",
+    "order",
+    "range",
+    "ties",
+    "value",
+]
 
 AXES: tuple[Axis, ...] = ("target", "spelling", "layout", "batch", "reference")
 VERDICTS: tuple[Verdict, ...] = ("not compared", "identical", "within rounding", "beyond tolerance")
 ULP_BINS = ("0", "1", "2", "3-4", "5-16", "17-256", "257-64k", ">64k")
+FAILED: Mapping[FailureKind, str] = {
+    "crash": "crashed on",
+    "timeout": "timed out on",
+    "error": "fails on",
+    "unsupported": "does not support",
+}  # the gravest first
 SAVED_PREFIX = "saved:"  # before the name of a target whose outputs come from a file
 
 
@@ -30,6 +54,7 @@ class Environment:
     hardware: str
     level: str  # the CPU level that torch dispatches to
     threads: int
+    mkldnn: bool  # oneDNN is built in and switched on
 
 
 @dataclass(frozen=True)
@@ -85,9 +110,11 @@ class Comparison(Difference):
 class Cause:
     """A statement that an experiment supports."""
 
-    kind: str
-    text: str
-    node: Node | None = None  # the line of the kernel that does it
+    kind: CauseKind
+    summary: str  # in two or three words
+    text: str  # with the experiment
+    device: str | None = None  # whose kernel does it, if that is known
+    node: Node | None = None  # the line of that kernel, read from the source
 
 
 @dataclass(frozen=True)
@@ -104,6 +131,7 @@ class Finding:
 
     worst: Comparison
     count: int
+    targets: tuple[str, ...]  # where it shows
     reproduction: Reproduction | None = None  # None if the finding was not looked into
     causes: tuple[Cause, ...] = ()  # none means unknown
     operators: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())  # seen to run only in a, only in b
@@ -134,6 +162,7 @@ class SourceNote:
 class Run:
     op: str
     verdict: Verdict
+    ordinary_verdict: Verdict  # leaving out special and extreme values
     verdicts: Mapping[Axis, Verdict]
     dtypes: tuple[str, ...]
     seed: int
@@ -173,6 +202,7 @@ class Sweep:
     verdict: Verdict
     dtypes: tuple[str, ...]
     seed: int
+    backward: bool
     tolerance: str
     targets: tuple[TargetReport, ...]
     entries: tuple[SweepEntry, ...]  # the gravest first

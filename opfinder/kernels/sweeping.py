@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import queue
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack
 from dataclasses import replace
@@ -20,11 +20,13 @@ from opfinder.kernels.execution.targets import DEFAULT_TARGETS, parse_targets
 from opfinder.kernels.inputs.plan import NoInputsError, plan_operator
 from opfinder.kernels.options import Names, Options, parse_options
 from opfinder.kernels.programs.namespaces import OPS_PREFIX, aten_name
-from opfinder.kernels.results import VERDICTS, Comparison, Sweep, SweepEntry, worst_verdict
+from opfinder.kernels.results import FAILED, VERDICTS, Comparison, Sweep, SweepEntry, worst_verdict
 
 _CORES_PER_LANE = 4
 _MOST_LANES = 4
-_FAILURE_ORDER = ("crash", "timeout", "error", "unsupported")
+# A guessed argument may be taken for a size. These keep such a call from exhausting the machine.
+_SPARE_BYTES = 2**30
+_MOST_ELEMENTS = 2**22
 
 
 class _Item(NamedTuple):
@@ -46,26 +48,36 @@ def sweep(
     atol: float | None = None,
     ulp: int | None = None,
     timeout: float = 60,
+    ordinary: bool = False,
     progress: Callable[[int, int], None] | None = None,
 ) -> Sweep:
     """Measures every operator whose name matches `pattern`. Ctrl-C returns what is done so far."""
     options = parse_options(
-        dtypes=dtypes, axes=axes, seed=seed, backward=backward, rtol=rtol, atol=atol, ulp=ulp, timeout=timeout
+        dtypes=dtypes,
+        axes=axes,
+        seed=seed,
+        backward=backward,
+        rtol=rtol,
+        atol=atol,
+        ulp=ulp,
+        timeout=timeout,
+        ordinary=ordinary,
     )
-    options = replace(options, dtypes=options.dtypes or ("float32",), brief=True)
+    conditions = replace(options.conditions, most_elements=_MOST_ELEMENTS)
+    options = replace(options, dtypes=options.dtypes or ("float32",), conditions=conditions, brief=True)
     targets = parse_targets(DEFAULT_TARGETS if devices is None else devices)
     entries: list[SweepEntry] = []
     interrupted = False
     with ExitStack() as stack:
         # Entered first, so that the workers are ended before their threads are waited for.
         pool = stack.enter_context(ThreadPoolExecutor(_lanes()))
-        first = stack.enter_context(Bench(targets))
+        first = stack.enter_context(Bench(targets, _SPARE_BYTES))
         reports = [runner.report for runner in first.runners]
         items = _items(first, pattern, options) if first.available else []
         benches: queue.SimpleQueue[Bench] = queue.SimpleQueue()
         benches.put(first)
         for _ in range(min(_lanes(), len(items) // 50) - 1):
-            benches.put(stack.enter_context(Bench(targets)))
+            benches.put(stack.enter_context(Bench(targets, _SPARE_BYTES)))
         stack.callback(pool.shutdown, wait=False, cancel_futures=True)
 
         def measure(item: _Item) -> SweepEntry:
@@ -97,6 +109,7 @@ def sweep(
         verdict=worst_verdict(verdicts),
         dtypes=options.dtypes,
         seed=seed,
+        backward=backward,
         tolerance=str(options.tolerance),
         targets=tuple(reports),
         entries=tuple(sorted(entries, key=_rank)),
@@ -149,12 +162,13 @@ def _entry(item: _Item, bench: Bench, options: Options, chosen: bool) -> SweepEn
             if case.known and item.origin == "schema":
                 lost = next(iter(case.known.values()))
                 return replace(entry, skipped="crashes or hangs on the guessed inputs", detail=lost.message)
-            measurement.add(case)
+            if measurement.wants(case):
+                measurement.add(case)
     except NoInputsError as error:
         return replace(entry, skipped=error.reason, detail=error.detail)
     except OpfinderError as error:
         return replace(entry, skipped="lost a worker", detail=str(error))
-    failures = sorted(measurement.failures, key=lambda failure: _FAILURE_ORDER.index(failure.kind))
+    failures = sorted(measurement.failures, key=lambda failure: list(FAILED).index(failure.kind))
     grave = next((failure for failure in failures if not failure.everywhere), None)
     if not measurement.cases and not grave:
         unsupported = all(failure.kind == "unsupported" for failure in failures)
@@ -180,7 +194,7 @@ def _gravity(comparison: Comparison) -> tuple[int, bool, float]:
     return VERDICTS.index(c.verdict), c.ordinary, 1.0 if c.nonfinite or c.mismatch else c.max_scaled
 
 
-def _rank(entry: SweepEntry) -> Sequence[object]:
+def _rank(entry: SweepEntry) -> tuple[bool, float, bool, bool, float, str]:
     """Operators of OpInfo come before those whose inputs are only a guess."""
     verdict, ordinary, error = (
         _gravity(entry.worst) if entry.worst else (VERDICTS.index(entry.verdict), False, 0)

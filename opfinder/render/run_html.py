@@ -23,7 +23,8 @@ h1 { margin-bottom: 0 } h2 { margin: 2rem 0 .5rem; font-size: 1.2rem } h3 { marg
 a { color: var(--accent) } code, pre { font: .9em ui-monospace, monospace }
 pre { background: var(--well); padding: .8rem; border-radius: 6px; overflow-x: auto }
 .scroll { overflow-x: auto } table { border-collapse: collapse; width: 100% }
-th, td { text-align: left; vertical-align: top; padding: .35rem .7rem .35rem 0; border-bottom: 1px solid var(--rule) }
+th, td { text-align: left; vertical-align: top; padding: .35rem .7rem .35rem 0;
+  border-bottom: 1px solid var(--rule) }
 th { color: var(--faint); font-weight: 500; white-space: nowrap }
 .figures :is(th, td):nth-last-child(-n+3) { text-align: right; white-space: nowrap }
 small, footer, figcaption, dt { color: var(--faint) } small { display: block; font-size: .87rem }
@@ -48,6 +49,7 @@ def run_page(run: Run) -> str:
         _title(
             run.op, words.headline(run), run.dtypes, words.counted(run.cases, "case"), run.seed, run.tolerance
         ),
+        f"<p>{reassurance}</p>" if (reassurance := words.reassurance(run)) else "",
         *(f'<p class="beyond">{escape(words.failed(failure))}</p>' for failure in run.failures),
         *(f"<p>{escape(remark)}</p>" for remark in words.remarks(run)),
         _targets(run.targets),
@@ -100,7 +102,8 @@ def _page(title: str, body: Iterable[str]) -> str:
     head = (
         '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">\n'
         '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
-        "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\n"
+        '<meta http-equiv="Content-Security-Policy" '
+        "content=\"default-src 'none'; style-src 'unsafe-inline'\">\n"
         f"<title>{escape(title)}</title>\n<style>{_STYLE}</style>"
     )
     return "\n".join(

@@ -13,6 +13,7 @@ def run_json(run: Run) -> dict[str, Any]:
     return {
         "op": run.op,
         "verdict": run.verdict,
+        "ordinary_verdict": run.ordinary_verdict,
         "verdicts": dict(run.verdicts),
         "problems": run.problems,
         "dtypes": run.dtypes,
@@ -68,6 +69,7 @@ def _finding(finding: Finding) -> dict[str, Any]:
     return {
         "worst": _comparison(finding.worst),
         "count": finding.count,
+        "targets": finding.targets,
         "causes": [{**vars(cause), "node": cause.node and node_json(cause.node)} for cause in finding.causes],
         "operators": finding.operators,
         "reproduction": finding.reproduction and asdict(finding.reproduction),

@@ -22,9 +22,8 @@ def histogram(counts: Sequence[int]) -> str:
         x, height = left + step * position, max((_BOTTOM - _TOP) * count / max(counts), 1)
         shapes.append(_text(x + step / 2, _BOTTOM + 15, name))
         if count:
-            shapes.append(
-                f'<rect x="{x + 5:.1f}" y="{_BOTTOM - height:.1f}" width="{step - 10:.1f}" height="{height:.1f}"/>'
-            )
+            size = f'width="{step - 10:.1f}" height="{height:.1f}"'
+            shapes.append(f'<rect x="{x + 5:.1f}" y="{_BOTTOM - height:.1f}" {size}/>')
             shapes.append(_text(x + step / 2, _BOTTOM - height - 5, f"{count:,}"))
     return _figure("Differing elements by distance", "ULP", shapes)
 

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterator
 
+from opfinder.kernels.execution.targets import DEFAULT_TARGETS
 from opfinder.kernels.results import (
+    FAILED,
     SAVED_PREFIX,
     Axis,
     Comparison,
@@ -12,17 +15,12 @@ from opfinder.kernels.results import (
     Finding,
     Reproduction,
     Run,
+    Sweep,
     SweepEntry,
     TargetReport,
 )
 
 UNKNOWN_CAUSE = "Unknown: no experiment explains it."
-_FAILED = {
-    "unsupported": "does not support",
-    "error": "fails on",
-    "crash": "crashed on",
-    "timeout": "timed out on",
-}
 _MOST_OPERATORS = 4
 
 
@@ -42,11 +40,19 @@ def headline(run: Run) -> str:
     )
 
 
+def reassurance(run: Run) -> str | None:
+    """For a verdict that only special or extreme values bring about."""
+    if run.ordinary_verdict in (run.verdict, "not compared"):
+        return None
+    return f"That takes special or extreme inputs. On ordinary ones: {run.ordinary_verdict}."
+
+
 def about(target: TargetReport) -> str:
     environment = target.environment
     if environment is None:
         return f"unavailable: {target.reason}"
-    on_cpu = f"{environment.level}, {counted(environment.threads, 'thread')}"
+    on_cpu = f"{environment.level} level, {counted(environment.threads, 'thread')}"
+    on_cpu += ", oneDNN off" * (not environment.mkldnn)
     hardware = [environment.hardware] * (target.saved or target.device != "cpu") + [on_cpu] * (
         target.device == "cpu"
     )
@@ -63,6 +69,10 @@ def circumstances(comparison: Comparison) -> str:
     call = [c.code.replace("\n", "; ")] * (c.axis != "spelling")
     place = [f"on {c.target}"] * (c.axis not in ("target", "reference"))
     return "; ".join([*[c.output] * bool(c.output), *call, f"{c.dtype} {c.case}", *place])
+
+
+def cause_summary(finding: Finding) -> list[str]:
+    return [f"cause: {', '.join(cause.summary for cause in finding.causes)}"] * bool(finding.causes)
 
 
 def ulps(comparison: Comparison) -> str:
@@ -119,7 +129,7 @@ def quiet_axis(run: Run, axis: Axis) -> str:
 
 def failed(failure: Failure) -> str:
     case = "" if failure.kind == "unsupported" else f" ({failure.case})"
-    return f"{failure.target} {_FAILED[failure.kind]} {failure.dtype}{case}: {failure.message}"
+    return f"{failure.target} {FAILED[failure.kind]} {failure.dtype}{case}: {failure.message}"
 
 
 def remarks(run: Run) -> Iterator[str]:
@@ -140,9 +150,14 @@ def remarks(run: Run) -> Iterator[str]:
         yield f"{outputs} holds uninitialised memory, and is not compared."
 
 
-def rerun(entry: SweepEntry) -> str:
-    """The arguments of `opfinder run` that look into a sweep's entry."""
-    return entry.op + " --opinfo" * (entry.origin == "opinfo")
+def rerun(sweep: Sweep, entry: SweepEntry) -> str:
+    """The command that looks into a sweep's entry."""
+    arguments = [entry.op, *["--opinfo"] * (entry.origin == "opinfo")]
+    names = [target.name.partition("#")[0] for target in sweep.targets]
+    dtype = next(found.dtype for found in (entry.failure, entry.worst) if found)
+    arguments += ["--devices", ",".join(names)] * (tuple(names) != DEFAULT_TARGETS)
+    arguments += ["--dtype", dtype] * (dtype != "float32") + ["--seed", str(sweep.seed)] * bool(sweep.seed)
+    return shlex.join(["opfinder", "run", *arguments, *["--backward"] * sweep.backward])
 
 
 def how_to_run(reproduction: Reproduction, worst: Comparison) -> Iterator[str]:

@@ -57,10 +57,12 @@ def ulp_distance(a: Values, b: Values, dtype: str) -> Values:
 def _rank(data: Values, dtype: str) -> Values:
     """Integers in the order of the values, one apart for neighbours; both zeros are 0."""
     if dtype not in FLOATS:
-        return data if dtype == "uint64" else data.astype(np.int64)
+        integers: Values = data if dtype == "uint64" else data.astype(np.int64)
+        return integers
     bits = data.view(f"i{data.itemsize}")
     magnitude = (bits & np.iinfo(bits.dtype).max).astype(np.int64)
-    return np.where(bits < 0, -magnitude, magnitude)
+    ranks: Values = np.where(bits < 0, -magnitude, magnitude)
+    return ranks
 
 
 def compare(a: Array, b: Array, tolerance: Tolerance, *, round_b: bool = False) -> Difference:
@@ -124,7 +126,7 @@ class _Tally:
         changed = changed & ~(np.isnan(x) & np.isnan(y))
         finite = np.isfinite(x) & np.isfinite(y)
         differing, nonfinite = changed.any(axis=1), (changed & ~finite).any(axis=1)
-        measured = differing & ~nonfinite
+        measured = np.asarray(differing & ~nonfinite)
         ulps = np.where(measured[:, None] & finite, ulp_distance(a, b, self._part), np.uint64(0)).max(axis=1)
         if is_inexact(self._dtype):
             error = _length(np.where(measured[:, None] & finite, x - y, 0))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from opfinder.kernels.results import Axis, Comparison, Failure, TargetReport, Verdict, worst_verdict
+from opfinder.kernels.results import FAILED, Axis, Comparison, Failure, TargetReport, Verdict, worst_verdict
 
 Pairs = list[tuple[TargetReport, TargetReport]]
 
@@ -30,10 +30,4 @@ def missing(targets: Iterable[TargetReport]) -> Iterator[str]:
 
 def broken(failures: Iterable[Failure]) -> Iterator[str]:
     """Targets that all refuse a dtype agree with each other."""
-    words = {
-        "unsupported": "does not support",
-        "error": "fails on",
-        "crash": "crashed on",
-        "timeout": "timed out on",
-    }
-    return (f"{f.target} {words[f.kind]} {f.dtype}" for f in failures if not f.everywhere)
+    return (f"{f.target} {FAILED[f.kind]} {f.dtype}" for f in failures if not f.everywhere)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from opfinder.kernels.arrays import WIDER, Array, is_inexact
 from opfinder.kernels.comparing.compare import nearer
 from opfinder.kernels.comparing.trial import Side, Trial, widened
 from opfinder.kernels.execution.bench import Bench, Job, Outcome, Runner
+from opfinder.kernels.execution.targets import Settings
 from opfinder.kernels.inputs.cases import Case, Twin
 from opfinder.kernels.inputs.spellings import spellings
 from opfinder.kernels.inputs.twins import batches, layouts
@@ -19,6 +20,7 @@ from opfinder.kernels.results import VERDICTS, Axis, Comparison, Failure, Target
 
 _MOST_LOSSES = 2  # per target and operator: each costs a start of torch
 _LARGEST_INSPECTED = 8192
+_LARGEST_BATCHED = 2**21  # a larger case's twins run one at a time, so that few results are held at once
 _MOST_OUTPUTS = 16  # `unbind` has one per row
 _SAME_COMPUTATION = 1e-9  # the scaled error within which two float64 results count as one computation
 
@@ -29,8 +31,9 @@ class Group:
 
     worst: Comparison
     trial: Trial
-    elementwise: bool
-    count: int = 1
+    case: Case
+    count: int = 0
+    targets: dict[str, None] = field(default_factory=dict)  # an ordered set
 
 
 class Measurement:
@@ -44,6 +47,8 @@ class Measurement:
         self._failures: list[Failure] = []
         self._ran: set[tuple[str, str]] = set()  # target, dtype
         self._unwritten: set[str] = set()
+        # What the CPU refuses may trip an assertion on a GPU, which takes a new process to clear.
+        self._spare_gpu = options.brief
         self.seeded: list[Comparison] = []
         self.random = False
         self.has_gradients = False
@@ -71,10 +76,13 @@ class Measurement:
                 distinct.setdefault((failure.target, failure.dtype, failure.kind), failure)
         return list(distinct.values())
 
+    def wants(self, case: Case) -> bool:
+        return case.ordinary or not self._options.ordinary
+
     def add(self, case: Case) -> dict[str, Outcome]:
         """Measures `case`, and returns each target's outcome."""
         twins = list(self._twins(case))
-        results, reference = self._run(case, twins)
+        results, reference = self._run(case, twins if case.size <= _LARGEST_BATCHED else ())
         outcomes = {**case.known, **{name: result[0] for name, result in results.items()}}
         self._note(case, outcomes)
         ran = {name: outcome for name, outcome in outcomes.items() if not outcome.failure}
@@ -83,10 +91,16 @@ class Measurement:
         self.cases += bool(ran)
         if "target" in self._options.axes:
             self._between_targets(case, ran, reference, is_random)
-        for name, (own, *others) in results.items():
+        for name, (own, *batched) in results.items():
             if name in ran and not is_random:
-                for twin, outcome in zip(twins, others, strict=True):
-                    self._against_twin(case, self._runners[name], own, twin, outcome, reference)
+                runner, conditions = self._runners[name], self._options.conditions
+                singly = (runner.run(case.inputs, runner.job(t.code, t.setup), conditions) for t in twins)
+                for twin, outcome in zip(twins, batched or singly, strict=True):
+                    if outcome.lost:
+                        self._fail(
+                            replace(case, code=twin.code, values=f"{twin.b}, {case.values}"), name, outcome
+                        )
+                    self._against_twin(case, runner, own, twin, outcome, reference)
         if "reference" in self._options.axes and not is_random:
             for name, outcome in ran.items():
                 self._against_reference(case, name, outcome, reference)
@@ -106,13 +120,13 @@ class Measurement:
             for name, runner in self._runners.items()
             if name not in case.known and losses.count(name) < _MOST_LOSSES
         ]
-        inspect = case.ordinary and sum(array.size for array in case.inputs.values()) <= _LARGEST_INSPECTED
-        inspect |= not self.cases
+        inspect = (case.ordinary and case.size <= _LARGEST_INSPECTED) or not self.cases
         results: dict[str, list[Outcome]] = {}
         reference = None
         for on_cpu in (True, False):
-            # What the CPU refuses may trip an assertion on a GPU, which takes a new process to clear.
-            if results and all(result[0].failure == "error" for result in results.values()):
+            refused = results and all(result[0].failure == "error" for result in results.values())
+            # A GPU thread is slower than a CPU's, and a kernel that does not end holds the device.
+            if (refused and self._spare_gpu) or any(r[0].failure == "timeout" for r in results.values()):
                 break
             started = {}
             for runner in (runner for runner in runners if (runner.report.device == "cpu") == on_cpu):
@@ -121,14 +135,9 @@ class Measurement:
                 started[runner.target.name] = runner.start(case.inputs, jobs, conditions)
             results |= {name: future.result() for name, future in started.items()}
             lead_ran = lead.target.name in started and not results[lead.target.name][0].failure
-            if lead_ran and any(array.dtype in WIDER for array in case.inputs.values()):
+            if lead_ran and (case.dtype in WIDER or any(a.dtype in WIDER for a in case.inputs.values())):
                 reference = lead.start(case.inputs, [widened(lead.job(case.code), case.inputs)], conditions)
-        for name, (_, *others) in results.items():
-            for twin, outcome in zip(twins, others, strict=True):
-                if outcome.lost:
-                    self._fail(
-                        replace(case, code=twin.code, values=f"{twin.b}, {case.values}"), name, outcome
-                    )
+        self._spare_gpu |= any(result[0].spoiled for result in results.values())
         return results, reference.result()[0] if reference else Outcome()
 
     def _note(self, case: Case, outcomes: Mapping[str, Outcome]) -> None:
@@ -151,7 +160,8 @@ class Measurement:
     def _side(self, case: Case, name: str) -> Side:
         if runner := self._runners.get(name):
             return Side(name, runner.job(case.code), runner)
-        return Side(name, self._bench.lead.job(case.code), saved=case.known[name])
+        device = next((target.device for target, _ in self._pairs if target.name == name), "cpu")
+        return Side(name, Job(case.code, Settings(device)), saved=case.known[name])
 
     def _trials(self, case: Case, a: Side, b: Side, outcome: Outcome, **kind: bool) -> Iterator[Trial]:
         for output in itertools.islice(outcome.outputs, _MOST_OUTPUTS):
@@ -243,10 +253,13 @@ class Measurement:
         # A difference that only special values bring out must not hide the everyday one.
         is_special = not case.ordinary and bool(comparison.beyond or comparison.zero_signs)
         key = (comparison.axis, *kind, case.dtype, trial.output, is_special)
-        group = self._groups.setdefault(key, Group(comparison, trial, case.elementwise, count=0))
+        group = self._groups.setdefault(key, Group(comparison, trial, case))
         group.count += 1
+        group.targets |= dict.fromkeys(
+            [comparison.target] if comparison.target else [comparison.a, comparison.b]
+        )
         if gravity(comparison) > gravity(group.worst):
-            group.worst, group.trial, group.elementwise = comparison, trial, case.elementwise
+            group.worst, group.trial, group.case = comparison, trial, case
 
 
 def gravity(comparison: Comparison) -> tuple[int, bool, bool, int]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,6 +11,8 @@ from opfinder.kernels.comparing.compare import Tolerance, compare
 from opfinder.kernels.execution.bench import Conditions, Inputs, Job, Outcome, Runner
 from opfinder.kernels.results import Difference
 
+_NARROW_DTYPE = re.compile(rf"dtype=torch\.({'|'.join(WIDER)})\b")
+
 
 @dataclass(frozen=True)
 class Side:
@@ -17,6 +20,10 @@ class Side:
     job: Job
     runner: Runner | None = None
     saved: Outcome | None = None  # in place of a runner
+
+    @property
+    def device(self) -> str:
+        return self.job.settings.device_type
 
     def with_settings(self, **settings: Any) -> Side:
         return replace(self, job=replace(self.job, settings=replace(self.job.settings, **settings)))
@@ -65,4 +72,6 @@ class Trial:
 def widened(job: Job, inputs: Inputs) -> Job:
     """`job` in the highest precision, on the CPU."""
     setup = [f"{name} = {name}.to(torch.{WIDER[a.dtype]})" for name, a in inputs.items() if a.dtype in WIDER]
-    return Job(job.code, replace(job.settings, device="cpu", tf32=None), (*setup, *job.setup))
+    # A factory has no input to follow, and names its dtype.
+    code = job.code if inputs else _NARROW_DTYPE.sub(lambda match: f"dtype=torch.{WIDER[match[1]]}", job.code)
+    return Job(code, replace(job.settings, device="cpu", tf32=None), (*setup, *job.setup))

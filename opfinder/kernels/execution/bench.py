@@ -41,6 +41,7 @@ class Conditions:
     seed: int = 0
     backward: bool = False
     timeout: float = 60
+    most_elements: int | None = None  # larger results are refused
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class Outcome:
     random: bool = False
     uninitialised: Sequence[str] = ()
     operators: Sequence[str] = ()
+    spoiled: bool = False  # the error left the worker's device unusable
 
     @property
     def lost(self) -> bool:
@@ -58,13 +60,15 @@ class Outcome:
 
 
 class Runner:
-    """Runs jobs on one target."""
+    """Runs jobs on one target. Its worker may allocate `spare_bytes`, or else half the machine's memory."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, spare_bytes: int = 0) -> None:
         self.target = target
         level = target.level
         module = "opfinder.kernels.worker.target"
-        command = worker_command(module, target.settings.device, level or "", python=target.python)
+        command = worker_command(
+            module, target.settings.device, level or "", str(spare_bytes), python=target.python
+        )
         env = {"ATEN_CPU_CAPABILITY": level} if level else {}
         self._process = None if level and cpu_lacks(level) else Process(command, env)
 
@@ -79,7 +83,8 @@ class Runner:
             )
         environment = Environment(**greeting)
         threads = target.settings.threads or environment.threads
-        return TargetReport(target.name, device, replace(environment, threads=threads))
+        mkldnn = environment.mkldnn and target.settings.mkldnn is not False
+        return TargetReport(target.name, device, replace(environment, threads=threads, mkldnn=mkldnn))
 
     def job(self, code: str, setup: tuple[str, ...] = ()) -> Job:
         return Job(code, self.target.settings, setup)
@@ -119,16 +124,16 @@ class Runner:
             "jobs": [{**vars(job), "settings": vars(job.settings)} for job in jobs],
             "seed": conditions.seed,
             "backward": conditions.backward,
+            "most_elements": conditions.most_elements,
         }
         blobs = [array.bytes for array in inputs.values()]
-        outcomes, spoiled = [], False
+        outcomes = []
         try:
             for header, reply in self._process.exchange(request, blobs, len(jobs), conditions.timeout):
                 outcomes.append(_outcome(header, reply))
-                spoiled |= header.get("spoiled", False)
         except WorkerLostError as error:
             outcomes.append(Outcome(failure=error.kind, message=str(error)))
-        if spoiled:
+        if any(outcome.spoiled for outcome in outcomes):
             self._process.stop()
         return outcomes + [Outcome(failure="error", message="not run")] * (len(jobs) - len(outcomes))
 
@@ -136,7 +141,9 @@ class Runner:
 def _outcome(header: Header, blobs: list[bytearray]) -> Outcome:
     if message := header.get("error"):
         unsupported = any(words in message for words in _UNSUPPORTED)
-        return Outcome(failure="unsupported" if unsupported else "error", message=message)
+        return Outcome(
+            failure="unsupported" if unsupported else "error", message=message, spoiled=header["spoiled"]
+        )
     return Outcome(
         unpack(header["outputs"], blobs),
         random=header["random"],
@@ -159,14 +166,14 @@ class NoOpInfoError(UsageError):
 class Bench(ExitStack):
     """Starts every target's worker at once, and ends them all on the way out."""
 
-    def __init__(self, targets: Sequence[Target]) -> None:
+    def __init__(self, targets: Sequence[Target], spare_bytes: int = 0) -> None:
         super().__init__()
         self._helpers: dict[str | None, Runner] = {}
         self._opinfo: Process | None = None
         with ExitStack() as started:
             self.runners = []
             for target in targets:
-                self.runners.append(Runner(target))
+                self.runners.append(Runner(target, spare_bytes))
                 started.callback(self.runners[-1].close)
             self.push(started.pop_all())
 

@@ -16,7 +16,9 @@ from opfinder.errors import UsageError
 # Level -> the CPU features that torch's kernels of that level use.
 LEVELS = {"default": (), "avx2": ("AVX2", "FMA3"), "avx512": ("AVX512VL", "AVX512BW", "AVX512DQ", "FMA3")}
 DEVICES = ("cpu", "cuda", "mps", "xpu")
-DEFAULT_TARGETS = ("cpu", "cpu:default+threads=1+mkldnn=off", "mps" if sys.platform == "darwin" else "cuda")
+GPU = "mps" if sys.platform == "darwin" else "cuda"
+DEFAULT_TARGETS = ("cpu", "cpu:plain", GPU)
+_PLAIN = {"threads": 1, "mkldnn": False}  # `cpu:plain` is `cpu:default` with these
 _SETTING_DEVICES = {"threads": "cpu", "mkldnn": "cpu", "tf32": "cuda", "python": None}
 _MOST_THREADS = 1024
 
@@ -60,12 +62,14 @@ def _parse(text: str, name: str) -> Target:
     # Only a plus that starts a setting divides, since a path may hold one.
     head, *pairs = re.split(r"\+(?=\w+=)", text)
     device, colon, suffix = head.lower().partition(":")
+    presets = _PLAIN if (device, suffix) == ("cpu", "plain") else {}
+    suffix = "default" if presets else suffix
     is_level = device == "cpu" and suffix in LEVELS
     is_index = device != "cpu" and re.fullmatch(r"[0-9]{1,2}", suffix)
     if device not in DEVICES or (colon and not is_level and not is_index):
         raise UsageError(
-            f"{text!r} is not a target; use cpu, cuda, cuda:1, mps, cpu:default, cpu:avx2 or cpu:avx512, "
-            "with settings such as +threads=1"
+            f"{text!r} is not a target; use cpu, cuda, cuda:1, mps, cpu:default, cpu:avx2, cpu:avx512 "
+            "or cpu:plain, with settings such as +threads=1"
         )
     given: dict[str, Any] = {}
     for key, _, value in (pair.partition("=") for pair in pairs):
@@ -80,7 +84,7 @@ def _parse(text: str, name: str) -> Target:
         given[key] = _setting(key, value)
     python = given.pop("python", None)
     place = f"{device}:{int(suffix)}" if is_index else device
-    return Target(name, Settings(place, **given), suffix if is_level else None, python)
+    return Target(name, Settings(place, **{**presets, **given}), suffix if is_level else None, python)
 
 
 def _setting(key: str, value: str) -> str | int | bool:

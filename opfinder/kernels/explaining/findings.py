@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from opfinder.kernels.comparing.measure import Group, Measurement
-from opfinder.kernels.comparing.trial import Side, Trial
+from opfinder.kernels.comparing.trial import Trial
 from opfinder.kernels.execution.bench import Bench
-from opfinder.kernels.explaining.causes import Experiments, trigger
+from opfinder.kernels.explaining.causes import mechanisms
+from opfinder.kernels.explaining.lab import Lab
 from opfinder.kernels.explaining.reproduce import reproduce
 from opfinder.kernels.explaining.shrink import shrink
+from opfinder.kernels.explaining.triggers import trigger
 from opfinder.kernels.results import AXES, VERDICTS, Axis, Finding
-from opfinder.model import Node
 
 _MOST_EXPLAINED = 6
 _MOST_POINTS = 300
@@ -35,55 +36,49 @@ def ranked(groups: Sequence[Group], judged: Sequence[Axis]) -> list[Group]:
 
 
 def findings(
-    measurement: Measurement,
-    judged: Sequence[Axis],
-    bench: Bench,
-    reciprocal_kernel: Callable[[Side], Node | None],
-) -> tuple[Finding, ...]:
-    """`reciprocal_kernel` gives the line at which a side's kernel takes a reciprocal, if it has one."""
+    measurement: Measurement, judged: Sequence[Axis], bench: Bench, explain_all: bool
+) -> list[Finding]:
     found = []
     for position, group in enumerate(ranked(measurement.groups, judged)):
-        finding = Finding(group.worst, group.count)
+        finding = Finding(group.worst, group.count, tuple(group.targets))
         # Every result is a little off the reference; that needs no explanation.
-        if position < _MOST_EXPLAINED and (group.worst.axis in judged or group.worst.beyond):
-            finding = _explain(group, measurement, bench, reciprocal_kernel)
+        if (explain_all or position < _MOST_EXPLAINED) and (group.worst.axis in judged or group.worst.beyond):
+            finding = _explained(finding, Lab(group.case, group.trial, group.worst, bench), measurement)
         found.append(finding)
-    return tuple(found)
+    return found
 
 
-def _explain(
-    group: Group, measurement: Measurement, bench: Bench, reciprocal_kernel: Callable[[Side], Node | None]
-) -> Finding:
-    trial, worst = group.trial, group.worst
-    experiments = Experiments(trial, worst, bench)
-    mechanism = experiments.mechanism()
-    if mechanism and experiments.reciprocal_side and worst.axis == "target":
-        mechanism = replace(mechanism, node=reciprocal_kernel(experiments.reciprocal_side))
+def _explained(finding: Finding, lab: Lab, measurement: Measurement) -> Finding:
+    trial, worst = lab.trial, lab.found
 
     def is_valid(smaller: Trial) -> bool:
         return not smaller.first_row or measurement.same_computation(smaller)
 
-    small = shrink(_without_idle_settings(trial), worst, group.elementwise, is_valid)
+    small = shrink(_simplified(trial), worst, lab.case.elementwise, is_valid)
     shrunk = any(small.inputs[name].size < array.size for name, array in trial.inputs.items())
-    needs_value = None if worst.ordinary else trigger(small, worst)
-    return Finding(
-        worst,
-        group.count,
-        reproduce(small, shrunk) or reproduce(trial, shrunk=False),
-        tuple(cause for cause in (mechanism, needs_value) if cause),
-        _operators(trial),
-        _points(trial),
+    needs_value = None if worst.ordinary and not worst.nonfinite else trigger(small, worst)
+    return replace(
+        finding,
+        reproduction=reproduce(small, shrunk) or reproduce(trial, shrunk=False),
+        causes=(*mechanisms(lab), *filter(None, [needs_value])),
+        operators=_operators(trial),
+        points=_points(trial),
     )
 
 
-def _without_idle_settings(trial: Trial) -> Trial:
-    """Leaves out of a reproduction each setting that makes no difference to it."""
-    for name in ("threads", "mkldnn", "tf32") if trial.is_live else ():
+def _simplified(trial: Trial) -> Trial:
+    """Leaves out of a reproduction each setting, and a second process, that makes no difference to it."""
+    if not trial.is_live:
+        return trial
+    wanted = trial.difference()
+    for name in ("threads", "mkldnn", "tf32"):
         unset = {name: None}
         simpler = replace(trial, a=trial.a.with_settings(**unset), b=trial.b.with_settings(**unset))
-        if simpler != trial and simpler.difference() == trial.difference():
+        if simpler != trial and simpler.difference() == wanted:
             trial = simpler
-    return trial
+    simpler = replace(trial, b=replace(trial.b, runner=trial.a.runner))
+    both_on_cpu = trial.a.device == trial.b.device == "cpu"
+    return simpler if both_on_cpu and simpler != trial and simpler.difference() == wanted else trial
 
 
 def _operators(trial: Trial) -> tuple[tuple[str, ...], tuple[str, ...]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import math
 import re
 import shlex
 from collections.abc import Iterator
@@ -155,8 +156,10 @@ def tensor_code(array: Array) -> str:
     if not array.size:
         return f"torch.empty({array.shape}{dtype})"
     flat = array.data.reshape(-1)
-    if array.size > 1 and flat.tobytes() == flat[:1].tobytes() * array.size:
-        return f"torch.full({array.shape}, {_literal(array.holding(flat[0]).values().item(), array.dtype)}{dtype})"
+    bits = flat.view(np.uint8).reshape(array.size, -1)
+    if array.size > 1 and (bits[:2] == bits[0]).all() and (bits == bits[0]).all():
+        value = _literal(array.holding(flat[0]).values().item(), array.dtype)
+        return f"torch.full({array.shape}, {value}{dtype})"
     if array.recipe and array.size > _LONGEST_LITERAL:
         return array.recipe
     return f"torch.tensor({_literal(array.values().tolist(), array.dtype)}{dtype})"
@@ -166,7 +169,10 @@ def _literal(value: object, dtype: str) -> str:
     if isinstance(value, list):
         return f"[{', '.join(_literal(item, dtype) for item in value)}]"
     if isinstance(value, complex):
-        return f"complex({_literal(value.real, COMPLEX_PARTS[dtype])}, {_literal(value.imag, COMPLEX_PARTS[dtype])})"
+        real, imaginary = (_literal(part, COMPLEX_PARTS[dtype]) for part in (value.real, value.imag))
+        return f"complex({real}, {imaginary})"
+    if isinstance(value, float) and math.isnan(value):
+        return "-nan" if math.copysign(1, value) < 0 else "nan"
     if isinstance(value, float) and dtype != "float64":
         # The digits that float32 needs, unless reading them as a double would round the other way.
         short = float(str(np.float32(value)))

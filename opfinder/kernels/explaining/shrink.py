@@ -9,7 +9,7 @@ import numpy as np
 
 from opfinder.kernels.arrays import Array
 from opfinder.kernels.comparing.trial import Trial
-from opfinder.kernels.execution.bench import Inputs
+from opfinder.kernels.execution.bench import Inputs, Outcome
 from opfinder.kernels.results import Difference
 
 _MOST_TRIES = 80
@@ -27,7 +27,7 @@ def shrink(trial: Trial, found: Difference, elementwise: bool, is_valid: Callabl
         return bool(difference and _as_bad(difference, found) and is_valid(smaller))
 
     if not trial.is_live:
-        return trial
+        return _beside_saved(trial, found) if elementwise else trial
     if elementwise and found.worst_index is not None and not trial.first_row:
         for inputs in _repeats(trial.inputs, found.worst_index, found.elements):
             if still_differs(inputs):
@@ -46,6 +46,19 @@ def shrink(trial: Trial, found: Difference, elementwise: bool, is_valid: Callabl
     return replace(trial, inputs=_cut(trial.inputs, window))
 
 
+def _beside_saved(trial: Trial, found: Difference) -> Trial:
+    """The saved side cannot run again, but its result for the worst element is known."""
+    outputs, index = trial.outputs(), found.worst_index
+    if not outputs or index is None:
+        return trial
+    for length, inputs in zip(_REPEATS, _repeats(trial.inputs, index, found.elements), strict=False):
+        theirs, ours = (_repeated(array, index, length) for array in outputs)
+        smaller = replace(trial, inputs=inputs, a=replace(trial.a, saved=Outcome({trial.output: theirs})))
+        if (again := smaller.outputs()) and again[1].bytes == ours.bytes:
+            return smaller
+    return trial
+
+
 def _as_bad(difference: Difference, found: Difference) -> bool:
     return (
         difference.verdict == found.verdict
@@ -57,9 +70,11 @@ def _as_bad(difference: Difference, found: Difference) -> bool:
 def _repeats(inputs: Inputs, index: int, elements: int) -> Iterator[Inputs]:
     if all(array.size == elements for array in inputs.values()):
         for length in _REPEATS:
-            yield {
-                name: a.holding(np.repeat(a.data.reshape(-1)[index], length)) for name, a in inputs.items()
-            }
+            yield {name: _repeated(array, index, length) for name, array in inputs.items()}
+
+
+def _repeated(array: Array, index: int, length: int) -> Array:
+    return array.holding(np.repeat(array.data.reshape(-1)[index], length))
 
 
 def _halves(window: Window) -> Iterator[Window]:

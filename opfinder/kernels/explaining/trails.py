@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from opfinder.errors import NotFoundError, UsageError
 from opfinder.kernels.programs import syntax
 from opfinder.kernels.programs.subject import Subject
-from opfinder.kernels.results import SourceNote
+from opfinder.kernels.results import Cause, CauseKind, SourceNote
 from opfinder.model import Answer, Node, TraitKind
 
 if TYPE_CHECKING:
@@ -24,6 +24,15 @@ _TRAIT_WORDS: dict[TraitKind, str] = {
     "atomic": "accumulates with atomics, whose order can change from run to run",
     "tf32": "can compute in TF32, which keeps 10 bits of the mantissa",
 }
+# The trait of a kernel that a measured cause points at.
+_CAUSE_TRAITS: dict[CauseKind, TraitKind] = {
+    "reciprocal": "scalar-reciprocal",
+    "unsteady": "atomic",
+    "threads": "parallel",
+    "tf32": "tf32",
+    "vector": "vectorized",
+    "level": "vectorized",
+}
 
 
 class Trails:
@@ -33,7 +42,7 @@ class Trails:
         for query in _queries(subject):
             # The installed torch may have operators that the source lacks.
             with suppress(NotFoundError, UsageError):
-                self._answers.append(finder.where(query, devices=self._devices))
+                self._answers.append(finder.where(query, devices=self._devices, complete=False))
                 if not subject.code:
                     break
 
@@ -64,10 +73,14 @@ class Trails:
             SourceNote(kind, device, words, node)
             for device in self._devices
             for kind, words in _TRAIT_WORDS.items()
-            if (node := self.with_trait(device, kind))
+            if (node := self._with_trait(device, kind))
         )
 
-    def with_trait(self, device: str, kind: TraitKind) -> Node | None:
+    def located(self, cause: Cause) -> Cause:
+        kind = _CAUSE_TRAITS.get(cause.kind)
+        return replace(cause, node=self._with_trait(cause.device, kind)) if kind and cause.device else cause
+
+    def _with_trait(self, device: str, kind: TraitKind) -> Node | None:
         """The step on the way to the device's first kernel that has the trait, moved to the trait's line."""
         for answer in self._answers:
             for kernel in answer.answer.get(device, ())[:1]:

@@ -23,6 +23,10 @@ class Case:
     known: Mapping[str, Outcome] = field(default_factory=dict)
 
     @property
+    def size(self) -> int:
+        return sum(array.size for array in self.inputs.values())
+
+    @property
     def label(self) -> str:
         shapes = [shape_text(array.shape) for array in self.inputs.values()]
         sizes = " and ".join(shapes[:1] if len(set(shapes)) == 1 else shapes)

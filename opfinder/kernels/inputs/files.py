@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
+from dataclasses import replace
 from os import PathLike, fspath
 from pathlib import Path
 
@@ -38,7 +40,8 @@ def read_input(
             array = _read_npy(path)
             return Array(array.dtype, array.data, f"torch.tensor(np.load({quoted}).astype({array.dtype!r}))")
         if suffix == ".safetensors":
-            arrays, loader = _read_safetensors(path), f"safetensors.torch.load_file({quoted})"
+            arrays = {f"[{key!r}]": array for key, array in _read_safetensors(path).items()}
+            loader = f"safetensors.torch.load_file({quoted})"
         elif suffix in _TORCH_SUFFIXES:
             arrays, loader = load_torch(path), f"torch.load({quoted}, 'cpu', weights_only=True)"
         else:
@@ -49,11 +52,10 @@ def read_input(
         raise UsageError(
             f"cannot use {path}: {error}; save the tensor again with numpy.save, torch.save or safetensors"
         ) from None
-    key = _choose(path, list(arrays), key, name)
-    # A worker names the tensors of a bare tensor or a list by the suffix that picks them.
-    is_suffix = suffix in _TORCH_SUFFIXES and (not key or key.startswith("["))
-    recipe = loader + (key if is_suffix else f"[{key!r}]") + ".detach().contiguous()"
-    return Array(arrays[key].dtype, arrays[key].data, recipe)
+    # Tensors go by the Python suffix that picks them, such as `['model'][0]`; the user types `model.0`.
+    suffixes = {".".join(part.strip("'") for part in re.findall(r"\[('.*?'|\d+)\]", s)): s for s in arrays}
+    suffix = suffixes[_choose(path, list(suffixes), key, name)]
+    return replace(arrays[suffix], recipe=f"{loader}{suffix}.detach().contiguous()")
 
 
 def split_key(text: str) -> tuple[Path, str | None]:
@@ -67,11 +69,12 @@ def _choose(path: Path, keys: list[str], key: str | None, name: str) -> str:
         raise UsageError(f"{path} holds no tensor; save a tensor, or a dict of tensors")
     if key is None and (name in keys or len(keys) == 1):
         return name if name in keys else keys[0]
-    if key is not None and (key in keys or f"[{key}]" in keys):
-        return key if key in keys else f"[{key}]"
-    listed = [key.strip("[]") for key in sorted(keys)]
+    if key is not None and key in keys:
+        return key
+    listed = sorted(keys)
+    some = ", ".join(listed[:8]) + ", ..." * (len(listed) > 8)
     raise UsageError(
-        f"{path} has no tensor named {key or name!r}, but {', '.join(listed[:8])}{', ...' * (len(listed) > 8)}; "
+        f"{path} has no tensor named {key or name!r}, but {some}; "
         f"pick one with --input {name}={path}:{listed[0]}"
     )
 
@@ -91,6 +94,6 @@ def _read_safetensors(path: Path) -> dict[str, Array]:
     """The library's NumPy loader would refuse bfloat16."""
     return {
         key: Array.from_bytes({**entry, "dtype": _SAFETENSORS_DTYPES[entry["dtype"]]}, entry["data"])
-        for key, entry in safetensors.deserialize(path.read_bytes())
+        for key, entry in safetensors.deserialize(path.read_bytes())  # type: ignore[no-untyped-call,unused-ignore]
         if entry["dtype"] in _SAFETENSORS_DTYPES
     }

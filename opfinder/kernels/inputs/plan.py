@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from opfinder.errors import OpfinderError, UsageError
 from opfinder.kernels.arrays import Array, is_inexact, unpack
-from opfinder.kernels.execution.bench import Bench, Inputs, NoOpInfoError
+from opfinder.kernels.execution.bench import Bench, Inputs, NoOpInfoError, Runner
 from opfinder.kernels.execution.wire import Header
 from opfinder.kernels.inputs import values
 from opfinder.kernels.inputs.cases import Case
@@ -22,6 +24,7 @@ from opfinder.kernels.programs.namespaces import named_overload
 
 FALLBACK_DTYPES = ("float32", "int64", "bool", "complex64")
 _MOST_CALLS = 3
+_NO_KERNEL = "no dense kernel for the device"
 _SAMPLES, _BRIEF_SAMPLES, _SAMPLES_REFILLED = 24, 8, 2
 
 
@@ -40,22 +43,32 @@ class Plan:
 
 
 def plan_expression(code: str, bench: Bench, options: Options) -> Plan:
-    return _Planner(bench, options, [expression_template(code)], None).plan()
+    return _plan(bench, options, [expression_template(code)], None)
 
 
 def plan_operator(function: str, description: Header | None, bench: Bench, options: Options) -> Plan:
     """Without a `description` of its signatures, only OpInfo can supply inputs."""
     named = [*options.files, *(name for name, _ in options.shapes if name)]
     templates = operator_templates(function, description, named) if description else []
-    return _Planner(bench, options, templates, function).plan()
+    return _plan(bench, options, templates, function)
+
+
+def _plan(bench: Bench, options: Options, templates: list[Template], function: str | None) -> Plan:
+    try:
+        return _Planner(bench, bench.lead, options, templates, function).plan()
+    except NoInputsError as error:
+        others = [runner for runner in bench.available if runner.report.device != bench.lead.report.device]
+        if error.reason != _NO_KERNEL or not others or options.brief:
+            raise
+        return _Planner(bench, others[0], options, templates, function).plan()
 
 
 class _Planner:
     def __init__(
-        self, bench: Bench, options: Options, templates: list[Template], function: str | None
+        self, bench: Bench, prober: Runner, options: Options, templates: list[Template], function: str | None
     ) -> None:
         self._bench, self._options, self._templates, self._function = bench, options, templates, function
-        self._prober = Prober(bench.lead, options.conditions)
+        self._prober = Prober(prober, options.conditions)
         self._files = {name: read_input(name, file, bench.lead.load) for name, file in options.files.items()}
         self._constrained = bool(options.files or options.shapes)
         self._opinfo_problem: str | None = None
@@ -112,6 +125,9 @@ class _Planner:
         yield from samples
         if not fits:
             yield from self._refilled(samples, dtype)
+        if self._options.opinfo or not fits:
+            for fit in self._sample_fits(samples, fits, dtype):
+                yield from Variety(fit, dtype, self._options.conditions.seed, brief=True).of_a_sample()
 
     def _samples(self, dtype: str, fits: Sequence[Fit]) -> list[Case]:
         is_simple = fits and all(fit.elementwise for fit in fits)
@@ -132,6 +148,22 @@ class _Planner:
             Case(short_call(code), unpack(specs, [next(remaining) for _ in specs]), dtype, "OpInfo sample")
             for code, specs in ((sample["code"], sample["inputs"]) for sample in header["samples"])
         ]
+
+    def _sample_fits(self, samples: Sequence[Case], fits: Sequence[Fit], dtype: str) -> Iterator[Fit]:
+        """Samples are too small for vector loops, so their other arguments are tried on our shapes too."""
+        if any(kind != "value" for fit in fits for kind in fit.template.operands.values()):
+            return
+        taken = {_arguments(fit.template.code) for fit in fits}
+        calls: dict[object, Case] = {}
+        for case in samples:
+            if 0 < len(case.inputs) <= 2 and all(array.dtype == dtype for array in case.inputs.values()):
+                calls.setdefault(_arguments(case.code), case)
+        for case in [case for key, case in calls.items() if key not in taken][:_MOST_CALLS]:
+            with suppress(ProbeLostError):  # shapes that OpInfo did not mean for these arguments
+                if fit := self._prober.fit(
+                    Template(case.code, dict.fromkeys(case.inputs, "value")), dtype, None, {}
+                ):
+                    yield fit
 
     def _refilled(self, samples: Sequence[Case], dtype: str) -> Iterator[Case]:
         """The largest samples again, with special values in their first operand."""
@@ -188,7 +220,7 @@ class _Planner:
             reason, problem = "arguments cannot be guessed", f"cannot guess the arguments of {self._function}"
         else:
             no_kernel = "Could not run" in refusal.message
-            reason = "no dense kernel for the device" if no_kernel else "refuses the inputs"
+            reason = _NO_KERNEL if no_kernel else "refuses the inputs"
             inputs = "the given inputs" if self._constrained else "every input tried"
             problem = f"{call} failed on {inputs}, first with {refusal.message.rstrip('.')}"
         advice = "--shape x=8x16 or --input x=FILE for each operand"
@@ -196,6 +228,11 @@ class _Planner:
             advice = f'the call with all its arguments, such as "{call}", and {advice}'
         message = "; ".join(filter(None, (problem, self._opinfo_problem))) + f". Pass {advice}"
         return NoInputsError(message, reason, refusal.message if refusal else None)
+
+
+def _arguments(code: str) -> str:
+    """`code` without its numbers, which rarely choose another kernel as a mode or a flag does."""
+    return re.sub(r"-?\b\d[\d.e+-]*", "0", code)
 
 
 def _cast(inputs: Inputs, dtype: str) -> dict[str, Array]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 from opfinder.kernels.arrays import COMPLEX_PARTS, FLOATS, Array, is_inexact
 from opfinder.kernels.comparing.compare import Tolerance, compare
@@ -17,6 +18,9 @@ from opfinder.kernels.programs.calls import Template
 # An output this many times its inputs, like an outer product's, would not fit at the large sizes.
 _MOST_GROWTH = 4
 _MOST_FAMILIES = 4
+# Some kernels trust their caller's shapes. On guessed ones they run over, into this much spare memory.
+_PADDED = "{t} = torch.cat([{t}.flatten(), {t}.new_full((2**14,), {filler})])[: {t}.numel()].view({t}.shape)"
+_OVERRUN = Outcome(failure="error", message="it reads past the end of its inputs")
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,12 @@ class ProbeLostError(Exception):
 
 
 def fill(template: Template, sizes: Shapes, dtype: str, pattern: Pattern, seed: int) -> dict[str, Array]:
-    kinds = {"value": (pattern, dtype), "index": (values.INDICES, "int64"), "mask": (values.BOOLEANS, "bool")}
+    kinds = {
+        "value": (pattern, dtype),
+        "index": (values.INDICES, "int64"),
+        "mask": (values.BOOLEANS, "bool"),
+        "count": (values.COUNTS, dtype),
+    }
     return {
         name: values.generate(kinds[kind][0], shape, kinds[kind][1], seed + position)
         for position, ((name, kind), shape) in enumerate(zip(template.operands.items(), sizes, strict=True))
@@ -54,36 +63,39 @@ class Prober:
         """Tries `sizes` with the `given` inputs in place, or else the usual families of shapes."""
         tiers = shapes.tiers(len(template.operands)) if sizes is None else [[Family(sizes)]]
         patterns = (values.NORMAL, values.UNIT) if is_inexact(dtype) else (values.usual(dtype),)
+        guarded = sizes is None and len(template.operands) > 1
         for pattern in patterns:
             for tier in tiers:
-                taken = [
-                    found for family in tier if (found := self._try(template, family, dtype, pattern, given))
-                ]
+                taken = []
+                for family in tier:
+                    inputs = {**fill(template, family.small, dtype, pattern, self._conditions.seed), **given}
+                    if (
+                        outputs := self._try(
+                            Case(template.code_for(dtype), inputs, dtype, pattern.name), guarded
+                        )
+                    ) is not None:
+                        taken.append(Family(family.small) if _grows(inputs, outputs) else family)
                 if taken:
                     elementwise = self._is_elementwise(template, dtype)
                     return Fit(template, tuple(taken[:_MOST_FAMILIES]), elementwise, pattern is values.UNIT)
         return None
 
-    def accepts(self, case: Case) -> Mapping[str, Array] | None:
-        outcome = self._runner.run(case.inputs, self._runner.job(case.code), self._conditions)
-        if outcome.lost:
-            raise ProbeLostError(replace(case, twins=False, known={self._runner.target.name: outcome}))
+    def _try(self, case: Case, guarded: bool) -> Mapping[str, Array] | None:
+        outcome = self._run(case, filler=0 if guarded else None)
+        if guarded and not outcome.failure and not _same(outcome, self._run(case, filler=1)):
+            # Unless the result is never the same twice, it was the filler that changed it.
+            outcome = _OVERRUN if _same(outcome, self._run(case, filler=0)) else outcome
         if outcome.failure:
             self.refusal = self.refusal or outcome
         return None if outcome.failure else outcome.outputs
 
-    def _try(
-        self, template: Template, family: Family, dtype: str, pattern: Pattern, given: Inputs
-    ) -> Family | None:
-        inputs = {**fill(template, family.small, dtype, pattern, self._conditions.seed), **given}
-        outputs = self.accepts(Case(template.code_for(dtype), inputs, dtype, pattern.name))
-        if outputs is None:
-            return None
-        grown = sum(array.size for array in outputs.values())
-        too_many = len(outputs) > _MOST_GROWTH * max(len(inputs), 2)
-        if too_many or grown > _MOST_GROWTH * sum(array.size for array in inputs.values()):
-            return Family(family.small)
-        return family
+    def _run(self, case: Case, filler: int | None) -> Outcome:
+        setup = () if filler is None else tuple(_PADDED.format(t=name, filler=filler) for name in case.inputs)
+        outcome = self._runner.run(case.inputs, self._runner.job(case.code, setup), self._conditions)
+        if outcome.lost:
+            known = {self._runner.target.name: outcome}
+            raise ProbeLostError(replace(case, values=f"a guess of {case.values}", twins=False, known=known))
+        return outcome
 
     def _is_elementwise(self, template: Template, dtype: str) -> bool:
         """Whether each part of the inputs gives that part of the result, in one dimension and in two."""
@@ -96,7 +108,7 @@ class Prober:
         setups = [tuple(f"{name} = {name}{part}.clone()" for name in inputs) for part in parts]
         jobs = [self._runner.job(template.code_for(dtype), setup) for setup in setups]
         whole, *pieces = self._runner.start(inputs, jobs, self._conditions).result()
-        indices = (0, (-1, slice(3, None)), (slice(1, 3), slice(5)))
+        indices: tuple[Any, ...] = (0, (-1, slice(3, None)), (slice(1, 3), slice(5)))
         return bool(whole.outputs) and all(
             array.shape == shapes.rows(1).small[0]
             and name in piece.outputs
@@ -104,6 +116,17 @@ class Prober:
             for name, array in whole.outputs.items()
             for index, piece in zip(indices, pieces, strict=True)
         )
+
+
+def _grows(inputs: Inputs, outputs: Mapping[str, Array]) -> bool:
+    taken, made = (sum(array.size for array in arrays.values()) for arrays in (inputs, outputs))
+    return len(outputs) > _MOST_GROWTH * max(len(inputs), 2) or made > _MOST_GROWTH * taken
+
+
+def _same(a: Outcome, b: Outcome) -> bool:
+    return a.outputs.keys() == b.outputs.keys() and all(
+        a.outputs[n].bytes == b.outputs[n].bytes for n in a.outputs
+    )
 
 
 def _roughly_equal(a: Array, b: Array) -> bool:

@@ -56,9 +56,18 @@ def _forms(operation: Operation, case: Case) -> Iterator[tuple[str, str]]:
     if operator := operation.as_operator():
         yield "operator", operator
     yield "out=", operation.as_call(function, f"out=torch.empty_like({case.code})")
-    receiver = operation.operands[0]
-    if isinstance(receiver, ast.Name) and receiver.id in case.inputs:
-        yield "in place", operation.as_call(f"{receiver.id}.clone().{name}_", skip=1)
+    if code := in_place(case):
+        yield "in place", code
+
+
+def in_place(case: Case, cloned: bool = True) -> str | None:
+    operation = syntax.operation(syntax.expression(case.code))
+    if not operation or not operation.name.isidentifier() or operation.name.endswith("_"):
+        return None
+    receiver = next(iter(operation.operands), None)
+    if not isinstance(receiver, ast.Name) or receiver.id not in case.inputs:
+        return None
+    return operation.as_call(f"{receiver.id}{'.clone()' * cloned}.{operation.name}_", skip=1)
 
 
 def _tensor_scalars(operation: Operation, case: Case) -> Iterator[tuple[str, str]]:

@@ -34,6 +34,8 @@ MAGNITUDES = Pattern(
 POSITIVE_INTEGERS = Pattern("positive integers", "{rng}.randint(1, 100, {shape})", ordinary=True)
 SMALL_INTEGERS = Pattern("small integers", "{rng}.randint(-8, 8, {shape})")
 BOOLEANS = Pattern("booleans", "{rng}.randint(0, 2, {shape})", ordinary=True)
+EXACT = Pattern("small whole numbers", "{rng}.randint(-1, 2, {shape}) * 1.0")  # their sums need no rounding
+COUNTS = Pattern("counts", "{rng}.randint(0, 12, {shape})", ordinary=True)
 INDICES = Pattern("indices", "{rng}.randint(0, 2, {shape})", ordinary=True)
 
 # A reduction needs each kind of value apart: one NaN would hide all the others.
@@ -44,6 +46,9 @@ _ONE_KIND_EACH = (
     Pattern("some infinities", _SPRINKLED % "np.inf"),
     Pattern("subnormals", _NORMAL + " * {subnormal}"),
     Pattern("huge values", _NORMAL + " * {huge}"),
+    Pattern("only -inf", "np.full({shape}, -np.inf)"),
+    Pattern("one value", "np.full({shape}, 100.1)"),  # a variance of 0, if the mean is exact
+    Pattern("a large mean", _NORMAL + " + 1000"),
     LARGE,
     Pattern("a ramp from 0", "np.arange({size}).reshape({shape}) / 2"),
 )
@@ -111,5 +116,5 @@ def _specials(dtype: str, few: bool) -> list[complex]:
     if not few:
         sizes += [2.0, 3.0, 1.5, 2.5, 1 + epsilon, 1 - epsilon / 2, smallest_normal, smallest_normal / 3]
         sizes += [math.sqrt(largest) * 2, math.sqrt(smallest_normal) / 2, math.log(largest), 1 / epsilon]
-    reals = [*(sign * size for size in sizes for sign in (1, -1)), math.nan]
+    reals = [*(sign * size for size in sizes for sign in (1, -1)), math.nan, *[-math.nan] * (not few)]
     return [complex(a, b) for a in reals for b in reals] if dtype in COMPLEX_PARTS else list(reals)

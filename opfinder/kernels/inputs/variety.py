@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -19,6 +20,7 @@ _SCALARS = ("3", "13", "0.1")  # none has an exact reciprocal
 _SHORTCUT_SCALARS = ("2", "0.5", "-1", "0", "-0.0", "inf", "nan")  # kernels have special paths for these
 _INTEGER_SCALARS = ("3", "13")
 _BRIEF_LENGTH = 512
+_LARGEST_VARIED = 2**24  # larger shapes get ordinary values only
 
 
 @dataclass(frozen=True)
@@ -35,10 +37,12 @@ class Variety:
 
     def of_values(self) -> Iterator[Case]:
         """Cases at the user's shapes."""
-        for pattern in (self._usual, *self._unusual(elementwise=False)):
-            case = self._case(self.fit.families[0].small, pattern)
+        sizes = self.fit.families[0].small
+        is_huge = sum(map(math.prod, sizes)) > _LARGEST_VARIED
+        for pattern in (self._usual, *(() if is_huge else self._unusual(elementwise=False))):
+            case = self._case(sizes, pattern)
             yield case
-            if pattern is self._usual and self.fit.elementwise:
+            if pattern is self._usual and self.fit.elementwise and not is_huge:
                 yield from self._with_scalars(case)
 
     def of_everything(self) -> Iterator[Case]:
@@ -48,6 +52,15 @@ class Variety:
             yield from self._elementwise()
         else:
             yield from self._general()
+
+    def of_a_sample(self) -> Iterator[Case]:
+        """A few cases for a call that was taken from OpInfo."""
+        family = self.fit.families[0]
+        if self.fit.elementwise:
+            usual = self._case(self._vectors(_BRIEF_LENGTH), self._usual)
+            yield from (usual, self._crossed(usual, zero=is_inexact(self.dtype)))
+        else:
+            yield self._case((*family.large, family.small)[0], self._usual)
 
     @property
     def _usual(self) -> Pattern:
@@ -117,10 +130,12 @@ class Variety:
         if len(names) > 2:  # clamp takes two scalars or none
             choices += [{**dict.fromkeys(names[1:], "0"), names[-1]: scalar} for scalar in scalars]
         elif operation.form != "method":
-            choices.append({names[0]: scalars[0]})
+            choices.append({names[0]: scalars[0], names[1]: names[0]})  # 3 / x
         for choice in choices:
-            inputs = {name: array for name, array in case.inputs.items() if name not in choice}
-            yield replace(case, code=syntax.substitute(code, choice), inputs=inputs)
+            written = syntax.substitute(code, choice)
+            yield replace(
+                case, code=written, inputs={name: case.inputs[name] for name in syntax.variables(written)}
+            )
 
     def _general(self) -> Iterator[Case]:
         families = self.fit.families
@@ -131,7 +146,7 @@ class Variety:
             for pattern in self._unusual(elementwise=False):
                 yield self._case(family.small, pattern)
         if shapes.vectors(len(self.fit.template.operands)) in families:
-            for length in shapes.LENGTHS[: -2 if self.brief else None]:
+            for length in shapes.LENGTHS[:-2] if self.brief else (0, *shapes.LENGTHS):
                 yield self._case(self._vectors(length), self._usual, twins=False)
             for length in shapes.LONG_LENGTHS[: 1 if self.brief else None]:
                 yield self._case(self._vectors(length), self._usual, twins=not self.brief)

@@ -10,10 +10,14 @@ from typing import Any, Literal
 from opfinder.kernels.programs import syntax
 from opfinder.kernels.programs.namespaces import OPS_PREFIX, TENSOR_PREFIX, aten_name
 
-Kind = Literal["value", "index", "mask"]
+Kind = Literal["value", "index", "mask", "count"]
 
 LAST_DIMENSION = "x.shape[-1:]"
-_KINDS: dict[Kind, str] = {"index": r"(.*_)?(index|indices|idx|ids)", "mask": r"(.*_)?(mask|cond|condition)"}
+_KINDS: dict[Kind, str] = {
+    "index": r"(.*_)?(index|indices|idx|ids)",
+    "mask": r"(.*_)?(mask|cond|condition)",
+    "count": r"n",  # a kernel loops this many times, so a huge value would never return
+}
 # Type -> (argument names, a value that such arguments usually take). The first match wins.
 _GUESSES: dict[str, tuple[tuple[str, str], ...]] = {
     "int": (

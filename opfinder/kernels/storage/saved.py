@@ -17,6 +17,7 @@ from opfinder import __version__
 from opfinder.errors import UsageError
 from opfinder.kernels.arrays import DTYPES, Array
 from opfinder.kernels.execution.bench import Outcome
+from opfinder.kernels.execution.targets import DEVICES
 from opfinder.kernels.inputs.cases import Case
 from opfinder.kernels.programs.syntax import PROVIDED
 from opfinder.kernels.results import SAVED_PREFIX, Environment, FailureKind, TargetReport
@@ -24,6 +25,11 @@ from opfinder.kernels.storage.output_file import replacing
 
 FORMAT, VERSION = "opfinder-run", 1
 _MANIFEST = "run.json"
+_ENVIRONMENT: dict[str, type[Any]] = {
+    **dict.fromkeys(("torch", "python", "platform", "hardware", "level"), str),
+    "threads": int,
+    "mkldnn": bool,
+}
 _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
@@ -61,6 +67,7 @@ class Recorder:
                 "dtype": case.dtype,
                 "values": case.values,
                 "ordinary": case.ordinary,
+                "elementwise": case.elementwise,
                 "inputs": self._store(case.inputs),
                 "outcomes": {
                     name: {
@@ -168,12 +175,15 @@ class SavedRun:
                 [_typed(output, str) for output in outcome["uninitialised"]],
             )
         code, dtype, values = (_typed(entry[key], str) for key in ("code", "dtype", "values"))
-        return Case(code, inputs, dtype, values, _typed(entry["ordinary"], bool), twins=False, known=known)
+        ordinary, elementwise = (_typed(entry[key], bool) for key in ("ordinary", "elementwise"))
+        return Case(code, inputs, dtype, values, ordinary, elementwise, twins=False, known=known)
 
     def _arrays(self, archive: zipfile.ZipFile, specs: Mapping[str, Any]) -> dict[str, Array]:
         arrays = {}
         for name, spec in specs.items():
             _require(spec["dtype"] in DTYPES and all(_typed(size, int) >= 0 for size in spec["shape"]))
+            # Tensors are stored uncompressed, so a small file cannot unpack into a huge one.
+            _require(archive.getinfo(spec["file"]).file_size <= self.path.stat().st_size)
             member = f"zipfile.ZipFile({str(self.path)!r}).read({spec['file']!r})"
             recipe = f"torch.frombuffer(bytearray({member}), dtype=torch.{spec['dtype']})"
             recipe += f".reshape({spec['shape']}).clone()"
@@ -185,9 +195,9 @@ def _heading(manifest: Mapping[str, Any]) -> Heading:
     targets = []
     for target in manifest["targets"]:
         fields = target["environment"]
-        texts = (_typed(fields[key], str) for key in ("torch", "python", "platform", "hardware", "level"))
-        environment = Environment(*texts, _typed(fields["threads"], int))  # type: ignore[call-arg]
-        device = _typed(target["device"], str)
+        environment = Environment(**{key: _typed(fields[key], kind) for key, kind in _ENVIRONMENT.items()})
+        device = target["device"]
+        _require(device in DEVICES)
         targets.append(TargetReport(SAVED_PREFIX + target["name"], device, environment, saved=True))
     dtypes: Sequence[str] = manifest["dtypes"]
     _require(set(dtypes) <= set(DTYPES) and 0 <= _typed(manifest["seed"], int) < 2**31)

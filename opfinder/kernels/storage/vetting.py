@@ -39,12 +39,16 @@ def vet(
     """
     if stored.code and not (typed and typed.code == stored.code):
         raise UsageError(
-            f"{saved.path} holds an expression, which is run only if you type it. Read it, and if you trust it: "
-            f"opfinder run {shlex.quote(stored.text)} --against {shlex.quote(str(saved.path))}"
+            f"{saved.path} holds an expression, which is run only if you type it. Read it, and if you "
+            f"trust it: opfinder run {shlex.quote(stored.text)} --against {shlex.quote(str(saved.path))}"
         )
     if typed and not stored.code and not set(typed.functions) & set(stored.functions):
         raise UsageError(f"{saved.path} is a run of {stored.text}, not of {typed.text}; leave the name out")
-    needed = {code: _functions(code) for code in saved.codes if code != stored.code}
+    # A run of `torch.add(x, y, alpha=1 / 3)` also holds that call with a number for `y`.
+    trusted = {
+        ast.unparse(node) for node in ast.walk(ast.parse(stored.code or "")) if isinstance(node, ast.expr)
+    }
+    needed = {code: _functions(code, trusted) for code in saved.codes if code != stored.code}
     known = operators(sorted({function for functions in needed.values() for function in functions or ()}))
     for code, functions in needed.items():
         if functions is None or not set(functions) <= set(known):
@@ -54,7 +58,7 @@ def vet(
             )
 
 
-def _functions(code: str) -> list[str] | None:
+def _functions(code: str, trusted: Collection[str]) -> list[str] | None:
     """What a plain call calls; None if `code` is anything else."""
     try:
         node = syntax.expression(code)
@@ -67,7 +71,8 @@ def _functions(code: str) -> list[str] | None:
         receiver = operation.operands[0] if operation.form == "method" else None
         if receiver and not (isinstance(receiver, ast.Name) and _is_variable(receiver.id)):
             return None
-        return [operation.function] if all(map(_is_literal, arguments)) else None
+        is_plain = all(_is_literal(argument) or ast.unparse(argument) in trusted for argument in arguments)
+        return [operation.function] if is_plain else None
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
 

@@ -40,6 +40,7 @@ def environment(name: str) -> dict[str, Any]:
         "hardware": torch.cuda.get_device_name(name) if on_cuda else _processor(),
         "level": _cpu_level(),
         "threads": torch.get_num_threads(),
+        "mkldnn": torch.backends.mkldnn.is_available(),  # type: ignore[no-untyped-call]
     }
 
 

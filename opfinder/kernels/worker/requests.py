@@ -36,14 +36,16 @@ def _run(request: Header, blobs: list[bytearray]) -> Iterator[Reply]:
         )
         try:
             with device.applied(job["settings"]):
-                reply = _evaluate(evaluation, job["inspect"])
+                reply = _evaluate(evaluation, job["inspect"], request["most_elements"])
         except (Exception, SystemExit) as error:
             reply = {"error": describe_error(error), "spoiled": _is_spoiled(place)}, []
         yield reply
 
 
-def _evaluate(evaluation: Evaluation, inspect: str | None) -> Reply:
+def _evaluate(evaluation: Evaluation, inspect: str | None, most_elements: int | None) -> Reply:
     outputs, random = evaluation.run()
+    if most_elements and sum(tensor.numel() for tensor in outputs.values()) > most_elements:
+        raise MemoryError(f"the result has more than {most_elements:,} elements")
     header, blobs = _pack(outputs)
     header["random"] = random
     # An inspection that fails must not cost the result.
@@ -72,10 +74,7 @@ def _describe(request: Header, _: list[bytearray]) -> Iterator[Reply]:
 def _load(request: Header, _: list[bytearray]) -> Iterator[Reply]:
     try:
         loaded = torch.load(request["path"], map_location="cpu", weights_only=True)
-        if isinstance(loaded, dict):
-            found = {str(key): value for key, value in loaded.items() if isinstance(value, torch.Tensor)}
-        else:
-            found = dict(tensors.leaves(loaded))
+        found = {path: tensor for path, tensor in tensors.leaves(loaded, numbers=False)}
         reply = _pack({name: tensors.plain(tensor) for name, tensor in found.items()})
     except pickle.UnpicklingError:  # torch's own message advises turning the protection off
         reply = {"error": "it is damaged or holds more than tensors, and is only read with weights_only"}, []

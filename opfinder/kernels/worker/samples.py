@@ -47,7 +47,9 @@ def _entries(function: str) -> list[Any]:
     return exact or [entry for entry, _, operators in _INDEX if aten_name(function) in operators]
 
 
-_INDEX = [(entry, _function(entry.name), _operators(entry)) for entry in op_db]
+_INDEX: list[tuple[Any, str | None, set[str]]] = [
+    (entry, _function(entry.name), _operators(entry)) for entry in op_db
+]
 
 
 def inventory(dtypes: list[str]) -> Header:

@@ -48,18 +48,20 @@ def plain(tensor: torch.Tensor) -> torch.Tensor:
     return tensor if tensor.data_ptr() else torch.zeros(tensor.shape, dtype=tensor.dtype, device="cpu")
 
 
-def leaves(value: object, path: str = "") -> Iterator[tuple[str, torch.Tensor]]:
+def leaves(value: object, path: str = "", numbers: bool = True) -> Iterator[tuple[str, torch.Tensor]]:
     """Each tensor or number in a result, with the Python suffix that picks it: "", ".values", "[1]"."""
     if isinstance(value, torch.Tensor):
         yield from leaves(value.unbind(), path) if value.is_nested else [(path, value)]
-    elif type(value) in _NUMBER_DTYPES:
+    elif type(value) in _NUMBER_DTYPES and numbers:
         yield path, torch.tensor(value, dtype=_NUMBER_DTYPES[type(value)], device="cpu")
     elif isinstance(value, dict):
         for key, item in value.items():
-            yield from leaves(item, f"{path}[{key!r}]")
+            yield from leaves(item, f"{path}[{key!r}]", numbers)
     elif isinstance(value, (tuple, list)):
         fields = getattr(value, "_fields", None) or getattr(value, "__match_args__", ())
         for position, item in enumerate(value):
-            yield from leaves(item, f"{path}.{fields[position]}" if fields else f"{path}[{position}]")
+            yield from leaves(
+                item, f"{path}.{fields[position]}" if fields else f"{path}[{position}]", numbers
+            )
     elif hasattr(value, "__array_interface__"):
         yield path, torch.as_tensor(value)

@@ -1,0 +1,194 @@
+"""Kinds of result and of failure. Expressions that look at their worker make differences on any machine."""
+
+import pytest
+
+from opfinder.errors import NotFoundError, OpfinderError
+from opfinder.kernels.execution.targets import LEVELS, cpu_lacks
+from tests.kernels.helpers import causes, differing, findings, matching
+
+ON_FIRST = "(torch.get_num_threads() == 2)"  # true on only the first of the two usual targets
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        "torch.div",
+        "x / y",
+        "x.div(y)",
+        "aten::div.Tensor",
+        "div_",
+        "Tensor.div",
+        "div_true_kernel",
+        "at::div",
+    ],
+)
+def test_every_spelling_of_an_operator_runs_and_has_its_kernel(run, op):
+    report = run(op, axes="target", ordinary=True)
+    assert report.verdict == "identical"
+    assert report.targets[0].answer[0].name == "div_true_kernel"
+
+
+@pytest.mark.parametrize(
+    "op", ["x[0,1]=1", "x[:, :3]", ".item()", "torch::ones_like", "x.to(torch.int32)", "x[index]", "x[mask]"]
+)
+def test_indexing_conversions_and_factories(run, op):
+    report = run(op, axes="target", ordinary=True)
+    assert (report.verdict, report.problems) == ("identical", ())
+
+
+def test_an_operator_with_constraints_takes_opinfo_samples(run):
+    report = run("linalg.cholesky", axes="target")
+    assert any(comparison.case.startswith("OpInfo sample") for comparison in report.comparisons)
+    assert not report.failures
+
+
+def test_opinfo_adds_optional_arguments_at_our_sizes(run):
+    report = run("gelu", axes="target", opinfo=True)
+    assert matching(report, "target", code="F.gelu(x, approximate='tanh')", ordinary=False)
+
+
+def test_every_dtype(run):
+    report = run("mul", dtypes="all", axes="target,reference", shapes=["67"])
+    assert {comparison.dtype for comparison in matching(report, "target")} == set(report.dtypes)
+    references = {comparison.dtype: comparison.b for comparison in matching(report, "reference")}
+    narrow = dict.fromkeys(("float16", "bfloat16", "float32"), "float64")
+    assert references == {**narrow, "complex64": "complex128"}
+
+
+def test_an_integer_operator_picks_its_own_dtype(run):
+    assert run("bitwise_and", axes="target").dtypes == ("int64",)
+
+
+def test_values_and_indices_are_judged_apart(run):
+    last_of_equals = "x.shape[-1] - 1 - x.flip(-1).argmax(-1)"
+    report = run(
+        f"(x.amax(-1), x.argmax(-1) if {ON_FIRST} else {last_of_equals})", shapes=["9x67"], axes="target"
+    )
+    assert {comparison.output for comparison in differing(report, "target")} == {"[1]"}
+    assert "ties" in causes(report, "target")
+    assert {comparison.output for comparison in run("x.topk(2)", axes="target").comparisons} == {
+        "values",
+        "indices",
+    }
+
+
+def test_backward_compares_gradients(run):
+    code = f"x * y + (x - x.detach()) * {ON_FIRST}"
+    assert run(code, shapes=["8"], axes="target", ordinary=True).verdict == "identical"
+    report = run(code, shapes=["8"], axes="target", ordinary=True, backward=True)
+    assert {comparison.output for comparison in differing(report, "target")} == {"x.grad"}
+    assert matching(report, "target", output="y.grad")
+
+
+def test_backward_says_when_there_is_no_gradient(run):
+    assert "no result has a gradient" in run("x > 0", shapes=["8"], backward=True).notices[0]
+
+
+@pytest.mark.parametrize("op", ["F.dropout(x)", "bernoulli", "torch.randperm(50)", "x.normal_()"])
+def test_random_results_are_not_mismatches(run, op):
+    report = run(op, shapes=["67"] * ("randperm" not in op))
+    assert (report.random, report.findings, report.problems) == (True, (), ())
+
+
+@pytest.mark.parametrize("op", ["empty_like", "torch.empty(1000, dtype=torch.int64)", "x.resize_(500)"])
+def test_uninitialised_results_are_not_mismatches(run, op):
+    report = run(op, shapes=["67"] * ("int64" not in op))
+    assert (report.uninitialised, report.findings, report.problems) == (("",), (), ())
+
+
+def test_a_result_that_changes_from_run_to_run_is_named_so(run):
+    report = run("import random; x + random.random()", shapes=["32"], axes="target", ordinary=True)
+    assert causes(report, "target") == {"unsteady"}
+
+
+def test_an_unexplained_difference_has_no_cause(run):
+    report = run("import os; x + os.getpid()", "cpu,cpu", shapes=["32"], axes="target", ordinary=True)
+    assert report.verdict == "beyond tolerance"
+    assert report.findings[0].causes == ()
+
+
+def test_a_column_sum_is_not_taken_for_a_batch(run):
+    assert not findings(run("x - x.sum(0)", shapes=["9x67"], axes="batch"), "batch")
+
+
+def test_the_value_that_a_difference_needs_is_named(run):
+    report = run(f"x.nan_to_num(0, inf, -inf) if {ON_FIRST} else x", shapes=["67"], axes="target")
+    assert "NaN" in [cause.summary for cause in report.findings[0].causes]
+    assert report.findings[0].reproduction.code.count("nan]") == 1
+
+
+def test_an_overflow_on_the_way_is_named(run):
+    report = run(f"x * x / x if {ON_FIRST} else x * (x / x)", shapes=["67"], axes="target")
+    assert "range" in causes(report, "target")
+
+
+def test_results_of_other_shapes(run):
+    report = run(f"x[:3] if {ON_FIRST} else x[:4]", shapes=["8"], axes="target", ordinary=True)
+    assert report.findings[0].worst.mismatch == "float32 3 vs float32 4"
+
+
+def test_tolerances_decide_the_verdict(run):
+    assert run("x / 3", shapes=["67"], ulp=1).verdict == "within rounding"
+    assert run("x / 3", shapes=["67"], ulp=0).problems == ("spelling: beyond tolerance",)
+
+
+def test_a_dtype_that_no_target_supports_is_reported(run):
+    report = run("x & y", dtypes="int32,float32", shapes=["8"], axes="target")
+    assert {(f.kind, f.dtype, f.everywhere) for f in report.failures} == {("unsupported", "float32", True)}
+    assert report.verdict == "identical"
+
+
+def test_a_crash_is_a_result_and_the_worker_comes_back(run):
+    report = run(f"import os; x if {ON_FIRST} else os.abort()", shapes=["8"], axes="target", ordinary=True)
+    assert [(f.target, f.kind, f.message) for f in report.failures] == [
+        ("cpu:plain", "crash", "killed by SIGABRT")
+    ]
+    assert report.problems == ("cpu:plain crashed on float32",)
+    assert run("-x", shapes=["8"], axes="target").verdict == "identical"
+
+
+def test_a_hang_is_a_result(run):
+    report = run("import time; time.sleep(600); x", shapes=["8"], timeout=1)
+    assert "timeout" in [failure.kind for failure in report.failures]
+    assert report.problems
+
+
+def test_what_an_expression_prints_does_not_disturb_the_worker(run):
+    assert run("print('\\0opfinder {}'); -x", shapes=["8"], axes="target").verdict == "identical"
+
+
+def test_a_large_case_is_measured_like_a_small_one(run):
+    report = run("x / 3", shapes=["2100000"], axes="spelling", ordinary=True)
+    assert {(c.b, c.max_ulp) for c in differing(report, "spelling")} == {("x * (1 / 3)", 1)}
+
+
+def test_a_level_is_used_or_unavailable_and_never_replaced(run):
+    names = [f"cpu:{level}" for level in LEVELS]
+    report = run("-x", ",".join(names), shapes=["8"], axes="target")
+    for level, target in zip(LEVELS, report.targets, strict=True):
+        if cpu_lacks(level):
+            assert target.reason == f"this CPU lacks {level}"
+            assert all(target.name not in (c.a, c.b) for c in report.comparisons)
+        else:
+            assert target.environment.level == level
+
+
+def test_an_interpreter_without_torch_is_unavailable(run, tmp_path):
+    import venv
+
+    venv.create(tmp_path)
+    report = run("-x", f"cpu+python={tmp_path}/bin/python")
+    assert "No module named 'torch'" in report.targets[0].reason
+    assert report.verdict == "not compared"
+
+
+def test_an_unknown_name_gets_suggestions(run):
+    with pytest.raises(NotFoundError) as raised:
+        run("sigmiod")
+    assert any("sigmoid" in suggestion for suggestion in raised.value.suggestions)
+
+
+def test_when_no_inputs_fit_it_says_what_to_pass(run):
+    with pytest.raises(OpfinderError, match=r"failed on every input tried.*--shape x=8x16 or --input"):
+        run("x.view(5, 7, 11)")
+    assert run("x.view(5, 7, 11)", shapes=["385"], axes="target").verdict == "identical"

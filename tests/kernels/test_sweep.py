@@ -1,0 +1,71 @@
+"""Sweeps over a few operators. `benchmarks/run.py` measures the whole one."""
+
+import json
+
+import pytest
+
+from opfinder.errors import NotFoundError
+from opfinder.kernels.results import VERDICTS
+from opfinder.kernels.sweeping import sweep
+from opfinder.render.run_html import sweep_page
+from opfinder.render.run_sweep import print_sweep
+from tests.kernels.helpers import CPUS
+
+
+@pytest.fixture(scope="module")
+def swept():
+    steps = []
+    return sweep("*sig*", devices=CPUS, progress=lambda *step: steps.append(step)), steps
+
+
+def test_operators_come_from_opinfo_and_from_schemas(swept):
+    result, steps = swept
+    ran = {entry.op: entry.origin for entry in result.entries if entry.cases}
+    assert (ran["sigmoid"], ran["aten::sigmoid_backward"]) == ("opinfo", "schema")
+    assert steps == [(done + 1, len(result.entries)) for done in range(len(result.entries))]
+    assert sum(sum(counts.values()) for counts in result.counts.values()) == len(result.entries)
+
+
+def test_the_gravest_come_first(swept):
+    verdicts = [entry.verdict for entry in swept[0].entries if entry.cases and not entry.failure]
+    assert verdicts == sorted(verdicts, key=VERDICTS.index, reverse=True)
+    assert {entry.op: entry.verdict for entry in swept[0].entries}["signbit"] == "identical"
+
+
+def test_a_sweep_is_shown_with_the_command_that_looks_deeper(swept, capsys):
+    print_sweep(swept[0])
+    first = swept[0].entries[0].op
+    assert f"opfinder run {first} " in capsys.readouterr().out.splitlines()[-1]
+    assert f"<code>{first}</code>" in sweep_page(swept[0])
+
+
+def test_a_sweep_goes_on_after_its_worker_dies(tmp_path, monkeypatch):
+    # Makes one operator fatal in every worker, since no real one crashes on all versions of torch.
+    (tmp_path / "sitecustomize.py").write_text("import os, torch\ntorch.sinh = lambda *_: os.abort()\n")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
+    result = sweep("sin[ch]", devices="cpu", axes="layout")
+    crashed, survivor = result.entries
+    assert (crashed.op, crashed.failure.kind) == ("sinh", "crash")
+    assert (survivor.op, survivor.failure, survivor.cases > 0) == ("sinc", None, True)
+    assert "1 failed on a target" in result.problems
+
+
+def test_an_interrupted_sweep_keeps_what_is_done():
+    def interrupt(done, total):
+        raise KeyboardInterrupt
+
+    result = sweep("*cos*", devices="cpu", axes="layout", progress=interrupt)
+    assert (len(result.entries), result.interrupted) == (1, True)
+    assert "interrupted" in result.problems
+
+
+def test_a_pattern_that_matches_nothing():
+    with pytest.raises(NotFoundError, match="no operator matches"):
+        sweep("zz*", devices="cpu")
+
+
+def test_a_sweep_as_a_gate(cli):
+    done = cli("run", "true_div*", "--devices", "cpu", "--ulp", "0", "--check", "--json")
+    entry = json.loads(done.stdout)["entries"][0]
+    assert (entry["op"], entry["worst"]["axis"]) == ("true_divide", "spelling")
+    assert (done.returncode, done.stderr) == (1, "opfinder: check failed: 1 beyond tolerance\n")

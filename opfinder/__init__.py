@@ -8,11 +8,17 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from opfinder.api import Finder as Finder
     from opfinder.api import where as where
+    from opfinder.changes.compare import diff as diff
+    from opfinder.kernels.harness import run as run
+    from opfinder.tracing.api import trace as trace
 
 # Loaded on first use: `where` must start fast, and workers import this package under other interpreters.
 _HOMES = {
     "Finder": "opfinder.api",
     "where": "opfinder.api",
+    "trace": "opfinder.tracing.api",
+    "run": "opfinder.kernels.harness",
+    "diff": "opfinder.changes.compare",
 }
 __all__ = sorted(_HOMES)
 

@@ -90,6 +90,7 @@ class Operator:
     in_place: str | None = None  # the in-place form of this overload
     out: str | None = None  # the out= form of this overload
     generated: bool = False
+    binding: Place | None = None  # in a list of methods: the Python or C++ code that defines it by hand
 
 
 @dataclass(frozen=True)

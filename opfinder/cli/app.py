@@ -5,8 +5,7 @@ from typing import Annotated
 import typer
 
 from opfinder import __version__
-from opfinder.cli.cache import cache
-from opfinder.cli.fetch import fetch
+from opfinder.cli import cache, diff, doctor, fetch, mcp, ops, run, trace, where
 
 EXAMPLES = """\b
 Examples:
@@ -38,5 +37,13 @@ def _opfinder(
     """Show where a PyTorch operator is implemented, what code really calls, and why results differ."""
 
 
-app.command()(fetch)
-app.add_typer(cache)
+app.command(epilog=where.WHERE_EXAMPLES)(where.where)
+app.command(epilog=trace.EXAMPLES)(trace.trace)
+app.command(epilog=run.EXAMPLES)(run.run)
+app.command(epilog=where.CALLERS_EXAMPLES)(where.callers)
+app.command(epilog=ops.EXAMPLES)(ops.ops)
+app.command(epilog=diff.EXAMPLES)(diff.diff)
+app.command()(fetch.fetch)
+app.command()(doctor.doctor)
+app.add_typer(cache.cache)
+app.command()(mcp.mcp)

@@ -62,3 +62,12 @@ def open_finder(source: str | None, extra: list[Path] | None = None) -> Finder:
     for message in finder.notices:
         notice(message)
     return finder
+
+
+def complete_operator(incomplete: str) -> list[str]:
+    """From the bundled index, since a shell cannot wait for a checkout to be indexed."""
+    from opfinder.index.store import Index, bundled_layer
+    from opfinder.resolve.catalog import Catalog
+    from opfinder.resolve.suggestions import completions
+
+    return completions(Catalog(Index([bundled_layer()])), incomplete)

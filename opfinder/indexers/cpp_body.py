@@ -36,6 +36,7 @@ _DTYPE_CONSTANT = re.compile(
     r"ScalarType::|\bk(?:Bool|Byte|Char|Short|Int|Long|Half|Float|Double|BFloat16|Complex)"
 )
 _EXIT = re.compile(r"\b(?:return|continue)\b[^;]*;\s*\}?$")
+_ELSE_IF = re.compile(r"else\s+if\b")
 _PASS_THROUGH = {
     "std::move",
     "std::forward",
@@ -365,7 +366,7 @@ class BodyReader:
         )
         first = self._within(taken, consequence)
         if alternative:
-            chained = self.source(alternative.named_child(0)).startswith("if")
+            chained = _ELSE_IF.match(self._text, alternative.start_byte)
             second = self._within(skipped._replace(depth=outer.depth) if chained else skipped, alternative)
             return TENSOR if TENSOR in (first, second) else first if first != UNKNOWN else second
         # After an early return, the rest of the block is the `else`.

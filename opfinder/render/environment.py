@@ -21,8 +21,12 @@ _PROBLEMS_SHOWN = 20
 
 
 def print_environment(environment: Environment) -> None:
+    print_sections(_sections(environment))
+
+
+def print_sections(sections: dict[str, list[str]]) -> None:
     screen = console()
-    for label, lines in _sections(environment).items():
+    for label, lines in sections.items():
         for number, line in enumerate(lines):
             heading = ("" if number else label).ljust(_LABEL_WIDTH)
             screen.print(Text.assemble((heading, "bold"), printable(line)))

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict
 from typing import Any
 
 from opfinder.errors import NotFoundError, OpfinderError
@@ -45,7 +44,7 @@ def source_json(source: Source) -> dict[str, Any]:
 
 
 def operator_json(operator: Operator) -> dict[str, Any]:
-    return asdict(operator)
+    return {**vars(operator), "binding": operator.binding and operator.binding._asdict()}
 
 
 def answer_json(answer: Answer) -> dict[str, Any]:

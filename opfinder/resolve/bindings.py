@@ -50,7 +50,12 @@ def owner_of(binding: Binding) -> str:
 
 class Bindings:
     def __init__(
-        self, catalog: Catalog, steps: Steps, functions: FunctionFinder, dispatcher: Dispatcher, generator: Generated
+        self,
+        catalog: Catalog,
+        steps: Steps,
+        functions: FunctionFinder,
+        dispatcher: Dispatcher,
+        generator: Generated,
     ) -> None:
         self._catalog, self._steps, self._functions = catalog, steps, functions
         self._dispatcher, self._generator = dispatcher, generator
@@ -61,7 +66,9 @@ class Bindings:
             return self._registered(name, arguments)
         binding, row = None, None
         owners = (owner, EXTENSION) if owner == FUNCTIONS else (owner,)
-        rows = [pair for wanted in owners for pair in self._catalog.bindings[name] if owner_of(pair[1]) == wanted]
+        rows = [
+            pair for wanted in owners for pair in self._catalog.bindings[name] if owner_of(pair[1]) == wanted
+        ]
         for path, written in rows[:1]:
             function = written.setter if assigning and written.setter else written.function
             if found := self._functions.registered(function, Viewpoint(path)) if function else []:
@@ -98,7 +105,9 @@ class Bindings:
     def is_generated(self, name: str) -> bool:
         skipped = self._generator.listed("_SKIP_PYTHON_BINDINGS")
         # Compiling some eighty patterns would take longer than the rest of a query.
-        likely = [pattern for pattern in skipped if all(word in name for word in re.findall(r"^\w+|\w+$", pattern))]
+        likely = [
+            pattern for pattern in skipped if all(word in name for word in re.findall(r"^\w+|\w+$", pattern))
+        ]
         return not any(_matches(pattern, name) for pattern in likely)
 
     @cached_property

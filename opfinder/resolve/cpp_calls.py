@@ -49,7 +49,9 @@ class Resolved(NamedTuple):
 
 
 class CppCalls:
-    def __init__(self, catalog: Catalog, steps: Steps, functions: FunctionFinder, dispatcher: Dispatcher) -> None:
+    def __init__(
+        self, catalog: Catalog, steps: Steps, functions: FunctionFinder, dispatcher: Dispatcher
+    ) -> None:
         self._catalog, self._steps, self._functions, self._dispatcher = catalog, steps, functions, dispatcher
 
     def links(self, calls: Sequence[Call], origin: Viewpoint) -> list[Link]:
@@ -117,14 +119,22 @@ class CppCalls:
             overloads = self._dispatcher.overloads(f"aten::{last}")[:1]
             return Resolved([link_to(step, call, inferred=True, tier=_tier(step)) for step in overloads])
         if not functions:
-            return self._library(call, origin) if call.name[:2] in ("cu", "vm", "vs") or namespace else Resolved()
+            return (
+                self._library(call, origin)
+                if call.name[:2] in ("cu", "vm", "vs") or namespace
+                else Resolved()
+            )
         return Resolved(self._function_links(call, functions, origin).links)
 
     def _method(self, call: Call, args: list[str], origin: Viewpoint) -> Resolved:
         name, receiver = call.name[1:], args[0]
         guessed = receiver == UNKNOWN and _handles_tensors(call, origin)
-        if (receiver == TENSOR or guessed) and (found := self._operator(call, name, [TENSOR, *args[1:]], "method", guessed)):
-            return Resolved([link._replace(inferred=link.inferred or guessed) for link in found.links], found.result)
+        if (receiver == TENSOR or guessed) and (
+            found := self._operator(call, name, [TENSOR, *args[1:]], "method", guessed)
+        ):
+            return Resolved(
+                [link._replace(inferred=link.inferred or guessed) for link in found.links], found.result
+            )
         methods, inferred = self._functions.methods(name, receiver, args[1:], origin)
         if methods:
             return self._function_links(call, methods, origin, inferred)
@@ -156,7 +166,11 @@ class CppCalls:
     ) -> Resolved | None:
         """With `strict`, arguments that fit no overload mean that the name is something else."""
         name = name.removesuffix("_symint").replace("_symint_out", "_out")
-        if form == "function" and not self._catalog.entries[f"aten::{name}"] and (out := re.fullmatch(r"(\w+)_(outf?)", name)):
+        if (
+            form == "function"
+            and not self._catalog.entries[f"aten::{name}"]
+            and (out := re.fullmatch(r"(\w+)_(outf?)", name))
+        ):
             name, form = out[1], out[2]
         costs = [
             (cpp_cost(entry, args, form), path, entry)
@@ -169,12 +183,16 @@ class CppCalls:
         least = min(cost for cost, _, _ in costs)
         best = [(path, entry) for cost, path, entry in costs if cost == least]
         links = [
-            link_to(self._steps.operator(path, entry), call, inferred=len(best) > 1, tier=operator_tier(entry))
+            link_to(
+                self._steps.operator(path, entry), call, inferred=len(best) > 1, tier=operator_tier(entry)
+            )
             for path, entry in best
         ]
         return Resolved(links, parse_schema(best[0][1].schema).result)
 
-    def _function_links(self, call: Call, found: list[Located], origin: Viewpoint, inferred: bool = False) -> Resolved:
+    def _function_links(
+        self, call: Call, found: list[Located], origin: Viewpoint, inferred: bool = False
+    ) -> Resolved:
         usual, others = usual_and_other(found, call.template, origin.function)
         links = [
             link_to(

@@ -37,3 +37,9 @@ def named_devices(names: Iterable[str]) -> tuple[str, ...]:
 @cache
 def backend(device: str) -> str:
     return found[0] if (found := _BACKEND.search(device)) else device
+
+
+def is_device(name: str) -> bool:
+    """Whether a name is a backend, or a kind of tensor on one, even if this source has no kernel for it."""
+    kind = name.removesuffix(backend(name))
+    return bool(_BACKEND.search(name)) and (not kind or f"{kind}cpu" in _FAMILIES.get(kind, ()))

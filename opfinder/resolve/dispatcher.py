@@ -25,7 +25,9 @@ def base_name(op: str) -> str:
 
 
 class Dispatcher:
-    def __init__(self, catalog: Catalog, steps: Steps, functions: FunctionFinder, generator: Generated) -> None:
+    def __init__(
+        self, catalog: Catalog, steps: Steps, functions: FunctionFinder, generator: Generated
+    ) -> None:
         self._catalog, self._steps, self._functions, self._generator = catalog, steps, functions, generator
 
     def overloads(self, name: str) -> list[Step]:
@@ -56,8 +58,16 @@ class Dispatcher:
     def table(self, entry: Entry) -> dict[str, str]:
         """The function for each dispatch key that the entry itself names or implies."""
         table = {key.lower(): kernel for key, kernel in entry.dispatch}
-        table |= {device: f"ufunc_{base_name(entry.op)}_{device.upper()}" for device in generated.UFUNC_IMPL if entry.ufuncs and device not in table}
-        if not table and not (entry.delegate or entry.structured or entry.manual_registration) and entry.variants:
+        table |= {
+            device: f"ufunc_{base_name(entry.op)}_{device.upper()}"
+            for device in generated.UFUNC_IMPL
+            if entry.ufuncs and device not in table
+        }
+        if (
+            not table
+            and not (entry.delegate or entry.structured or entry.manual_registration)
+            and entry.variants
+        ):
             table[IMPLICIT] = base_name(entry.op) + ("_out" if parse_schema(entry.schema).outs else "")
         return table
 
@@ -74,6 +84,10 @@ class Dispatcher:
         keys = self.keys(entry)
         nested = (f"{IMPLICIT}nestedtensor",) if device.startswith("nested") else ()
         return next((key for key in (device, *nested, *COMPOSITE_KEYS, backend(device)) if key in keys), None)
+
+    def is_implicit(self, entry: Entry, device: str) -> bool:
+        """Such an operator is only a way of calling others; autograd never sees it."""
+        return (self.key_for(entry, device) or "").startswith(IMPLICIT)
 
     def operator_links(self, entry: Entry, device: str) -> list[Link]:
         if not (key := self.key_for(entry, device)):
@@ -140,7 +154,9 @@ class Dispatcher:
             return self._steps.function(*min(candidates, key=rank))
         if name.startswith("ufunc_") and (stub := self.stub(f"{base_name(entry.op)}_stub")):
             return self._steps.once(self._generator.step(generated.UFUNC_IMPL[key], name, [Link(stub)], key))
-        if "view_copy" in entry.tags and (view := self.operator(entry.op.replace("_copy", "", 1).removesuffix(".out"))):
+        if "view_copy" in entry.tags and (
+            view := self.operator(entry.op.replace("_copy", "", 1).removesuffix(".out"))
+        ):
             return self._generator.step(generated.VIEW_COPY, name, [Link(view)])
         return self._steps.once(Step("impl", name, note=NO_DEFINITION))
 
@@ -161,21 +177,36 @@ class Dispatcher:
         links = [link for pair in in_build for link in self._registered(*pair, "kernel", device)]
         # A lazy stub first holds a loader, which loads the real kernel and calls the stub again.
         real = [link for link in links if not self._calls(link.step, name)]
-        return list(dict.fromkeys(real or links)) or list(self._ufunc_links(name.removesuffix("_stub"), device))
+        return list(dict.fromkeys(real or links)) or list(
+            self._ufunc_links(name.removesuffix("_stub"), device)
+        )
 
     def _calls(self, step: Step, name: str) -> bool:
         fact = step.fact
-        return fact is not None and not isinstance(fact, Entry) and any(call.name == name for call in calls_of(fact))
+        return (
+            fact is not None
+            and not isinstance(fact, Entry)
+            and any(call.name == name for call in calls_of(fact))
+        )
 
     def _registered(self, path: str, registration: Registration, role: Role, device: str) -> list[Link]:
-        found = self._functions.registered(registration.kernel, Viewpoint(path)) if registration.kernel else []
+        found = (
+            self._functions.registered(registration.kernel, Viewpoint(path)) if registration.kernel else []
+        )
         if not found:
             name = last_name(registration.kernel or registration.target.partition(".")[0])
             note = "registered here; " + (NO_DEFINITION if registration.kernel else "a lambda")
-            return [Link(self._steps.once(Step(role, name, path, registration.line, note=note)), role=role, device=device)]
+            return [
+                Link(
+                    self._steps.once(Step(role, name, path, registration.line, note=note)),
+                    role=role,
+                    device=device,
+                )
+            ]
         usual, _ = usual_and_other(found, "", None)
         return [
-            Link(self._steps.function(*pair), inferred=len(usual) > 1, role=role, device=device) for pair in usual
+            Link(self._steps.function(*pair), inferred=len(usual) > 1, role=role, device=device)
+            for pair in usual
         ]
 
     def _ufunc_links(self, name: str, device: str) -> Iterator[Link]:
@@ -186,8 +217,14 @@ class Dispatcher:
                 self._steps.function(path, function)
                 for ufunc in ufuncs
                 for path, function in self._catalog.functions[ufunc]
-                if function.scope.endswith("ufunc") and (device == "cpu" or "Vectorized" not in function.params)
+                if function.scope.endswith("ufunc")
+                and (device == "cpu" or "Vectorized" not in function.params)
             ]
-            links = [Link(step, Use.ELEMENT, depth, role="kernel", device=device) for depth, step in enumerate(written)]
+            links = [
+                Link(step, Use.ELEMENT, depth, role="kernel", device=device)
+                for depth, step in enumerate(written)
+            ]
             loop = f"{name}_kernel" if device == "cpu" else f"CUDAFunctor_{name}"
-            yield Link(self._steps.once(self._generator.step(generated.UFUNC_KERNEL[device], loop, links, device)))
+            yield Link(
+                self._steps.once(self._generator.step(generated.UFUNC_KERNEL[device], loop, links, device))
+            )

@@ -37,7 +37,9 @@ class FunctionFinder:
         ]
         return self.best(visible, args, origin)
 
-    def methods(self, name: str, owner: str, args: Sequence[str], origin: Viewpoint) -> tuple[list[Located], bool]:
+    def methods(
+        self, name: str, owner: str, args: Sequence[str], origin: Viewpoint
+    ) -> tuple[list[Located], bool]:
         """The methods that a receiver of class `owner` can mean, and whether that is a guess."""
         found = [
             (path, function)
@@ -63,7 +65,9 @@ class FunctionFinder:
         return found
 
     def best(self, candidates: list[Located], args: Sequence[str] | None, origin: Viewpoint) -> list[Located]:
-        ranked = [(rank, pair) for pair in candidates if (rank := self._rank(*pair, args, origin)) is not None]
+        ranked = [
+            (rank, pair) for pair in candidates if (rank := self._rank(*pair, args, origin)) is not None
+        ]
         if len(ranked) < 2:
             return [pair for _, pair in ranked]
         least = min(rank for rank, _ in ranked)
@@ -114,7 +118,10 @@ def _in_scope(path: str, function: Function, qualifiers: list[str], origin: View
     if qualifiers:
         written = qualifiers[-len(scope) :]
         # `at` and `torch` make all of `c10` and `at` their own.
-        return scope[-len(written) :] == written or (qualifiers[-1], scope) in (("at", ["c10"]), ("torch", ["at"]))
+        return scope[-len(written) :] == written or (qualifiers[-1], scope) in (
+            ("at", ["c10"]),
+            ("torch", ["at"]),
+        )
     if function.marks & Mark.METHOD and not function.marks & Mark.CLASS:
         caller = origin.function
         is_member = caller is not None and bool(caller.marks & (Mark.METHOD | Mark.CLASS))
@@ -122,7 +129,9 @@ def _in_scope(path: str, function: Function, qualifiers: list[str], origin: View
     return True
 
 
-def usual_and_other(found: list[Located], template: str, caller: Function | None) -> tuple[list[Located], list[Located]]:
+def usual_and_other(
+    found: list[Located], template: str, caller: Function | None
+) -> tuple[list[Located], list[Located]]:
     """Splits versions of a function for different dtypes into the one that is asked for, else float32's, and the rest."""
     if len(found) < 2:
         return found, []

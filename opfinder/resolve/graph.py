@@ -42,7 +42,9 @@ class Graph:
             return self.dispatcher.operator_links(fact, device)
         if step.role == "stub":
             return self.dispatcher.stub_links(step.name, device)
-        if isinstance(fact, Function) and not fact.marks & Mark.META:  # a meta function only checks and allocates
+        if (
+            isinstance(fact, Function) and not fact.marks & Mark.META
+        ):  # a meta function only checks and allocates
             return _merged(self.cpp.links(calls_of(fact), Viewpoint(path, fact)), step)
         if isinstance(fact, Derivative):
             return _merged(self.cpp.links(calls_of(fact), Viewpoint(path)), step)

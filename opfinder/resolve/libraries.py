@@ -48,4 +48,8 @@ _SETUP = re.compile(
 @lru_cache(maxsize=16384)
 def library_of(call_name: str) -> Library | None:
     found = _ANY.fullmatch(call_name.removeprefix("::"))
-    return _LIBRARIES[found.lastindex - 1][0] if found and found.lastindex and not _SETUP.search(found[0]) else None
+    return (
+        _LIBRARIES[found.lastindex - 1][0]
+        if found and found.lastindex and not _SETUP.search(found[0])
+        else None
+    )

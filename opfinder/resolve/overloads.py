@@ -75,7 +75,9 @@ def python_cost(entry: Entry, given: Sequence[str], keywords: Sequence[str], is_
     if positional and positional[-1].kind == INTS and set(values[len(positional) - 1 :]) <= {INT, ""}:
         values = values[: len(positional)]  # `x.view(2, 3)` stands for a list
     cost = MISMATCH * (max(len(values) - len(positional), 0) + (bool(schema.outs) != ("out" in keywords)))
-    unfilled = {argument.name: argument for argument in schema.inputs if argument not in positional[: len(values)]}
+    unfilled = {
+        argument.name: argument for argument in schema.inputs if argument not in positional[: len(values)]
+    }
     pairs = list(zip(values, positional, strict=False))
     for keyword, kind in zip(keywords, given[len(given) - len(keywords) :], strict=True):
         if argument := unfilled.pop(keyword, None) or unfilled.pop(_KEYWORD_ALIASES.get(keyword, ""), None):
@@ -85,7 +87,9 @@ def python_cost(entry: Entry, given: Sequence[str], keywords: Sequence[str], is_
     for kind, argument in pairs:
         wraps_number = argument.kind == TENSOR and kind in (INT, FLOAT, BOOL, SCALAR)
         cost += 4 if wraps_number else conversion_cost(kind, argument.kind)
-    return cost + 3 * sum(not argument.has_default and argument.name not in _OPTIONS for argument in unfilled.values())
+    return cost + 3 * sum(
+        not argument.has_default and argument.name not in _OPTIONS for argument in unfilled.values()
+    )
 
 
 def ordinariness(entry: Entry) -> tuple[object, ...]:

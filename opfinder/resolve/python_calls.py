@@ -18,7 +18,9 @@ from opfinder.schema import parse_schema
 _ENTRY_METHODS = ("forward", "step", "rsample", "sample")
 _BASE_CLASSES = ("torch.nn.modules.module.", "torch.autograd.function.", "torch.optim.optimizer.")
 # Methods that lists, dicts and strings have too, so that an unknown receiver is likely none of ours.
-_COMMON_METHODS = frozenset({"add", "split", "index", "values", "sort", "count", "copy", "pop", "get", "is_set_to"})
+_COMMON_METHODS = frozenset(
+    {"add", "split", "index", "values", "sort", "count", "copy", "pop", "get", "is_set_to"}
+)
 
 
 class PythonCalls:
@@ -61,7 +63,8 @@ class PythonCalls:
         return [
             self._steps.python(*meaning.target)
             for meaning in self._names.member(owner, name)
-            if isinstance(meaning.target, Written) and not meaning.target.definition.name.startswith(_BASE_CLASSES)
+            if isinstance(meaning.target, Written)
+            and not meaning.target.definition.name.startswith(_BASE_CLASSES)
         ]
 
     def _resolve(self, call: Call, args: list[str], scope: str) -> Resolved:
@@ -86,29 +89,43 @@ class PythonCalls:
             meanings = self._names.lookup(name.removesuffix(".apply"), scope)
         arguments = None if call.flags & Use.PASSED else Arguments(args, call.keywords)
         found = [self._links_to(meaning.target, call, arguments, inferred) for meaning in meanings]
-        links = [link._replace(depth=link.depth + turn) for turn, one in enumerate(found) for link in one.links]
+        links = [
+            link._replace(depth=link.depth + turn) for turn, one in enumerate(found) for link in one.links
+        ]
         return Resolved(links, found[0].result if found else UNKNOWN)
 
     def _class_member(self, scope: str, written: str) -> Sequence[Meaning]:
         receiver, _, name = written.partition(".")
         for path, owner in self._catalog.definitions[scope]:
             if owner.kind == "class":
-                return self._names.member(Written(path, owner), name) if receiver == "self" else self._names.inherited(owner, name)
+                return (
+                    self._names.member(Written(path, owner), name)
+                    if receiver == "self"
+                    else self._names.inherited(owner, name)
+                )
         return []
 
-    def _links_to(self, target: Written | Compiled, call: Call, arguments: Arguments | None, inferred: bool) -> Resolved:
+    def _links_to(
+        self, target: Written | Compiled, call: Call, arguments: Arguments | None, inferred: bool
+    ) -> Resolved:
         if isinstance(target, Written):
             definition = target.definition
             if definition.kind == "module" or definition.name.startswith(_BASE_CLASSES):
                 return Resolved()
             is_check = is_plumbing_name(definition.name.rpartition(".")[2])
-            tier = Tier.PLUMBING if is_check or (definition.kind == "class" and call.flags & Use.PASSED) else Tier.WORK
+            tier = (
+                Tier.PLUMBING
+                if is_check or (definition.kind == "class" and call.flags & Use.PASSED)
+                else Tier.WORK
+            )
             return Resolved([link_to(self._steps.python(*target), call, inferred=inferred, tier=tier)])
         bound = self._bindings.bound(target, arguments)
         entries = [(step, step.fact) for step in bound.taken if isinstance(step.fact, Entry)]
         if entries:
             guess = inferred or len(entries) > 1 or (arguments is None and len(bound.overloads) > 1)
-            links = [link_to(step, call, inferred=guess, tier=operator_tier(entry)) for step, entry in entries]
+            links = [
+                link_to(step, call, inferred=guess, tier=operator_tier(entry)) for step, entry in entries
+            ]
             return Resolved(links, parse_schema(entries[0][1].schema).result)
         if bound.binding:
             tier = Tier.PLUMBING if is_plumbing_name(target.name) or arguments is None else Tier.MOVEMENT

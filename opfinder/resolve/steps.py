@@ -94,7 +94,12 @@ class Steps:
         key = (function.name, path, function.line, function.marks, function.element_type, *function.params)
         if (step := self._made.get(key)) is None:
             step = self._made[key] = Step(
-                _role(function), _shown_name(function), path, function.line, function, device=device_of_path(path)
+                _role(function),
+                _shown_name(function),
+                path,
+                function.line,
+                function,
+                device=device_of_path(path),
             )
         return step
 

@@ -1,0 +1,144 @@
+"""The Python API for lookups. The commands print what these return."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from opfinder.errors import NotFoundError, UsageError
+from opfinder.facts import Entry
+from opfinder.model import Answer, Node, Operator
+from opfinder.resolve.devices import DEFAULT_DEVICES, is_device, named_devices
+from opfinder.resolve.operators import describe
+from opfinder.resolve.resolver import Resolver
+from opfinder.resolve.suggestions import completions
+from opfinder.workspace import Progress, open_workspace
+
+if TYPE_CHECKING:
+    from opfinder.resolve.coverage import Coverage
+
+
+class Finder:
+    """Answers from one snapshot of a PyTorch source. Keep it for many queries; make another to see edits."""
+
+    def __init__(
+        self,
+        source: str | os.PathLike[str] | None = None,
+        *,
+        extra: Sequence[str | os.PathLike[str]] = (),
+        progress: Progress | None = None,
+    ) -> None:
+        self.workspace = open_workspace(source, [Path(folder) for folder in extra], progress)
+        self.source = self.workspace.source
+        self._resolver = Resolver(self.workspace)
+        self._graph = self._resolver.graph
+
+    @property
+    def notices(self) -> list[str]:
+        """What to know before trusting an answer, such as another torch being installed."""
+        return self.workspace.notices
+
+    def where(
+        self,
+        query: str,
+        devices: Sequence[str] = DEFAULT_DEVICES,
+        *,
+        backward: bool = False,
+        complete: bool = True,
+    ) -> Answer:
+        """Without `complete`, the answer is the same but the trail lacks unlikely branches, which is faster."""
+        return self._resolver.where(query, self._devices(devices), backward, complete)
+
+    def callers(self, name: str) -> Answer:
+        """The ways from operators down to a stub, a C++ function or another operator."""
+        return self._resolver.callers(name)
+
+    def kernels(self, op: str, device: str) -> tuple[Node, ...]:
+        """The shortlist for one overload, such as `aten::div.Tensor`, on one device."""
+        name, _, overload = op.partition(".")
+        if not (start := self._resolver.starts.lookup.operator(name, overload)):
+            raise NotFoundError(f"PyTorch {self.source.version} has no operator {op}")
+        return self._resolver.kernels(start, named_devices([device])[0])
+
+    def overloads(self, name: str) -> tuple[Operator, ...]:
+        """The overloads of `aten::div` that the source writes out."""
+        if not (steps := self._graph.dispatcher.overloads(name)):
+            raise NotFoundError(f"PyTorch {self.source.version} has no operator {name}")
+        return tuple(describe(self._graph, step) for step in steps)
+
+    def operators(
+        self,
+        pattern: str | None = None,
+        *,
+        mutating: bool = False,
+        views: bool = False,
+        has_out: bool = False,
+        methods: bool = False,
+        device: str | None = None,
+    ) -> tuple[Operator, ...]:
+        """`pattern` is a part of the name, or a glob. With `methods`, Tensor methods that are no operator too."""
+        from opfinder.resolve.listing import all_operators, tensor_methods
+
+        keys = self._devices([device]) if device else ()
+        return tuple(
+            operator
+            for operator in (tensor_methods if methods else all_operators)(self._graph)
+            if _matches(operator.op, pattern)
+            and (not mutating or operator.writes or operator.undeclared_writes)
+            and (not views or operator.returns_view)
+            and (not has_out or operator.out)
+            and (not keys or any(key.lower() in keys for key in operator.dispatch_keys))
+        )
+
+    def coverage(self) -> Coverage:
+        """How much of this source's operator table leads to a definition."""
+        from opfinder.resolve.coverage import measure_coverage
+
+        return measure_coverage(self._graph)
+
+    def complete(self, prefix: str) -> list[str]:
+        """The names that start with `prefix`, for a shell."""
+        return completions(self._graph.catalog, prefix)
+
+    def fetch_hint(self, torch_version: str) -> str:
+        return self.workspace.fetch_hint(torch_version)
+
+    def _devices(self, names: Sequence[str]) -> tuple[str, ...]:
+        devices = named_devices([names] if isinstance(names, str) else names)
+        for device in devices:
+            if not is_device(device) and device not in (known := self._dispatch_keys()):
+                raise UsageError(
+                    f"no dispatch key is named {device}; use cpu, cuda, mps, sparse, nested, quantized, "
+                    f"or one of: {', '.join(sorted(known))}"
+                )
+        return devices or DEFAULT_DEVICES
+
+    def _dispatch_keys(self) -> set[str]:
+        catalog = self._graph.catalog
+        entries: list[Entry] = [entry for _, entry in catalog.entries.everything()]
+        keys = {key for entry in entries for key, _ in entry.dispatch}
+        return {key.lower() for key in keys | {found.key for _, found in catalog.op_kernels.everything()}}
+
+
+def _matches(op: str, pattern: str | None) -> bool:
+    if not pattern:
+        return True
+    op, pattern = op.lower(), pattern.lower().removeprefix("torch.")
+    if not any(sign in pattern for sign in "*?["):
+        return pattern in op
+    short = op.rpartition("::")[2].removeprefix("tensor.")
+    return any(fnmatchcase(name, pattern) for name in (op, short, short.partition(".")[0]))
+
+
+def where(
+    query: str,
+    devices: Sequence[str] = DEFAULT_DEVICES,
+    *,
+    source: str | os.PathLike[str] | None = None,
+    extra: Sequence[str | os.PathLike[str]] = (),
+) -> Answer:
+    """Where a PyTorch call is implemented. Raises `NotFoundError`, with suggestions, for an unknown name."""
+    return Finder(source, extra=extra).where(query, devices)

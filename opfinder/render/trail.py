@@ -1,0 +1,198 @@
+"""An answer in the terminal: the kernels first, then the trail, then what else to know."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator, Sequence
+
+from rich.text import Text
+
+from opfinder.model import Answer, Node
+from opfinder.render.remarks import dtype_summary, operator_summary
+from opfinder.render.terminal import console, place, printable
+
+_WIDEST = 120
+_LABEL_WIDTH = 9
+_MOST_ORIGINS = 12
+_GUIDES = {True: ("├ ", "└ ", "│ "), False: ("|-", "`-", "| ")}
+
+
+def print_answer(answer: Answer, everything: bool = False) -> None:
+    screen = console()
+    page = _Page(answer, everything, min(screen.width, _WIDEST), screen.encoding.startswith("utf"))
+    screen.print(Text("\n").join(page.lines()))
+
+
+class _Page:
+    def __init__(self, answer: Answer, everything: bool, width: int, is_unicode: bool) -> None:
+        self._answer, self._everything, self._width = answer, everything, width
+        self._guides = _GUIDES[is_unicode]
+        self._leading = list(self._headline_nodes())
+        self._placed = {_identity(node) for _, node in self._leading}
+
+    def lines(self) -> Iterator[Text]:
+        answer = self._answer
+        query = textwrap.shorten(printable(answer.query), max(self._width - 20, 20), placeholder="...")
+        yield from self._row(
+            Text(query if query != "..." else printable(answer.query[:50]) + "...", "bold"),
+            Text(f"PyTorch {answer.source.version}", "dim"),
+        )
+        label_width = max((len(label) for label, _ in self._leading), default=0)
+        for label, node in self._leading:
+            name = Text.assemble(
+                (label.ljust(label_width + 1), "green"), (printable(node.name), "bold"), _marks(node)
+            )
+            yield from self._row(name, place(node, answer.source))
+        yield Text()
+        forward = answer.nodes[0].role != "backward"
+        for root in answer.nodes:
+            if self._everything or (root.main and not (forward and root.role == "backward")):
+                yield from self._tree(root, "", "")
+        yield from self._footer(forward)
+
+    def _headline_nodes(self) -> Iterator[tuple[str, Node]]:
+        """Each device's best, and the arithmetic below it. Devices that agree share a line."""
+        groups: dict[tuple[object, ...], tuple[list[str], list[Node]]] = {}
+        for device, nodes in self._answer.answer.items():
+            below = [node for node in nodes[1:2] if node.main]
+            shown = list(nodes) if self._everything else [*nodes[:1], *below]
+            groups.setdefault(tuple(map(_identity, shown)), ([], shown))[0].append(device.upper())
+        for devices, shown in groups.values():
+            for rank, node in enumerate(shown):
+                yield ("" if rank else ", ".join(devices)), node
+
+    def _row(self, left: Text, right: Text) -> Iterator[Text]:
+        """A place that does not fit goes whole on a line of its own."""
+        gap = self._width - left.cell_len - right.cell_len
+        if not right:
+            yield left
+        elif gap >= 1:
+            yield Text.assemble(left, " " * gap, right)
+        else:
+            yield left
+            yield Text.assemble(" " * max(self._width - right.cell_len, 0), right)
+
+    def _tree(self, node: Node, lead: str, indent: str, is_choice: bool = False) -> Iterator[Text]:
+        """Only a fork indents, so that a long chain of calls keeps its room."""
+        name = printable(node.name)
+        children = [child for child in node.children if self._everything or child.main]
+        while not self._everything and len(children) == 1 and node.role == children[0].role == "op":
+            name += f" -> {children[0].name.partition('::')[2]}"  # a structured operator's delegate
+            children = [child for child in children[0].children if child.main]
+        devices = (
+            ",".join(node.devices)
+            if node.role in ("impl", "kernel") and (is_choice or self._everything)
+            else ""
+        )
+        left = Text.assemble(
+            (lead, "dim"),
+            (node.role + " ", "magenta"),
+            name,
+            (f" [{devices}]" * bool(devices), "green"),
+            _marks(node),
+        )
+        condition = node.condition and (
+            node.condition if node.condition.startswith("case ") else f"if {node.condition}"
+        )
+        is_aside = not self._everything and not children and node.role in ("op", "stub") and node.called_at
+        if is_aside:
+            yield Text.assemble(left, self._clipped(f"  {condition or ''}", left.cell_len))
+        elif not self._everything and _identity(node) in self._placed:
+            yield left  # its place is at the top
+        else:
+            yield from self._row(left, place(node, self._answer.source))
+        details = [condition] if condition and not is_aside and (self._everything or is_choice) else []
+        if node.macro and (self._everything or _identity(node) in self._placed):
+            details.append(f"made by {node.macro.name}")
+        if node.dtypes and self._everything:
+            details.append(dtype_summary(node.dtypes))
+        for detail in details:
+            right = _macro_place(node, self._answer) if detail.startswith("made by ") else Text()
+            yield from self._row(
+                Text.assemble((indent, "dim"), self._clipped(f"  {detail}", len(indent))), right
+            )
+        fork, last, line = self._guides
+        for turn, child in enumerate(children, 1):
+            if len(children) == 1:
+                yield from self._tree(child, indent, indent)
+            elif turn < len(children):
+                yield from self._tree(child, indent + fork, indent + line, True)
+            else:
+                yield from self._tree(child, indent + last, indent + "  ", True)
+
+    def _clipped(self, text: str, used: int) -> Text:
+        room, text = max(self._width - used, 12), printable(text.rstrip())
+        return Text(text if len(text) <= room else text[: room - 3] + "...", "dim")
+
+    def _footer(self, forward: bool) -> Iterator[Text]:
+        answer = self._answer
+        backward = [
+            node for node in answer.nodes if node.role == "backward" and node.name not in answer.reached_from
+        ]
+        lines: list[Text] = []
+        if forward and backward and not self._everything:
+            more = f" and {len(backward) - 1} more" * (len(backward) > 1)
+            left = Text.assemble(("backward".ljust(_LABEL_WIDTH), "bold"), printable(backward[0].name), more)
+            lines += self._row(left, place(backward[0], answer.source))
+        if not self._everything:
+            lines += self._labelled("dtypes", list(self._dtypes()))
+        if answer.reached_from and not self._everything:
+            hidden = len(answer.reached_from) - _MOST_ORIGINS
+            more = f", and {hidden} more" * (hidden > 0)
+            lines += self._labelled(
+                "used by",
+                [
+                    ", ".join(answer.reached_from[:_MOST_ORIGINS]) + more,
+                    "for the ways from these, use: opfinder callers",
+                ],
+            )
+        if answer.operators:
+            lines += self._labelled("also", operator_summary(answer.operators))
+        lines += self._labelled("note", answer.notes)
+        if lines:
+            yield Text()
+            yield from lines
+
+    def _dtypes(self) -> Iterator[str]:
+        """Those of the last dtype switch on each device's main way."""
+        admitted: dict[str, list[str]] = {}
+        for device, nodes in self._answer.answer.items():
+            if dtypes := _dtypes_near(self._answer.nodes, nodes[0]) if nodes else ():
+                admitted.setdefault(dtype_summary(dtypes), []).append(device.upper())
+        return (f"{', '.join(devices)}: {summary}" for summary, devices in admitted.items())
+
+    def _labelled(self, label: str, paragraphs: Sequence[str]) -> Iterator[Text]:
+        room = max(self._width - _LABEL_WIDTH, 20)
+        for paragraph in paragraphs:
+            for line in textwrap.wrap(
+                printable(paragraph), room, break_long_words=False, break_on_hyphens=False
+            ):
+                yield Text.assemble((label.ljust(_LABEL_WIDTH), "bold"), line)
+                label = ""
+
+
+def _identity(node: Node) -> tuple[object, ...]:
+    return node.name, node.path, node.line
+
+
+def _marks(node: Node) -> Text:
+    found = ["generated"] * node.generated + ["inferred"] * node.inferred + [node.note or ""]
+    return Text(printable(f" ({'; '.join(filter(None, found))})") if any(found) else "", "dim")
+
+
+def _macro_place(node: Node, answer: Answer) -> Text:
+    assert node.macro
+    file_url = (node.url or "").partition("#")[0]
+    url = f"{file_url}#L{node.macro.line}" if file_url and node.macro.path == node.path else None
+    return place(Node("helper", *node.macro, url=url), answer.source)
+
+
+def _dtypes_near(nodes: Sequence[Node], kernel: Node, below: bool = False) -> tuple[str, ...]:
+    for node in nodes:
+        within = below or _identity(node) == _identity(kernel)
+        if within and node.dtypes:
+            return node.dtypes
+        is_own_code = not below or node.role != "op"
+        if node.main and is_own_code and (found := _dtypes_near(node.children, kernel, within)):
+            return found
+    return ()

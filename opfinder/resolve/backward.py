@@ -1,0 +1,51 @@
+"""The backward nodes of a call: its operator's, or for a composite those of the operators that it calls."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from opfinder.facts import Derivative, Entry
+from opfinder.resolve.devices import backend
+from opfinder.resolve.graph import Graph
+from opfinder.resolve.search import UNLIKELY, Search
+from opfinder.resolve.shortlist import main_way
+from opfinder.resolve.steps import Step
+
+_MOST = 12
+
+
+def backward_step(graph: Graph, path: str, derivative: Derivative) -> Step:
+    return graph.steps.once(Step("backward", derivative.node, path, derivative.line, derivative))
+
+
+def backward_steps(graph: Graph, searches: Sequence[Search]) -> list[Step]:
+    """Those on the main way come first."""
+    found = [pair for search in searches for pair in _recorded(graph, search)]
+    return list(dict.fromkeys(step for _, step in sorted(found, key=lambda pair: pair[0])))[:_MOST]
+
+
+def _recorded(graph: Graph, search: Search) -> Iterator[tuple[tuple[bool, float], Step]]:
+    """Autograd sees an operator only if every operator above it is an implicit composite."""
+    way, seen_by_autograd = set(main_way(search)), set[Step | None]([None])
+    for step, visit in search.visits.items():  # parents come first
+        if visit.parent not in seen_by_autograd or visit.cost >= UNLIKELY or step.role == "backward":
+            continue
+        entry = step.fact
+        if not isinstance(entry, Entry) or graph.dispatcher.is_implicit(entry, search.device):
+            seen_by_autograd.add(step)
+        elif found := _derivative(graph, entry, search.device):
+            yield (step not in way, visit.cost), backward_step(graph, *found)
+
+
+def _derivative(graph: Graph, entry: Entry, device: str) -> tuple[str, Derivative] | None:
+    name, dot, overload = entry.op.partition(".")
+    # An in-place operator shares the formula of its functional form.
+    found = (
+        graph.catalog.derivatives[entry.op]
+        or graph.catalog.derivatives[name.removesuffix("_") + dot + overload]
+    )
+    for key in (f"autograd{device.removesuffix(backend(device)) or device}", ""):
+        for path, derivative in found:
+            if derivative.key.lower() == key and derivative.node:
+                return path, derivative
+    return None

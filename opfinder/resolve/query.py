@@ -1,0 +1,122 @@
+"""Reads what people paste. A query is parsed, never executed."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from typing import NamedTuple
+
+from opfinder.errors import NotFoundError, UsageError
+from opfinder.resolve.expression import PythonName, Special, parse_expression
+
+LONGEST_QUERY = 8192  # a profiler's kernel names reach about 2,000 characters
+
+_QUOTES = {"'": "'", '"': '"', "`": "`", "\u2018": "\u2019", "\u201c": "\u201d"}
+_DTYPE_ERROR = re.compile(r"""["\u201c]?([\w:./-]+)["\u201d]?\s+not implemented for\s+['"\u2018]?(\w+)""")
+_MISSING_KERNEL = re.compile(
+    r"(?:Could not run|The operator) ['\"](\w+::[\w.]+)['\"](?:.*?(?:from the '(\w+)'|for the (\w+) device))?",
+    re.S,
+)
+_ASSERTION = re.compile(r"Assertion [`'](.+?)[`']\s+failed", re.S)
+_BACKWARD = re.compile(
+    r"(?:grad_fn\s*=\s*<|<|autograd::[\w:]*::|Function ')?(?:[\w:]*:\s*)?(\w+Backward\w*)\b"
+)
+_LOCATION = re.compile(r"""([^\s"'(]*\.(?:cpp|cc|cu|cuh|h|hpp|mm|py|yaml))(?::|#L|", line |\()(\d{1,9})""")
+_OPERATOR = re.compile(r"(\w+::\w+)(\.\w+)?\s*(?:\(.*)?", re.S)
+_CPP_NAME = re.compile(r"[A-Za-z_]\w*(?:::[A-Za-z_]\w*)*")
+_ANONYMOUS = re.compile(r"(?:\(anonymous namespace\)|<unnamed>|\{anonymous\}|_GLOBAL__N_\w*)::")
+_CPP_SIGNATURE = re.compile(r"void\s+\w|\w+<.*>\s*(?:\(.*)?$", re.S)
+
+
+class OperatorName(NamedTuple):
+    """`aten::div.Tensor`, or in the same shape a C++ name such as `at::div`."""
+
+    name: str
+    overload: str | None
+    device: str = ""
+
+
+class CppNames(NamedTuple):
+    """The names in a C++ signature or a profiler's row, outermost first."""
+
+    names: tuple[str, ...]
+
+
+class BackwardName(NamedTuple):
+    name: str
+
+
+class Location(NamedTuple):
+    path: str
+    line: int
+
+
+class DtypeError(NamedTuple):
+    label: str
+    dtype: str
+
+
+class Assertion(NamedTuple):
+    condition: str
+    location: Location | None
+
+
+Query = PythonName | Special | OperatorName | CppNames | BackwardName | Location | DtypeError | Assertion
+
+
+def parse_query(text: str) -> Query:
+    if len(text) > LONGEST_QUERY:
+        raise UsageError(
+            f"the query has {len(text):,} characters, over the limit of {LONGEST_QUERY:,}; paste less"
+        )
+    if not (text := cleaned(text)):
+        raise UsageError("the query is empty; name an operator, such as: opfinder where torch.div")
+    location = (found := _LOCATION.search(text)) and Location(found[1].replace("\\", "/"), int(found[2]))
+    if found := _ASSERTION.search(text):
+        return Assertion(found[1], location)
+    if "not implemented for" in text and (found := _DTYPE_ERROR.search(text)):
+        return DtypeError(found[1], found[2])
+    if found := _MISSING_KERNEL.search(text):
+        name, _, overload = found[1].partition(".")
+        return OperatorName(name, overload, found[2] or found[3] or "")
+    if location:
+        return location
+    if found := _backward_name(text):
+        return BackwardName(found[1])
+    if re.fullmatch(r"_Z\w+(?:\.\w+)*", text):
+        return CppNames(_mangled_names(text))
+    if (found := _OPERATOR.fullmatch(text)) and not found[1][0].isdigit():
+        return OperatorName(found[1], found[2] and found[2][1:])
+    if not _CPP_SIGNATURE.match(text) and (expression := parse_expression(text)):
+        return expression
+    if "::" in text or _CPP_SIGNATURE.match(text):
+        return CppNames(tuple(dict.fromkeys(_CPP_NAME.findall(_ANONYMOUS.sub("", text)))))
+    raise NotFoundError(f"cannot read {text[:60]!r}; give a name or one call, such as torch.div or 'x / y'")
+
+
+def cleaned(text: str) -> str:
+    text = unicodedata.normalize("NFKC", re.sub("[\u200b-\u200f\ufeff]", "", text)).strip()
+    while (
+        len(text) > 1 and _QUOTES.get(text[0]) == text[-1] and text[-1] not in text.strip(text[0] + text[-1])
+    ):
+        text = text[1:-1].strip()
+    text = re.sub(r"^(?:>>>|In \[\d+\]:)\s*", "", text).rstrip(";,? \t")
+    return re.sub(r"(?<=\w) +::", "::", text).replace(":: ", "::")
+
+
+def _backward_name(text: str) -> re.Match[str] | None:
+    if "Backward" not in text:
+        return None
+    start = max(text.find("grad_fn"), text.find("Function '"), 0)
+    found = _BACKWARD.match(text, start)
+    is_whole = found and (start or re.fullmatch(r"(?: object at \w+)?>?", text[found.end() :]))
+    return found if is_whole else None
+
+
+def _mangled_names(symbol: str) -> tuple[str, ...]:
+    """Each name in a mangled symbol follows its length."""
+    names, position, length = [], 0, re.compile(r"[1-9]\d{0,3}(?=[A-Za-z_]{2})")
+    while found := length.search(symbol, position):
+        position = found.end() + int(found[0])
+        names.append(symbol[found.end() : position])
+    return tuple(names)

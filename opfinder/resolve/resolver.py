@@ -1,0 +1,228 @@
+"""From the text of a query to its answer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from opfinder.errors import NotFoundError
+from opfinder.facts import Entry
+from opfinder.model import Answer, Node
+from opfinder.resolve.backward import backward_steps
+from opfinder.resolve.callers import Callers
+from opfinder.resolve.devices import COMPOSITE_KEYS, DEFAULT_DEVICES, backend, named_devices
+from opfinder.resolve.graph import Graph
+from opfinder.resolve.nodes import NodeMaker
+from opfinder.resolve.operators import describe
+from opfinder.resolve.search import Intent, Search, best_search, words_of
+from opfinder.resolve.shortlist import main_way, shortlist
+from opfinder.resolve.starts import Start, Starts
+from opfinder.resolve.steps import Link, Step, Tier
+from opfinder.resolve.tree import Branch, Tree
+from opfinder.workspace import Workspace
+
+# Together under the 1,000 nodes that an answer may have.
+_FORWARD_NODES, _BACKWARD_NODES, _CALLER_NODES = 640, 250, 250
+_CUT_SHORT = "the trail is too long to show whole, so its least likely branches are left out"
+
+
+class Resolver:
+    def __init__(self, workspace: Workspace) -> None:
+        self.graph = Graph(workspace.index, workspace.built)
+        self.starts = Starts(self.graph, workspace.source.version)
+        self._workspace, self._nodes = workspace, NodeMaker(workspace)
+
+    def where(self, query: str, devices: Sequence[str], backward: bool, complete: bool) -> Answer:
+        start = self.starts.find(query)
+        if start.device and tuple(devices) == DEFAULT_DEVICES:
+            devices = named_devices([start.device])
+        searches = self._searches(start, devices)
+        if backward and start.roots[0].role != "backward":
+            start = self._backward_start(query, searches)
+            searches = {
+                device: best_search(self.graph, start.roots, search.device, start.intent, start.tier)
+                for device, search in searches.items()
+            }
+        callers = Callers(self.graph, self.starts.internals, start.roots) if start.is_internal else None
+        answer = {device: self._answer(start, search, callers) for device, search in searches.items()}
+
+        placed = set[Step]()
+        branches = self._forward(start, list(searches.values()), placed, complete)
+        if callers:
+            for branch in branches:
+                branch.link = callers.link_from_caller(branch.link.step)
+                branch.devices = list(filter(None, [branch.link.device or branch.link.step.device]))
+            branches += callers.branches(placed, _CALLER_NODES)
+        else:
+            branches += self._backward(list(searches.values()), placed, complete)
+        operators = start.operators or self._first_operator(searches)
+        notes = [*start.notes, *self._gaps(start, searches, answer), *self._overrides(operators)]
+        return Answer(
+            query,
+            self._workspace.source,
+            answer,
+            tuple(map(self._nodes.tree, branches)),
+            tuple(describe(self.graph, step) for step in operators),
+            tuple(step.name for step in callers.origins) if callers else (),
+            tuple(dict.fromkeys(notes)),
+        )
+
+    def callers(self, query: str) -> Answer:
+        start = self.starts.find(query, prefer_internal=True)
+        targets = start.roots if start.is_internal else start.operators[:1]
+        if not targets:
+            raise NotFoundError(
+                f"{query} is Python code; callers takes an operator, a stub or a C++ function"
+            )
+        callers = Callers(self.graph, self.starts.internals, targets)
+        branches = callers.branches(set(targets), _FORWARD_NODES) or [
+            Branch(Link(step), 0) for step in targets
+        ]
+        notes = [*start.notes, *[_CUT_SHORT] * callers.is_cut_short]
+        if not callers.origins:
+            notes.append("no operator reaches it by calls that the index can see")
+        return Answer(
+            query,
+            self._workspace.source,
+            {},
+            tuple(map(self._nodes.tree, branches)),
+            reached_from=tuple(step.name for step in callers.origins),
+            notes=tuple(notes),
+        )
+
+    def kernels(self, start: Start, device: str) -> tuple[Node, ...]:
+        return self._answer(start, self._searches(start, [device])[device], None)
+
+    def _searches(self, start: Start, devices: Sequence[str]) -> dict[str, Search]:
+        keys = {device: self._dispatch_key(start, device) for device in devices}
+        entry = start.operators[0].fact if start.operators else None
+        if isinstance(entry, Entry) and tuple(devices) == DEFAULT_DEVICES:
+            dispatcher = self.graph.dispatcher
+            if not any(
+                dispatcher.key_for(entry, key) for key in keys.values()
+            ):  # such as an MPS-only operator
+                keys |= {key: key for key in dispatcher.keys(entry)[:1]}
+        return {
+            device: best_search(self.graph, start.roots, key, start.intent, start.tier)
+            for device, key in keys.items()
+        }
+
+    def _dispatch_key(self, start: Start, device: str) -> str:
+        """An operator that is only for sparse, nested or quantized tensors is shown for those."""
+        entry = start.operators[0].fact if start.operators else None
+        if device not in DEFAULT_DEVICES or not isinstance(entry, Entry):
+            return device
+        keys = self.graph.dispatcher.keys(entry)
+        if device in keys:
+            return device
+        if "sparse" in start.intent.words and self.graph.dispatcher.key_for(entry, device):
+            return f"sparse{device}"
+        others = [key for key in keys if backend(key) == device]
+        return others[0] if others and not self.graph.dispatcher.key_for(entry, device) else device
+
+    def _answer(self, start: Start, search: Search, callers: Callers | None) -> tuple[Node, ...]:
+        steps, device = shortlist(search), backend(search.device)
+        own = [root for root in start.roots if root.device in ("", device) and not root.generated]
+        if start.is_internal and start.roots[0].role != "stub":
+            steps = list(dict.fromkeys([*own[:1], *steps]))[:5] if own or start.roots[0].generated else []
+        elif not steps and not start.operators and start.roots[0].role != "stub":
+            steps = own[:1]  # Python or binding code that calls no operator is its own answer
+        links = [
+            callers.link_from_caller(step) if callers and step in start.roots else search.visits[step].link
+            for step in steps
+            if step in search.visits
+        ]
+        way = main_way(search)
+        return tuple(
+            self._nodes.node(
+                link._replace(
+                    line=0,
+                    inferred=any(search.visits[step].link.inferred for step in search.way_to(link.step)),
+                ),
+                list(filter(None, [link.device or link.step.device])),
+                main=link.step in way,
+            )
+            for link in links
+        )
+
+    def _forward(
+        self, start: Start, searches: list[Search], placed: set[Step], complete: bool
+    ) -> list[Branch]:
+        if complete:
+            for search in searches:
+                search.run(exhaustive=True)
+        tree = Tree([*searches, *self._fallbacks(start, searches, complete)], placed, _FORWARD_NODES)
+        if complete and (tree.is_cut_short or any(search.is_cut_short for search in searches)):
+            start.notes.append(_CUT_SHORT)
+        return [tree.branch(root) for root in start.roots]
+
+    def _fallbacks(self, start: Start, searches: list[Search], complete: bool) -> list[Search]:
+        """The composite that stands beside an operator's own kernels, for the backends that have none."""
+        entry = start.operators[0].fact if start.operators and complete else None
+        if not isinstance(entry, Entry):
+            return []
+        dispatcher = self.graph.dispatcher
+        taken = [dispatcher.key_for(entry, search.device) for search in searches]
+        unused = [key for key in COMPOSITE_KEYS if key in dispatcher.keys(entry) and key not in taken]
+        return [
+            Search(self.graph, start.operators[:1], key, Intent(), Tier.WORK, is_aside=True).run(
+                True, limit=2
+            )
+            for key in unused
+        ]
+
+    def _backward(self, forward: list[Search], placed: set[Step], complete: bool) -> list[Branch]:
+        roots = backward_steps(self.graph, forward)
+        if not roots or not complete:
+            return [Branch(Link(root), 0, main=not turn) for turn, root in enumerate(roots)]
+        intent = Intent(words_of(roots[0].name))
+        searches = [
+            best_search(self.graph, roots, search.device, intent, Tier.WORK).run(True, placed)
+            for search in forward
+        ]
+        tree = Tree(searches, placed, _BACKWARD_NODES)
+        branches = [tree.branch(root) for root in roots]
+        for branch in branches[1:]:
+            branch.main = any(child.main for child in branch.children)
+        return branches
+
+    def _backward_start(self, query: str, forward: dict[str, Search]) -> Start:
+        if not (roots := backward_steps(self.graph, list(forward.values()))):
+            raise NotFoundError(f"{query} has no backward: derivatives.yaml has no formula for what it runs")
+        return Start(roots, Intent(words_of(roots[0].name)))
+
+    def _first_operator(self, searches: dict[str, Search]) -> list[Step]:
+        """For Python code: the first operator on the main way."""
+        ways = [search.way_to(best) for search in searches.values() if (best := search.best)]
+        return [
+            step for way in ways for step in way if step.role == "op" and way[0].role in ("python", "binding")
+        ][:1]
+
+    def _gaps(
+        self, start: Start, searches: dict[str, Search], answer: dict[str, tuple[Node, ...]]
+    ) -> list[str]:
+        if not start.operators or not isinstance(entry := start.operators[0].fact, Entry):
+            return []
+        notes = []
+        keys = describe(self.graph, start.operators[0]).dispatch_keys if not all(answer.values()) else ()
+        if missing := [
+            device.upper()
+            for device, search in searches.items()
+            if not self.graph.dispatcher.key_for(entry, search.device)
+        ]:
+            others = f"it has kernels for {', '.join(keys)}" if keys else "the source registers none for it"
+            notes.append(f"{entry.op} has no kernel for {' or '.join(missing)}; {others}")
+        if flavoured := [search.device for device, search in searches.items() if search.device != device]:
+            notes.append(
+                f"shown for the dispatch keys {', '.join(flavoured)}, since it is not for dense tensors"
+            )
+        return notes
+
+    def _overrides(self, operators: list[Step]) -> list[str]:
+        names = dict.fromkeys(
+            name for step in operators[:1] for name in (step.name, step.name.partition(".")[0])
+        )
+        return [
+            f"{path}:{override.line} can replace its {override.key or 'device'} kernel from Python"
+            for name in names
+            for path, override in self.graph.catalog.overrides[name]
+        ]

@@ -1,0 +1,163 @@
+"""Cuts one tree out of the searches for several devices: each step is expanded once, on its likeliest way."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from opfinder.facts import Mark, Use
+from opfinder.resolve.search import UNLIKELY, Search
+from opfinder.resolve.shortlist import main_way
+from opfinder.resolve.steps import Link, Step, Tier
+
+_MOST_SIBLINGS = 4
+_HELPERS_SHOWN_DEEP = 5
+_WORKING = Mark.LOOPS | Mark.GLOBAL | Mark.FUNCTOR | Mark.JITERATOR
+
+
+@dataclass
+class Branch:
+    link: Link
+    cost: float
+    devices: list[str] = field(default_factory=list)
+    children: list[Branch] = field(default_factory=list)
+    main: bool = False
+    repeated: bool = False  # expanded elsewhere
+
+
+class Tree:
+    """`placed` holds the steps that an earlier tree expanded, and gains this one's."""
+
+    def __init__(self, searches: Sequence[Search], placed: set[Step], most: int) -> None:
+        self._searches, self._placed = searches, placed
+        self._parents: dict[Step, Step | None] = {}
+        self._main: set[tuple[Step | None, Step]] = set()
+        for search in searches:
+            way = [] if search.is_aside else main_way(search)
+            for parent, step in zip([None, *way], way, strict=False):
+                self._parents.setdefault(step, parent)
+                self._main.add((parent, step))
+        visits = [
+            (visit, step)
+            for search in searches
+            for step, visit in search.visits.items()
+            if visit.parent or not search.is_aside
+        ]
+        for visit, step in sorted(visits, key=lambda pair: pair[0].cost):
+            self._parents.setdefault(step, visit.parent)
+        self._onward = self._worthwhile_links()
+        self.is_cut_short = self._trim(most)
+
+    def branch(self, root: Step) -> Branch:
+        return self._grown(Branch(Link(root), 0, main=True), None)
+
+    def _worthwhile_links(self) -> dict[Step, dict[Step, Branch]]:
+        onward: dict[Step, dict[Step, Branch]] = {}
+        for search in self._searches:
+            worthy = _leading_to_work(search, self._placed)
+            for step, followed in search.followed.items():
+                branches, base = onward.setdefault(step, {}), search.visits[step].cost
+                for price, link in followed:
+                    if link.step in worthy and (not link.spare or self._parents[link.step] is step):
+                        branch = branches.setdefault(link.step, Branch(link, base + price))
+                        branch.cost = min(branch.cost, base + price)
+                        branch.main |= (step, link.step) in self._main or link.step.role == "meta"
+                        if link.device and link.device not in branch.devices:
+                            branch.devices.append(link.device)
+        return onward
+
+    def _trim(self, most: int) -> bool:
+        """Drops the unlikeliest branches. A child costs more than its parent, so none is orphaned."""
+        costs = sorted(branch.cost for branches in self._onward.values() for branch in branches.values())
+        if len(costs) <= most:
+            return False
+        for step, branches in self._onward.items():
+            self._onward[step] = {
+                callee: branch
+                for callee, branch in branches.items()
+                if branch.cost < costs[most] or branch.main
+            }
+        return True
+
+    def _grown(self, branch: Branch, parent: Step | None) -> Branch:
+        step = branch.link.step
+        children = list(self._onward.get(step, {}).values())
+        if step in self._placed or (parent and self._parents.get(step) is not parent):
+            branch.repeated = bool(children) or (step in self._placed and step.role == "op")
+            return branch
+        self._placed.add(step)
+        on_way = branch.main and (parent is None or (parent, step) in self._main)
+        for child in children:
+            child.main &= on_way
+        if on_way:
+            for sibling in _siblings(children):
+                sibling.main = True
+        # Source order reads best, but the dispatcher's links have none: meta, then device by device.
+        children.sort(key=lambda child: child.link.line)
+        branch.children = [self._grown(child, step) for child in children]
+        return branch
+
+
+def _siblings(children: Iterable[Branch]) -> list[Branch]:
+    """The other operators and stubs that an ordinary call may reach from a step on the main way."""
+    children = list(children)
+    base = min((child.cost for child in children), default=0.0)
+    names = {child.link.step.name.partition(".")[0] for child in children if child.main}
+    found = []
+    for child in sorted(children, key=lambda child: child.cost):
+        link, name = child.link, child.link.step.name.partition(".")[0]
+        is_likely = (
+            child.cost - base < UNLIKELY / 2
+            and not link.flags & Use.CHECK
+            and link.flags & Use.RARE != Use.RARE
+        )
+        if (
+            link.step.role in ("op", "stub")
+            and link.line
+            and link.tier == Tier.WORK
+            and is_likely
+            and name not in names
+        ):
+            names.add(name)
+            found.append(child)
+    return found[:_MOST_SIBLINGS]
+
+
+def _leading_to_work(search: Search, placed: set[Step]) -> set[Step]:
+    callers: dict[Step, list[Step]] = {}
+    for step, followed in search.followed.items():
+        for _, link in followed:
+            callers.setdefault(link.step, []).append(step)
+    pending = [
+        step for step in search.visits if _is_work(search, step) or (step in placed and step.role == "op")
+    ]
+    worthy = set(pending)
+    while pending:
+        for caller in callers.get(pending.pop(), ()):
+            if caller not in worthy:
+                worthy.add(caller)
+                pending.append(caller)
+    return worthy
+
+
+def _is_work(search: Search, step: Step) -> bool:
+    cost, parent, link = search.visits[step]
+    if link.role or step.role in ("library", "meta", "backward") or step.marks & _WORKING or parent is None:
+        return True
+    if step.role in ("op", "stub"):
+        return search.visits[parent].parent is None  # elsewhere, one with no kernel here is another device's
+    if link.flags & Use.ELEMENT and link.tier == Tier.WORK and parent.marks & _WORKING:
+        return bool(step.fact and getattr(step.fact, "returns", "") in ("", "f"))  # the arithmetic of a loop
+    # When plumbing is what was asked for, its helpers are the answer.
+    return (
+        search.tier == Tier.PLUMBING
+        and cost < UNLIKELY
+        and _depth_below_dispatch(search, step) <= _HELPERS_SHOWN_DEEP
+    )
+
+
+def _depth_below_dispatch(search: Search, step: Step) -> int:
+    way = search.way_to(step)
+    return next(
+        (depth for depth, above in enumerate(reversed(way)) if search.visits[above].link.role), len(way) - 1
+    )

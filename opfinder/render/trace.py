@@ -8,11 +8,11 @@ from rich.text import Text
 from opfinder.model import Node, Source
 from opfinder.render.terminal import console, place, printable
 from opfinder.render.trace_effects import effect_paragraphs
-from opfinder.render.trace_tree import call_tree, short_name
+from opfinder.render.trace_tree import call_tree, is_plumbing, short_name
 from opfinder.tracing.results import Call, Failure, Step, Trace
 
 _LABEL = 10  # the width of the column that says what a line is about
-_MAX_CODE_LINES, _MAX_OUTPUT_LINES, _MAX_TABLE_ROWS = 6, 12, 24
+_MAX_CODE_LINES, _MAX_OUTPUT_LINES, _MAX_TABLE_ROWS, _MAX_NAME = 6, 12, 24, 24
 _STYLES = {"written": "bold red", "error": "bold red", "rebound": "bold yellow", "hint": "yellow"}
 
 
@@ -51,7 +51,8 @@ class _View:
         else:
             statement = (
                 f"Nothing ran: {trace.not_executed_because}. This is what the source of PyTorch "
-                f"{self._source.version} says for tensors on {trace.device}."
+                f"{self._source.version} says for tensors on {trace.device}. Below an op are the ones that it "
+                "may call; which it does can depend on shapes and dtypes."
             )
             yield from (Text(line, "yellow") for line in textwrap.wrap(printable(statement), self._width))
         for position, (name, code) in enumerate(trace.assumed.items()):
@@ -79,29 +80,35 @@ class _View:
         yield from self._prose("note", step.notes)
 
     def _kernels(self) -> Iterator[Text]:
-        rows: dict[tuple[str, str | None], Call] = {}
-        for call in self._shown:
-            if call.answer or call.note:
-                known = rows.setdefault(
-                    (short_name(call), call.answer[0].name if call.answer else None), call
-                )
-                if call.entered and not known.entered:
-                    rows[short_name(call), call.answer[0].name] = call
-        if not rows:
+        calls = self._calls_to_locate()
+        if not calls:
             return
         yield Text()
-        yield Text.assemble(
-            ("Where they are", "bold"), ("  (* entered under gdb)" * self._trace.confirmed, "dim")
-        )
-        calls = list(rows.values())
-        column = min(max(len(short_name(call)) for call in calls), 24) + 2
-        for call in calls:
+        legend = "  (* entered under gdb)" * self._trace.confirmed
+        yield Text.assemble(("Where they are", "bold"), (legend, "dim"))
+        listed = calls if self._everything else calls[:_MAX_TABLE_ROWS]
+        column = min(max(len(short_name(call)) for call in listed), _MAX_NAME) + 2
+        for call in listed:
             name = Text(f"{short_name(call)}  ".ljust(column))
             if not call.answer:
-                yield Text.assemble(name, (printable(call.note or ""), "dim"))
-            for node in call.answer if self._everything else call.answer[:1]:
-                yield from self._beside(name, node, "*" if node.name in call.entered else "")
-                name = Text(" " * column)
+                yield from self._wrapped(name, [call.note or ""], "dim")
+            for position, node in enumerate(call.answer):
+                if self._everything or not position or node.name in call.entered:
+                    yield from self._beside(name, node, "*" * (node.name in call.entered))
+                    name = Text(" " * column)
+        if len(listed) < len(calls):
+            yield Text(f"and {len(calls) - len(listed)} more; --all shows every one", "dim")
+
+    def _calls_to_locate(self) -> list[Call]:
+        """Each distinct one that the trees name; if they are too many, those that compute come first."""
+        rows: dict[tuple[str, str | None], Call] = {}
+        for call in self._shown:
+            key = short_name(call), call.answer[0].name if call.answer else None
+            if (call.answer or call.note) and (key not in rows or call.entered):
+                rows[key] = call
+        if len(rows) <= _MAX_TABLE_ROWS or self._everything:
+            return list(rows.values())
+        return sorted(rows.values(), key=lambda call: (call.kind == "autograd", is_plumbing(call)))
 
     def _failure(self, failure: Failure) -> Iterator[Text]:
         yield from self._prose("error", failure.message.splitlines())
@@ -125,13 +132,14 @@ class _View:
         return Text.assemble((label.ljust(_LABEL), _STYLES.get(label, "green")), text)
 
     def _prose(self, label: str, sentences: Sequence[str]) -> Iterator[Text]:
-        for sentence in sentences:
-            room = self._width - _LABEL
-            for line in textwrap.wrap(
-                printable(sentence), room, break_long_words=False, break_on_hyphens=False
-            ):
-                yield self._row(label, Text(line))
-                label = ""
+        return self._wrapped(self._row(label, Text()), sentences)
+
+    def _wrapped(self, start: Text, sentences: Sequence[str], style: str = "") -> Iterator[Text]:
+        room = max(self._width - len(start), 20)
+        for sentence in map(printable, sentences):
+            for line in textwrap.wrap(sentence, room, break_long_words=False, break_on_hyphens=False):
+                yield Text.assemble(start, (line, style))
+                start = Text(" " * len(start))
 
     def _located(self, label: str, node: Node) -> Iterator[Text]:
         return self._beside(self._row(label, Text()), node)

@@ -86,7 +86,7 @@ class _Drawer:
             return ()
         if self._detail == _Detail.ALL or call.kind != "op":
             return call.children
-        return [child for child in call.children if child.raised or not _is_plumbing(child)]
+        return [child for child in call.children if child.raised or not is_plumbing(child)]
 
     def _collapses(self, call: Call) -> bool:
         if call.kind == "op":
@@ -111,7 +111,7 @@ class _Drawer:
     def _working_calls(self, outer: Call) -> Iterator[Call]:
         """For an op, all that it calls at any depth. For a group, only its own ops."""
         for call in self._visible(outer):
-            if call.kind in ("op", "launch") and not _is_plumbing(call):
+            if call.kind in ("op", "launch") and not is_plumbing(call):
                 yield call
             if call.kind != "op" or outer.kind == "op":
                 yield from self._working_calls(call)
@@ -144,10 +144,10 @@ class _Drawer:
         return Text.assemble(name, tail)
 
 
-def _is_plumbing(call: Call) -> bool:
+def is_plumbing(call: Call) -> bool:
     if call.op == "aten::to.dtype" and [getattr(value, "shape", None) for value in call.outputs] == [()]:
         return True  # a Python number on its way to the dtype of the other operand
-    return bool(call.kind == "repeat" or _PLUMBING.match(call.op)) and all(map(_is_plumbing, call.children))
+    return bool(call.kind == "repeat" or _PLUMBING.match(call.op)) and all(map(is_plumbing, call.children))
 
 
 def _holds_module_or_error(calls: Sequence[Call]) -> bool:

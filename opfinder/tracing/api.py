@@ -11,10 +11,10 @@ from opfinder.api import Finder
 from opfinder.errors import UsageError
 from opfinder.tracing import debugger
 from opfinder.tracing.assume import Overrides, assume, parse_dtypes, parse_shapes
-from opfinder.tracing.failures import locate, syntax_failure, why_ended
+from opfinder.tracing.failures import blame, locate, syntax_failure, why_ended
 from opfinder.tracing.links import Linker
 from opfinder.tracing.protocol import Assumed, Exchange, Finished, Program, Refused, Request, Started
-from opfinder.tracing.results import Step, Trace, TraceInterrupted, walk_calls
+from opfinder.tracing.results import Step, Trace, TraceInterrupted
 from opfinder.tracing.snippet import Snippet, parse_snippet
 from opfinder.tracing.static import static_steps
 from opfinder.tracing.steps import StepBuilder
@@ -132,10 +132,8 @@ def _interpret(
             steps.append(builder.complete(step, number, finished.get(number), op_raised, next(entered, {})))
 
     failure = raised and locate(raised, programs, statements[started[-1]] if started else None)
-    if failure:
-        culprits = [call for step in steps[-1:] for call in walk_calls(step.ops) if call.raised]
-        if op := failure.op or (culprits[-1].op if culprits else None):
-            failure = replace(failure, op=op, places=linker.places(op, culprits[-1:] and culprits[-1].device))
+    if raised and failure and raised.from_native_code and raised.kind == "exception" and steps:
+        failure = blame(failure, steps[-1], linker)
     notes = [debugger.NO_SYMBOLS] if report.symbols == 0 else []
     if linker.missing and result.torch:
         lacking = f"PyTorch {finder.source.version} lacks {', '.join(linker.missing)}"

@@ -106,7 +106,7 @@ class CallBuilder:
             return _relative(name, stack) if name else None
 
         schema = record.schema
-        if schema is None:
+        if schema is None:  # it raised, or had a tensor that the execution trace cannot describe
             fitting = fitting_schemas(self._overloads(record.name), record.inputs)
             schema = fitting[0] if len(fitting) == 1 else None
         devices = [tensor.device for tensor in tensors_in((record.inputs, record.outputs)) if tensor.device]

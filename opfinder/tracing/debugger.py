@@ -14,7 +14,7 @@ from pathlib import Path
 from opfinder.errors import UsageError
 from opfinder.tracing import protocol
 from opfinder.tracing.protocol import Exchange, Ready
-from opfinder.tracing.results import Step, walk_calls
+from opfinder.tracing.results import Step, short_identifier, walk_calls
 from opfinder.tracing.symbols import LIBRARY, aten_functions
 
 NO_SYMBOLS = f"this torch has no symbols for gdb in {LIBRARY}; the Linux wheels that pip installs have them"
@@ -88,7 +88,7 @@ def breakpoint_script(steps: Iterable[Step], ready: Ready, program: str) -> str:
         for node in call.answer:
             if node.name not in seen:
                 seen.add(node.name)
-                names = qualified.get(node.name.rpartition("::")[2], ()) if call.device == "cpu" else ()
+                names = qualified.get(short_identifier(node.name), ()) if call.device == "cpu" else ()
                 lines += ["", f"# {call.op}: {node.path}:{node.line}"]
                 lines += [f"break '{name}'" for name in names] or [
                     f"# {node.name} has no symbol in {LIBRARY}"

@@ -5,8 +5,9 @@ import signal
 from collections.abc import Sequence
 from dataclasses import replace
 
+from opfinder.tracing.links import Linker
 from opfinder.tracing.protocol import Ended, Exchange, Raised
-from opfinder.tracing.results import Failure
+from opfinder.tracing.results import Failure, Step, walk_calls
 from opfinder.tracing.snippet import Snippet
 from opfinder.tracing.supervisor import Outcome
 
@@ -63,3 +64,10 @@ def locate(raised: Raised, programs: Sequence[Snippet], running: tuple[Snippet, 
     else:
         code = next(other for other in programs if other.filename == filename).line(line)
     return replace(failure, code=code, file=filename, line=line)
+
+
+def blame(failure: Failure, step: Step, linker: Linker) -> Failure:
+    """Adds the innermost op that raised, or else the binding, which checks before it calls any."""
+    if culprits := [call for call in walk_calls(step.ops) if call.raised]:
+        return replace(failure, op=culprits[-1].op, places=linker.places(culprits[-1]))
+    return replace(failure, places=(step.entry,) if step.entry and step.entry.role == "binding" else ())

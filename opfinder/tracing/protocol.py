@@ -33,6 +33,10 @@ class Assumption(NamedTuple):
     code: str
     statement: int  # the first that needs it, counting those of the set-up too
 
+    @property
+    def is_tensor(self) -> bool:
+        return "torch." in self.code and "(" in self.code and not self.code.endswith(".numpy()")
+
 
 class Program(NamedTuple):
     filename: str

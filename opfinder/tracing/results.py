@@ -65,6 +65,11 @@ def walk_calls(calls: Iterable[Call]) -> Iterator[Call]:
         yield from walk_calls(call.children)
 
 
+def short_identifier(name: str) -> str:
+    """A C++ name without its namespaces."""
+    return name.rpartition("::")[2]
+
+
 @dataclass(frozen=True)
 class Layout:
     """How a tensor or array reads its storage. Strides and offset count elements, for NumPy too."""

@@ -1,6 +1,6 @@
 """Assembles each statement's step from what the worker left behind."""
 
-from collections.abc import Container
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,7 +20,7 @@ class StepBuilder:
         self._too_large: set[str] = set()
 
     def complete(
-        self, step: Step, index: int, finished: Finished | None, op_raised: bool, entered: Container[str]
+        self, step: Step, index: int, finished: Finished | None, op_raised: bool, entered: Collection[str]
     ) -> Step:
         """`finished` is None if the worker died in this statement."""
         recording = load_recording(self._exchange.recording(index), finished.spans if finished else ())

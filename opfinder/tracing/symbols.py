@@ -14,7 +14,7 @@ LIBRARY = "libtorch_cpu.so"
 
 _ELF_64_LITTLE_ENDIAN = b"\x7fELF\x02\x01"
 _SYMTAB, _FUNCTION = 2, 2
-_ATEN = (b"_ZN2at6native", b"_ZN2at4meta", b"_ZNK2at6native")
+_ATEN = (b"_ZN2at6native", b"_ZNK2at6native")
 _BLAS = re.compile(rb"[sdcz][a-z]{2,6}_\0|cblas_\w+\0")
 _COMPONENT = re.compile(r"L?(\d+)")
 
@@ -64,5 +64,5 @@ def demangle(mangled: str) -> tuple[str, str]:
     while length := _COMPONENT.match(mangled, position):
         position = length.end() + int(length[1])
         parts.append(mangled[length.end() : position].replace("_GLOBAL__N_1", "(anonymous namespace)"))
-    structured = parts[-1] in ("impl", "meta") and parts[-2].startswith("structured_")
+    structured = parts[-1] == "impl" and parts[-2].startswith("structured_")
     return parts[-2][len("structured_") :] if structured else parts[-1], "::".join(parts)

@@ -14,7 +14,7 @@ from opfinder.kernels.comparing import judgement
 from opfinder.kernels.comparing.measure import Measurement
 from opfinder.kernels.execution.bench import Bench
 from opfinder.kernels.execution.targets import DEFAULT_TARGETS, GPU, parse_targets
-from opfinder.kernels.explaining.findings import findings
+from opfinder.kernels.explaining.findings import findings, operators_by_device
 from opfinder.kernels.explaining.trails import Trails
 from opfinder.kernels.inputs.cases import Case
 from opfinder.kernels.inputs.plan import Plan, plan_expression, plan_operator
@@ -166,6 +166,8 @@ class Harness:
             subject.text, options.conditions.seed, options.conditions.backward, plan.dtypes, here
         )
         self._feed(measurement, plan.cases, heading)
+        if trails.has_branches:
+            trails.follow(operators_by_device(measurement, options.judged))
         comparisons, failures = measurement.comparisons, measurement.failures
         verdicts = judgement.verdicts(comparisons, options.axes)
         problems = [*judgement.missing(targets if self._chosen else ()), *judgement.broken(failures)]

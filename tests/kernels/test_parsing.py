@@ -147,10 +147,11 @@ def test_the_code_for_an_input_makes_its_very_bytes(dtype):
     for array in (*arrays, *values.crossed_specials(1, dtype, 0)):
         again = Array.from_bytes(array.spec, rebuilt(tensor_code(array)))
         np.testing.assert_array_equal(again.values(), array.values())
-        np.testing.assert_array_equal(np.signbit(again.values().real), np.signbit(array.values().real))
+        zeros = array.values() == 0
+        np.testing.assert_array_equal(*(np.signbit(side.values().real)[zeros] for side in (again, array)))
 
 
-@given(st.floats(width=32, allow_nan=False))
+@given(st.floats(width=32, allow_nan=False) | st.sampled_from([np.nan, -np.nan]))
 def test_a_printed_float32_reads_back_exactly(value):
     array = Array.of([value], "float32")
     assert rebuilt(tensor_code(array)) == array.bytes

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -33,6 +34,10 @@ class Side:
 
     def run(self, inputs: Inputs, conditions: Conditions) -> Outcome:
         return self.runner.run(inputs, self.job, conditions) if self.runner else self.saved or Outcome()
+
+    def operators(self, inputs: Inputs, conditions: Conditions) -> Sequence[str]:
+        """The ATen operators that this side runs; none if it is saved."""
+        return replace(self, job=replace(self.job, inspect="operators")).run(inputs, conditions).operators
 
 
 @dataclass(frozen=True)

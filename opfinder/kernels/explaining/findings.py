@@ -81,17 +81,22 @@ def _simplified(trial: Trial) -> Trial:
     return simpler if both_on_cpu and simpler != trial and simpler.difference() == wanted else trial
 
 
+def operators_by_device(measurement: Measurement, judged: Sequence[Axis]) -> dict[str, Sequence[str]]:
+    """What each device runs in the gravest finding."""
+    return {
+        side.device: side.operators(group.trial.inputs, group.trial.conditions)
+        for group in ranked(measurement.groups, judged)[:1]
+        for side in (group.trial.b, group.trial.a)
+        if side.runner and not (group.trial.round_b and side is group.trial.b)
+    }
+
+
 def _operators(trial: Trial) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The operators that only one side runs, where both run the same code on the same layout."""
     a, b = trial.a, trial.b
     if not trial.is_live or (a.job.code, a.job.setup) != (b.job.code, b.job.setup):
         return (), ()
-    first, second = (
-        replace(side, job=replace(side.job, inspect="operators"))
-        .run(trial.inputs, trial.conditions)
-        .operators
-        for side in (a, b)
-    )
+    first, second = (side.operators(trial.inputs, trial.conditions) for side in (a, b))
     if not first or not second:
         return (), ()
     return tuple(op for op in first if op not in second), tuple(op for op in second if op not in first)

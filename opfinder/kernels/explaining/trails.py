@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -46,6 +46,19 @@ class Trails:
                 if not subject.code:
                     break
 
+    @property
+    def has_branches(self) -> bool:
+        """Whether a device's kernels lie behind different operators, as those of matmul do."""
+        return any(
+            len({_operator_of(answer, kernel) for kernel in kernels}) > 1
+            for answer in self._answers
+            for kernels in answer.answer.values()
+        )
+
+    def follow(self, seen: Mapping[str, Collection[str]]) -> None:
+        """Puts first the kernel behind an operator that each device was seen to run."""
+        self._answers = [_following(answer, seen) for answer in self._answers]
+
     def kernels(self, device: str) -> tuple[Node, ...]:
         """For an expression of several operators, each one's first kernel comes before the rest."""
         lists = [answer.answer.get(device, ()) for answer in self._answers]
@@ -73,7 +86,7 @@ class Trails:
             SourceNote(kind, device, words, node)
             for device in self._devices
             for kind, words in _TRAIT_WORDS.items()
-            if (node := self._with_trait(device, kind))
+            if (device != "cpu" or kind != "tf32") and (node := self._with_trait(device, kind))
         )
 
     def located(self, cause: Cause) -> Cause:
@@ -98,6 +111,26 @@ def _queries(subject: Subject) -> Iterator[str]:
         return
     operations = [node for node in ast.walk(ast.parse(subject.code)) if syntax.operation(node)]
     yield from dict.fromkeys(map(ast.unparse, operations)) if operations else [subject.text]
+
+
+def _following(answer: Answer, seen: Mapping[str, Collection[str]]) -> Answer:
+    def ordered(device: str, ran: Collection[str | None]) -> tuple[Node, ...]:
+        return tuple(
+            sorted(answer.answer[device], key=lambda kernel: _operator_of(answer, kernel) not in ran)
+        )
+
+    lists = {device: ordered(device, seen[device]) for device in answer.answer if device in seen}
+    # A device that did not run takes the branch of one that did, if it has that branch.
+    taken = {_operator_of(answer, kernels[0]) for kernels in lists.values() if kernels} - {None}
+    return replace(
+        answer, answer={device: lists.get(device) or ordered(device, taken) for device in answer.answer}
+    )
+
+
+def _operator_of(answer: Answer, kernel: Node) -> str | None:
+    """The last operator on the way to `kernel`, named as the profiler names it."""
+    names = [node.name.partition(".")[0] for node in _way_to(answer.nodes, kernel) if node.role == "op"]
+    return names[-1] if names else None
 
 
 def _way_to(nodes: Sequence[Node], goal: Node) -> list[Node]:

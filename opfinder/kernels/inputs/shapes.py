@@ -68,4 +68,4 @@ def tiers(operands: int) -> list[list[Family]]:
     square = Family(((8, 8),) * operands, (((64, 64),) * operands,))
     convolutions = _convolutions(bias=operands == 3) if operands in (2, 3) else []
     common = [vectors(operands), rows(operands), *_PRODUCTS.get(operands, [])]
-    return [common, [*convolutions, square, *images], [Family(((),) * operands)]]
+    return [common, convolutions, [square, *images], [Family(((),) * operands)]]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 from functools import lru_cache
 from typing import Any
 
@@ -12,6 +13,8 @@ from opfinder.kernels.programs.namespaces import NAMESPACES, TENSOR_PREFIX, aten
 
 # An argument of this name makes an operator touch the file system.
 _FILE_ARGUMENT = "filename"
+# Operators whose schemas do not show that they only allocate, move or rearrange.
+_PLUMBING = re.compile(r"empty|resize|as_strided|copy|clone|view|squeeze|transpose")
 
 
 @lru_cache(maxsize=1)
@@ -47,6 +50,15 @@ def describe(function: str) -> dict[str, Any] | None:
     elif not signatures and function.startswith(TENSOR_PREFIX):
         signatures.append([_parameter("self", "Tensor")])
     return {"property": False, "signatures": signatures}
+
+
+def computes(operator: str) -> bool:
+    """Whether an operator such as `aten::mm` makes values, and not just views, memory or answers."""
+    namespace, _, name = operator.partition("::")
+    if namespace != "aten" or _PLUMBING.search(name):
+        return False
+    results = [result for schema in _schemas(name) for result in schema.returns]
+    return any("Tensor" in str(r.type) and (not r.alias_info or r.alias_info.is_write) for r in results)
 
 
 def lookup(function: str) -> Any:

@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from opfinder.kernels.worker.catalog import computes
 from opfinder.kernels.worker.device import synchronize
 from opfinder.kernels.worker.tensors import leaves, plain
 
@@ -60,12 +61,12 @@ class Evaluation:
         return [name for name, marks in suspects.items() if not _marks(outputs[name])[marks].all()]
 
     def operators(self) -> list[str]:
-        """The ATen operators that run, nested ones included. The profiler changes no result."""
+        """The ATen operators that compute, nested ones included. The profiler changes no result."""
         namespace = self._prepare()
         with torch.autograd.profiler_legacy.profile() as profile:  # type: ignore[no-untyped-call]
             self._compute(namespace)
         names = (event.name for event in profile.function_events)
-        return list(dict.fromkeys(name for name in names if name.startswith("aten::")))
+        return list(dict.fromkeys(name for name in names if computes(name)))
 
     def _execute(self) -> Outputs:
         return self._compute(self._prepare())

@@ -74,7 +74,7 @@ def _describe(request: Header, _: list[bytearray]) -> Iterator[Reply]:
 def _load(request: Header, _: list[bytearray]) -> Iterator[Reply]:
     try:
         loaded = torch.load(request["path"], map_location="cpu", weights_only=True)
-        found = {path: tensor for path, tensor in tensors.leaves(loaded, numbers=False)}
+        found = dict(tensors.leaves(loaded, numbers=False))
         reply = _pack({name: tensors.plain(tensor) for name, tensor in found.items()})
     except pickle.UnpicklingError:  # torch's own message advises turning the protection off
         reply = {"error": "it is damaged or holds more than tensors, and is only read with weights_only"}, []

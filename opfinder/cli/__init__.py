@@ -1,14 +1,12 @@
 """Thin typer commands over the public Python API."""
 
+import gc
 import io
 import os
 import signal
 import sys
+from functools import partial
 from typing import NoReturn
-
-import typer
-
-from opfinder.cli.app import app
 
 _CLOSED_PIPE = 128 + 13  # what a shell reports for a program that SIGPIPE ended
 
@@ -21,7 +19,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         try:
-            typer.main.get_command(app)(prog_name="opfinder")
+            _run_command()
         finally:
             if sys.stdout:
                 sys.stdout.flush()  # left to the interpreter's exit, a failure would print a traceback
@@ -37,6 +35,27 @@ def main() -> None:
     except OSError as error:  # such as output redirected to a full disk
         print(f"opfinder: {error.filename or 'cannot go on'}: {error.strerror or error}", file=sys.stderr)
         _abandon_output(2)
+
+
+def _run_command() -> None:
+    gc.disable()  # imports make many objects and no garbage
+    import typer
+
+    from opfinder.cli.shortcut import shortcut
+
+    call = shortcut(sys.argv[1:])
+    gc.freeze()
+    gc.enable()
+    if not call:
+        from opfinder.cli.app import app
+
+        call = partial(typer.main.get_command(app), prog_name="opfinder")
+    try:
+        call()
+    except typer.Exit as leaving:
+        sys.exit(leaving.exit_code)
+    finally:
+        gc.freeze()  # spares the interpreter a search of everything for cycles as it exits
 
 
 def _abandon_output(exit_code: int) -> NoReturn:

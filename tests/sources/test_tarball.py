@@ -80,7 +80,7 @@ def test_links_and_devices_are_never_made(tmp_path):
     )
     root = open_workspace(tarball).source.root
     assert (outside / "mine.py").read_text() == "mine"
-    assert [path.name for path in (root / "a b").iterdir()] == ["nn"]
+    assert [path.name for path in (root / "torch").iterdir()] == ["nn"]
     assert not (root / "torch/nn").is_symlink()
 
 

@@ -3,24 +3,31 @@
 import ast
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
+from opfinder.changes.essence import cpp_essence, entry_essence
 from opfinder.changes.results import Hunk
 from opfinder.index.reading import read
+from opfinder.indexers.corpus import OPERATOR_TABLE
 from opfinder.indexers.text import without_comments
 from opfinder.model import Node, Source
 
 _CONTEXT_LINES = 2
 _MAX_STATEMENT_LINES = 40
+_MAX_HEADING_LINES = 8
 # Whitespace counts only inside a literal, between words, and where it splits an operator (`a - -b`).
 _TOKEN = re.compile(r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'|\w+|\+\+|--|&&|[^\s\\]""")
+_NOT_A_HEADING = re.compile(r"^\s*(?:$|#|//)|(?:[;{}:)\\]|\*/)\s*(?://.*)?$")
+
+Lines = list[tuple[int, str]]
 
 
 class Code(NamedTuple):
-    lines: list[tuple[int, str]]
+    lines: Lines
     meaning: object  # equal for two cuts that differ only in comments, docstrings and layout
+    essence: Callable[[slice], object]  # equal for two runs of lines that differ only in minor ways
 
     @property
     def text(self) -> list[str]:
@@ -28,9 +35,10 @@ class Code(NamedTuple):
 
 
 class CodeReader:
-    def __init__(self, source: Source) -> None:
-        self._source = source
+    def __init__(self, source: Source, devices: Collection[str]) -> None:
+        self._source, self._devices = source, devices
         self._files: dict[str, list[str]] = {}
+        self._cuts: dict[tuple[str, int, int | None], Code] = {}
 
     def code(self, node: Node) -> Code | None:
         """None where the source has no text, as the bundled index has not."""
@@ -39,39 +47,66 @@ class CodeReader:
             return None
         if node.path not in self._files:
             self._files[node.path] = read(file.parent, file.name).text.split("\n")
-        text = self._files[node.path]
-        if node.line > len(text):
+        if node.line > len(self._files[node.path]):
             return None
-        end = max(node.end_line or 0, _end_of_statement(text, node.line, file.suffix))
-        lines = list(enumerate(text[node.line - 1 : end], node.line))
-        return {".py": _python, ".yaml": _yaml}.get(file.suffix, _cpp)(lines)
+        if (place := (node.path, node.line, node.end_line)) not in self._cuts:
+            self._cuts[place] = self._cut(*place)
+        return self._cuts[place]
+
+    def _cut(self, path: str, line: int, end_line: int | None) -> Code:
+        text = self._files[path]
+
+        def lines(start: int, end: int) -> Lines:
+            return list(enumerate(text[start - 1 : end], start))
+
+        if path.endswith(".yaml"):
+            entry = lines(line, _end_of_entry(text, line))
+            return _yaml(entry, self._devices if path == OPERATOR_TABLE else None)
+        end = max(end_line or 0, _end_of_statement(text, line))
+        if path.endswith(".py"):
+            return _python(lines(line, end))
+        return _cpp(lines(_start_of_heading(text, line) if end_line else line, end))
 
 
 def hunks(before: Code, after: Code) -> Iterator[Hunk]:
     old, new = before.text, after.text
     # Matching ignores indentation, so that a block that only moved in or out is context.
     groups = _groups([line.strip() for line in old], [line.strip() for line in new]) or _groups(old, new)
+    all_minor = before.essence(slice(None)) == after.essence(slice(None))
+    found = []
     for group in groups:
         lines: list[str] = []
         for tag, old_start, old_end, new_start, new_end in group:
             if tag != "equal":
                 lines += (f"-{line}" for line in old[old_start:old_end])
             lines += (f"{' ' if tag == 'equal' else '+'}{line}" for line in new[new_start:new_end])
-        _, old_start, _, new_start, _ = group[0]
-        yield Hunk(before.lines[old_start][0], after.lines[new_start][0], tuple(lines))
+        was, now = slice(group[0][1], group[-1][2]), slice(group[0][3], group[-1][4])
+        minor = all_minor or before.essence(was) == after.essence(now)
+        found.append(Hunk(before.lines[was.start][0], after.lines[now.start][0], tuple(lines), minor))
+    # The whole can differ where no part seems to, as when Python code only moved out of a block.
+    unexplained = not all_minor and all(hunk.minor for hunk in found)
+    return (hunk._replace(minor=hunk.minor and not unexplained) for hunk in found)
 
 
 def _groups(old: list[str], new: list[str]) -> list[list[tuple[str, int, int, int, int]]]:
     return list(SequenceMatcher(None, old, new, autojunk=False).get_grouped_opcodes(_CONTEXT_LINES))
 
 
-def _end_of_statement(text: list[str], line: int, suffix: str) -> int:
-    """For a place that has no body: a yaml entry, a macro's definition or use, a call."""
+def _start_of_heading(text: list[str], line: int) -> int:
+    """A function's `line` holds its name; its template and return type may stand above."""
+    start = line
+    while start > max(1, line - _MAX_HEADING_LINES) and not _NOT_A_HEADING.search(text[start - 2]):
+        start -= 1
+    return start
+
+
+def _end_of_entry(text: list[str], line: int) -> int:
+    return next((end for end in range(line, len(text)) if text[end].startswith("- ")), len(text))
+
+
+def _end_of_statement(text: list[str], line: int) -> int:
+    """For a place that has no body: a macro's definition or use, or a call."""
     end = line
-    if suffix == ".yaml":
-        while end < len(text) and not text[end].startswith("- "):
-            end += 1
-        return end
     while end < len(text) and text[end - 1].rstrip().endswith("\\"):
         end += 1
     for last in range(end, min(line + _MAX_STATEMENT_LINES, len(text)) + 1):
@@ -81,29 +116,50 @@ def _end_of_statement(text: list[str], line: int, suffix: str) -> int:
     return end
 
 
-def _cpp(lines: list[tuple[int, str]]) -> Code:
+def _cpp(lines: Lines) -> Code:
     text = "\n".join(line for _, line in lines)
     # A raw string may hold a whole kernel, which `without_comments` would empty.
-    tokens = _TOKEN.findall(text if 'R"' in text else without_comments(text))
-    return Code(lines, tokens[:-1] if tokens[-1:] == [";"] else tokens)
+    code = text if 'R"' in text else without_comments(text)
+    tokens = [_TOKEN.findall(line) for line in code.rstrip().removesuffix(";").split("\n")]
+
+    def of(part: slice) -> list[str]:
+        return [token for line in tokens[part] for token in line]
+
+    return Code(lines, of(slice(None)), lambda part: cpp_essence(of(part)))
 
 
-def _yaml(lines: list[tuple[int, str]]) -> Code:
+def _yaml(lines: Lines, devices: Collection[str] | None) -> Code:
+    """`devices` is None for a derivative, all of whose lines matter."""
     kept = [(number, line) for number, line in lines if line.strip() and not line.lstrip().startswith("#")]
-    return Code(kept or lines, sorted(line.partition(" #")[0].split() for _, line in kept))
+    bare = [" ".join(line.partition(" #")[0].split()) for _, line in kept]
+    if devices is None:
+        return Code(
+            kept or lines, sorted(bare), lambda part: cpp_essence(_TOKEN.findall(" ".join(bare[part])))
+        )
+    return Code(kept or lines, sorted(bare), lambda part: entry_essence(bare[part], devices))
 
 
-def _python(lines: list[tuple[int, str]]) -> Code:
+def _python(lines: Lines) -> Code:
     """Leaves out docstrings, which change far more often than the code around them."""
     try:
         module = ast.parse(textwrap.dedent("\n".join(line for _, line in lines)))
     except (SyntaxError, ValueError):
-        return Code(lines, [line.strip() for _, line in lines])
+        bare = [line.strip() for _, line in lines]
+        return Code(lines, bare, bare.__getitem__)
     prose: set[int] = set()
     for node in ast.walk(module):
         if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant) and node.end_lineno:
             prose.update(range(max(node.lineno - 1, 1), node.end_lineno))
             node.value.value = None
         elif isinstance(node, ast.Call) and "_add_docstr" in ast.dump(node.func):
+            for docstring in node.args[1:]:
+                prose.update(range(docstring.lineno, (docstring.end_lineno or 0) - 1))
             del node.args[1:]
-    return Code([line for position, line in enumerate(lines) if position not in prose], ast.dump(module))
+    kept = [line for position, line in enumerate(lines) if position not in prose]
+    meaning = ast.dump(module)
+
+    def essence(part: slice) -> object:
+        text = " ".join(line for _, line in kept[part] if not line.lstrip().startswith("#"))
+        return meaning if part == slice(None) else _TOKEN.findall(re.sub(r",\s*(?=\))", "", text))
+
+    return Code(kept, meaning, essence)

@@ -27,13 +27,14 @@ def diff(
     if old.missing and new.missing:
         raise new.missing
     changes, uncompared, unchanged = [], [], 0
-    for was, now in _pairs(old, new):
+    for was, now in () if old.missing or new.missing else _pairs(old, new):
         main = old.is_main(was) or new.is_main(now)
+        backward = not (old.is_forward(was) or new.is_forward(now))
         if not was or not now:
-            changes.append(Change("added" if now else "removed", was, now, main))
+            changes.append(Change("added" if now else "removed", was, now, main, backward))
             continue
-        change, compared = _compare(old, was, new, now, main)
-        changes += [change] if change else []
+        change, compared = _compare(old, was, new, now)
+        changes += [replace(change, main=main, backward=backward)] if change else []
         uncompared += [] if compared else [now]
         unchanged += compared and not change
     return Difference(
@@ -42,7 +43,7 @@ def diff(
         new.finder.source,
         {device: (old.best(device), new.best(device)) for device in (*new.answer.answer, *old.answer.answer)},
         tuple(_schema_changes(old.answer, new.answer)),
-        tuple(changes),
+        tuple(sorted(changes, key=lambda change: (not change.main, change.backward))),
         unchanged,
         tuple(uncompared),
         tuple(_notes(old, new, len(uncompared))),
@@ -57,7 +58,7 @@ class _Side:
             self.answer = self.finder.where(query, devices=devices)
         except NotFoundError as error:
             self.answer, self.missing = Answer(query, self.finder.source, {}, ()), error
-        self.reader = CodeReader(self.finder.source)
+        self.reader = CodeReader(self.finder.source, self.answer.answer.keys())
 
         best = [node for nodes in self.answer.answer.values() for node in nodes]
         trail = list(walk(self.answer.nodes))
@@ -65,6 +66,9 @@ class _Side:
         below = list(walk(node for node in trail if _place(node) in at_work))
         main = list(_with_macros([*best, *below, *(node for node in trail if node.main)]))
         self._main = set(map(_place, main))
+        entry = self.answer.nodes[:1]
+        forward = [*entry, *(node for node in self.answer.nodes if node.role != "backward")]
+        self._forward = set(map(_place, _with_macros([*best, *walk(forward)])))
         steps: dict[_Place, Node] = {}
         for node in (*main, *_with_macros(trail)):
             steps.setdefault(_place(node), replace(node, children=()))
@@ -75,6 +79,9 @@ class _Side:
 
     def is_main(self, node: Node | None) -> bool:
         return bool(node and _place(node) in self._main)
+
+    def is_forward(self, node: Node | None) -> bool:
+        return bool(node and _place(node) in self._forward)
 
     def text(self, node: Node) -> list[str]:
         code = self.reader.code(node)
@@ -115,7 +122,7 @@ def _pairs(old: _Side, new: _Side) -> Iterator[tuple[Node | None, Node | None]]:
     yield from ((node, None) for node in waiting.values())
 
 
-def _compare(old: _Side, was: Node, new: _Side, now: Node, main: bool) -> tuple[Change | None, bool]:
+def _compare(old: _Side, was: Node, new: _Side, now: Node) -> tuple[Change | None, bool]:
     """The change, if any, and whether the code could be compared."""
     digests = [side.finder.workspace.index.digest(node.path or "") for side, node in ((old, was), (new, now))]
     if was.generated or now.generated:  # its place is a generator shared by every operator
@@ -126,18 +133,18 @@ def _compare(old: _Side, was: Node, new: _Side, now: Node, main: bool) -> tuple[
     found = tuple(hunks(before, after)) if before and after and before.meaning != after.meaning else ()
     gained = tuple(dtype for dtype in now.dtypes if dtype not in was.dtypes)
     lost = tuple(dtype for dtype in was.dtypes if dtype not in now.dtypes)
-    change = None
-    if found or gained or lost:
-        change = Change("changed", was, now, main, found, gained, lost)
-    elif was.path != now.path:
-        change = Change("moved", was, now, main)
-    return change, bool(before and after)
+    compared = bool(before and after)
+    if gained or lost or not all(hunk.minor for hunk in found):
+        return Change("changed", was, now, hunks=found, dtypes_added=gained, dtypes_removed=lost), compared
+    if was.path != now.path:
+        return Change("moved", was, now, hunks=found), compared
+    return (Change("minor", was, now, hunks=found) if found else None), compared
 
 
 def _schema_changes(old: Answer, new: Answer) -> Iterator[SchemaChange]:
     before, after = ({operator.op: operator.schema for operator in side.operators} for side in (old, new))
     for op in {**after, **before}:
-        if before.get(op) != after.get(op):
+        if before.get(op) != after.get(op) and old.nodes and new.nodes:
             yield SchemaChange(op, before.get(op), after.get(op))
 
 
@@ -150,6 +157,6 @@ def _notes(old: _Side, new: _Side, uncompared: int) -> Iterator[str]:
             yield f"{side.answer.query} is not in the {which} source, PyTorch {source.version}"
         if uncompared and not source.root:
             yield (
-                "the bundled index holds no source text; to compare code, name a tree of it "
-                f"or run: {side.finder.workspace.fetch_hint(source.version)}"
+                "the bundled index holds no source text, so only names, schemas and dtypes were compared; "
+                f"for the code run: {side.finder.workspace.fetch_hint(source.version)}"
             )

@@ -6,13 +6,14 @@ from typing import Literal, NamedTuple
 
 from opfinder.model import Node, Source
 
-ChangeKind = Literal["changed", "added", "removed", "moved"]
+ChangeKind = Literal["changed", "added", "removed", "moved", "minor"]
 
 
 class Hunk(NamedTuple):
     before_line: int
     after_line: int
     lines: tuple[str, ...]  # each starts with "-", "+" or " "
+    minor: bool = False  # only comments, layout, a known respelling, or another device's dispatch
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,8 @@ class Change:
     kind: ChangeKind
     before: Node | None
     after: Node | None
-    main: bool  # on the short trail of either side, or part of the code that does the work
+    main: bool = False  # on the short trail of either side, or part of the code that does the work
+    backward: bool = False  # only the gradient runs it
     hunks: tuple[Hunk, ...] = ()
     dtypes_added: tuple[str, ...] = ()
     dtypes_removed: tuple[str, ...] = ()

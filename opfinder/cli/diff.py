@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from opfinder.cli.common import ExtraOption, JsonOption, notice, reporting_errors
+from opfinder.cli.common import ExtraOption, JsonOption, complete_operator, notice, reporting_errors
 from opfinder.errors import UsageError
 
 EXAMPLES = """\b
@@ -15,7 +15,10 @@ Examples:
 
 
 def diff(
-    query: Annotated[str, typer.Argument(metavar="OP", help="Anything that `where` takes.")],
+    query: Annotated[
+        str,
+        typer.Argument(metavar="OP", help="Anything that `where` takes.", autocompletion=complete_operator),
+    ],
     before: Annotated[
         str | None,
         typer.Option("--from", metavar="SOURCE", help="The old checkout, tarball or fetched version."),
@@ -24,8 +27,8 @@ def diff(
         str | None, typer.Option("--to", metavar="SOURCE", help="The new one. Default: the source in use.")
     ] = None,
     device: Annotated[
-        str, typer.Option("--device", metavar="D,D...", help="Compare the code of these devices.")
-    ] = "cpu,cuda",
+        list[str] | None, typer.Option("--device", metavar="D", help="As for `where`. Default: cpu and cuda.")
+    ] = None,
     everything: Annotated[bool, typer.Option("--all", help="Show every change in full.")] = False,
     extra: ExtraOption = None,
     as_json: JsonOption = False,
@@ -47,7 +50,7 @@ def diff(
         # Which torch is installed does not matter when the user names the versions.
         for message in dict.fromkeys(note for finder in finders for note in finder.workspace.index_notices):
             notice(message)
-        difference = compare(query, finders[0], finders[1], device.lower().replace(",", " ").split())
+        difference = compare(query, finders[0], finders[1], device or ())
     if as_json:
         print(json_line(difference_json(difference)))
     else:

@@ -1,6 +1,7 @@
 """What changed between two sources, as lines of text and as JSON."""
 
-from collections.abc import Iterator
+import textwrap
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rich.text import Text
@@ -10,22 +11,36 @@ from opfinder.model import Node, Source
 from opfinder.render.json import node_json, source_json
 from opfinder.render.terminal import console, place, printable
 
-_MAX_PATCH_LINES = 40  # for one step, unless everything is asked for
-_MAX_STEPS = 30
-_KIND_STYLES = {"changed": "bold yellow", "added": "bold green", "removed": "bold red", "moved": "bold"}
+# Unless everything is asked for, the first changes get a patch and the next ones a row.
+_MAX_PATCH_LINES = 36
+_LAST_PATCH_STARTS_AT = 60
+_MAX_ROWS = 20
+_WIDEST = 100
+_KIND_STYLES = {
+    "changed": "bold yellow",
+    "added": "bold green",
+    "removed": "bold red",
+    "moved": "bold",
+    "minor": "dim",
+}
 _LINE_STYLES = {"-": "red", "+": "green"}
 _INDENT = " " * 9
 
 
 def print_difference(difference: Difference, everything: bool = False) -> None:
     screen = console()
-    for line in difference_lines(difference, everything):
+    for line in difference_lines(difference, everything, min(screen.width, _WIDEST)):
         screen.print(line)
 
 
-def difference_lines(difference: Difference, everything: bool = False) -> Iterator[Text]:
+def difference_lines(
+    difference: Difference, everything: bool = False, width: int = _WIDEST
+) -> Iterator[Text]:
     versions = f"PyTorch {difference.before.version} -> {difference.after.version}"
     yield Text.assemble((printable(difference.query), "bold"), f"  {versions}")
+    if difference.before.version == difference.after.version:
+        for label, source in (("from", difference.before), ("to", difference.after)):
+            yield Text(printable(f"  {label:<5} {source.root or 'the bundled index'}"))
     for device, (was, now) in difference.answer.items():
         names = dict.fromkeys(node.name if node else "nothing" for node in (was, now))
         yield Text(printable(f"  {device.upper():<5} {' -> '.join(names)}"))
@@ -33,13 +48,27 @@ def difference_lines(difference: Difference, everything: bool = False) -> Iterat
         yield Text()
         yield Text.assemble(("schema".ljust(len(_INDENT)), "bold yellow"), printable(op))
         yield from (_patch_line(sign + schema) for sign, schema in (("-", before), ("+", after)) if schema)
-    shown = difference.changes if everything else [c for c in difference.changes if c.main][:_MAX_STEPS]
-    for change in shown:
+    listed: list[Change] = []
+    used = 0
+    for change in difference.changes if everything else _notable(difference.changes):
+        if everything or (change.kind == "changed" and used <= _LAST_PATCH_STARTS_AT):
+            lines = [Text(), *_change(change, difference, everything)]
+            used += len(lines)
+            yield from lines
+        else:
+            listed.append(change)
+    if listed:
         yield Text()
-        yield from _change(change, difference, everything)
+        yield from (_row(change, difference, width) for change in listed[:_MAX_ROWS])
+    if len(listed) > _MAX_ROWS:
+        yield Text(f"... and {len(listed) - _MAX_ROWS} more", "dim")
     yield Text()
-    yield Text(_totals(difference, len(shown)))
-    yield from (Text(printable(f"note: {note}"), "yellow") for note in difference.notes)
+    yield from (
+        Text(line) for total in _totals(difference, everything) for line in textwrap.wrap(total, width)
+    )
+    for note in difference.notes:
+        lines_of_note = textwrap.wrap(printable(f"note: {note}"), width, subsequent_indent=" " * 6)
+        yield from (Text(line, "yellow") for line in lines_of_note)
 
 
 def difference_json(difference: Difference) -> dict[str, Any]:
@@ -54,9 +83,11 @@ def difference_json(difference: Difference) -> dict[str, Any]:
                 "kind": change.kind,
                 "name": change.node.name,
                 "main": change.main,
+                "backward": change.backward,
                 **_sides(change.before, change.after),
                 "hunks": [
-                    {"from_line": old, "to_line": new, "lines": lines} for old, new, lines in change.hunks
+                    {"from_line": old, "to_line": new, "lines": lines, "minor": minor}
+                    for old, new, lines, minor in change.hunks
                 ],
                 "dtypes_added": change.dtypes_added,
                 "dtypes_removed": change.dtypes_removed,
@@ -73,14 +104,34 @@ def _sides(before: Node | None, after: Node | None) -> dict[str, Any]:
     return {"from": before and node_json(before), "to": after and node_json(after)}
 
 
-def _change(change: Change, difference: Difference, everything: bool) -> Iterator[Text]:
+def _notable(changes: Sequence[Change]) -> list[Change]:
+    """Those on the main way; failing that, those on any."""
+    real = [change for change in changes if change.kind != "minor"]
+    return [change for change in real if change.main] or real
+
+
+def _heading(change: Change) -> Text:
     node = change.node
-    role = "macro" if node.note == "macro" else node.role
-    yield Text.assemble(
-        (change.kind.ljust(len(_INDENT)), _KIND_STYLES[change.kind]),
-        f"{role} ",
-        (printable(node.name), "bold"),
+    remarks = ["backward"] * (change.backward and node.role != "backward") + ["side branch"] * (
+        not change.main
     )
+    return Text.assemble(
+        (change.kind.ljust(len(_INDENT)), _KIND_STYLES[change.kind]),
+        f"{'macro' if node.note == 'macro' else node.role} ",
+        (printable(node.name), "bold"),
+        (f" ({', '.join(remarks)})" * bool(remarks), "dim"),
+    )
+
+
+def _row(change: Change, difference: Difference, width: int) -> Text:
+    heading = _heading(change)
+    link = place(change.node, difference.after if change.after else difference.before)
+    short = Text(link.plain.rpartition("/")[2], link.style)
+    return Text.assemble(heading, " " * max(width - heading.cell_len - short.cell_len, 1), short)
+
+
+def _change(change: Change, difference: Difference, everything: bool) -> Iterator[Text]:
+    yield _heading(change)
     if change.before and (not change.after or change.before.path != change.after.path):
         yield _place_line("was in" if change.after else "", change.before, difference.before)
     if change.after:
@@ -89,14 +140,14 @@ def _change(change: Change, difference: Difference, everything: bool) -> Iterato
         *(f"+{name}" for name in change.dtypes_added),
         *(f"-{name}" for name in change.dtypes_removed),
     ]:
-        yield Text(printable(f"  dtypes {' '.join(dtypes)}"))
+        yield Text(printable(f"{_INDENT}dtype switches: {' '.join(dtypes)}"))
     patch = []
-    for hunk in change.hunks:
+    for hunk in (hunk for hunk in change.hunks if everything or not hunk.minor):
         patch += [Text(f"@@ -{hunk.before_line} +{hunk.after_line} @@", "dim"), *map(_patch_line, hunk.lines)]
     hidden = 0 if everything or len(patch) <= _MAX_PATCH_LINES + 1 else len(patch) - _MAX_PATCH_LINES
     yield from patch[: len(patch) - hidden]
     if hidden:
-        yield Text(f"... {hidden} more lines; --all shows them", "dim")
+        yield Text(f"... {hidden} more lines", "dim")
 
 
 def _place_line(label: str, node: Node, source: Source) -> Text:
@@ -107,11 +158,13 @@ def _patch_line(line: str) -> Text:
     return Text(printable(line.rstrip()), _LINE_STYLES.get(line[0], ""))
 
 
-def _totals(difference: Difference, shown: int) -> str:
+def _totals(difference: Difference, everything: bool) -> Iterator[str]:
     kinds = [change.kind for change in difference.changes]
     counts = {kind: kinds.count(kind) for kind in _KIND_STYLES}
     counts |= {"the same": difference.unchanged, "not compared": len(difference.uncompared)}
-    totals = "Steps: " + ", ".join(f"{count} {kind}" for kind, count in counts.items() if count) + "."
-    if hidden := len(kinds) - shown:
-        return f"{totals}\nNot shown: {hidden} of the changes; --all shows them."
-    return totals if kinds or difference.schemas or difference.uncompared else f"No change. {totals}"
+    if not any(counts.values()):
+        return
+    verdict = "" if kinds or difference.schemas or difference.uncompared else "No change. "
+    yield f"{verdict}Steps: " + ", ".join(f"{count} {kind}" for kind, count in counts.items() if count) + "."
+    if kinds and not everything:
+        yield "For one function's patch, give its name as OP; for every patch, add --all."

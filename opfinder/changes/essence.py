@@ -1,0 +1,45 @@
+"""What is left of some lines once the edits that cannot change a result are taken out."""
+
+import re
+from collections.abc import Collection, Iterable
+
+# PyTorch's sweeping clean-ups touch nearly every function, and would bury the one edit that matters.
+# Each pattern works on tokens that are joined by single spaces.
+_RESPELLINGS = [
+    (re.compile(pattern), replacement)
+    for pattern, replacement in (
+        (r"(?:: : )?\b(?:c10|std|at) : : (optional|nullopt|make_optional|string_view)\b", r"\1"),
+        (r"\bstd : : move \( (\w+) \)", r"\1"),
+        (r"\b(?:const|mutable)_data_ptr\b", "data_ptr"),
+        (r"\b(is_\w+)_v (<(?: [^<>]*| <[^<>]*>)*? >)", r"\1 \2 : : value"),
+        (r"\bconst ((?:\w+ : : )*\w+(?: <[^;(){}]*? >)?) & (?=\w+ [,)=])", r"\1 "),
+        (r"\b(?:const|inline|C10_UNUSED) |\[ \[ maybe_unused \] \] ", ""),
+        (r"^((?:template <[^(){}]*> )?)static (?=[^;={]*\()", r"\1"),
+    )
+]
+_BOOKKEEPING = ("tags", "autogen", "dispatch", "cpp_no_default_args")
+_DISPATCH_LINE = re.compile(r"((?:[A-Z]\w*,? *)+): *(.+)")
+
+
+def cpp_essence(tokens: Iterable[str]) -> str:
+    text = " ".join(tokens)
+    for pattern, replacement in _RESPELLINGS:
+        text = pattern.sub(replacement, text)
+    return text
+
+
+def entry_essence(lines: Iterable[str], devices: Collection[str]) -> list[str]:
+    """Of an operator's yaml entry, what bears on the way that a call on `devices` takes."""
+    kept = []
+    for line in lines:
+        if match := _DISPATCH_LINE.fullmatch(line):
+            keys = match[1].lower().replace(",", " ").split()
+            kept += (f"{key}: {match[2]}" for key in keys if key in devices or _is_shared(key))
+        elif line.partition(":")[0] not in _BOOKKEEPING:
+            kept.append(line)
+    return sorted(kept)
+
+
+def _is_shared(key: str) -> bool:
+    """`Generic` and `ScalarOnly` name a ufunc's loops."""
+    return key in ("generic", "scalaronly") or (key.startswith("composite") and "nested" not in key)

@@ -51,8 +51,8 @@ class _View:
         else:
             statement = (
                 f"Nothing ran: {trace.not_executed_because}. This is what the source of PyTorch "
-                f"{self._source.version} says for tensors on {trace.device}. Below an op are the ones that it "
-                "may call; which it does can depend on shapes and dtypes."
+                f"{self._source.version} says for tensors on {trace.device}. Below an op are those "
+                "it may call; which it does can depend on shapes and dtypes."
             )
             yield from (Text(line, "yellow") for line in textwrap.wrap(printable(statement), self._width))
         for position, (name, code) in enumerate(trace.assumed.items()):

@@ -130,10 +130,18 @@ def assume(statements: Sequence[ast.stmt], overrides: Overrides) -> tuple[Assump
     for operand, guess in (use for node in nodes for use in _uses(node)):
         if isinstance(operand, ast.Name) and guesses.get(operand.id, _ANY) == _ANY:
             guesses[operand.id] = guess
+    guesses = {name: guesses.get(name) or _by_name(name) for name in needed}
+    # A mask must fit what it selects from, which as a rule is the first tensor.
+    shapes = (
+        overrides.shapes.get(name, guess.shape) for name, guess in guesses.items() if guess.kind == "values"
+    )
+    mask = _MASK._replace(shape=next(shapes, _MASK.shape))
     differentiates = _differentiates(nodes)
     return tuple(
-        Assumption(name, _code(name, guesses.get(name) or _by_name(name), overrides, differentiates), index)
-        for name, index in needed.items()
+        Assumption(
+            name, _code(name, mask if guess == _MASK else guess, overrides, differentiates), needed[name]
+        )
+        for name, guess in guesses.items()
     )
 
 

@@ -11,7 +11,7 @@ def finder(private_cache):
 
 @pytest.fixture(scope="session")
 def traced(finder):
-    """Traces code that must succeed. Each call loads torch, so the tests of a file share a few long snippets."""
+    """Traces code that must succeed. Each call loads torch, so tests share a few long snippets."""
 
     def run(code, **options):
         result = trace(code, finder=finder, **options)

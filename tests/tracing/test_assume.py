@@ -58,6 +58,7 @@ def test_which_names_are_undefined(code, expected):
         "x.sum().backward()",
         "torch.autograd.grad(x.sum(), x)",
         "x[mask] = 0",
+        "(x @ x)[mask]",
         "x[idx]",
         "x[i, j]",
         "x[:n]",

@@ -29,7 +29,7 @@ def plain(traced):
         worker.submit(x.cos).result()
         """,
         setup="from concurrent.futures import ThreadPoolExecutor; worker = ThreadPoolExecutor()",
-        shape=["a=4,5,256", "b=1,256,1"],
+        shape=["x=3,4", "a=4,5,256", "b=1,256,1"],
     )
 
 

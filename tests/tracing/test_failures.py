@@ -145,9 +145,8 @@ def test_a_write_to_a_read_only_mapping_is_stopped(failed, tmp_path, code, state
     mapped = f"torch.from_numpy(np.load({str(path)!r}, mmap_mode='r'))"
     trace = failed(code.format(mapped=mapped))
     assert trace.failure.kind == "read-only"
-    assert trace.error == (
-        f"`{statement.format(mapped=mapped)}`: {op} was stopped before it wrote to a read-only mapping of {path}"
-    )
+    message = f"{op} was stopped before it wrote to a read-only mapping of {path}"
+    assert trace.error == f"`{statement.format(mapped=mapped)}`: {message}"
     stopped = trace.steps[-1].ops[-1]
     assert (stopped.op, stopped.raised, trace.steps[-1].effects) == (op, True, ())
     assert kernels(stopped)

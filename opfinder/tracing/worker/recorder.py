@@ -48,6 +48,11 @@ class Recorder:
         _profiler._enable_execution_trace_observer()
         self._recording = True
 
+    def wait_for_gpu(self) -> None:
+        """So that its launches are recorded, and a kernel's failure is raised in the statement that caused it."""
+        if _cuda.is_initialized() and not _cuda.is_current_stream_capturing():
+            _cuda.synchronize()
+
     def pause(self) -> None:
         """Ignores this thread's further ops. Those that have begun are still recorded to their end."""
         _autograd._enable_record_function(False)

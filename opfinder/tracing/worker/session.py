@@ -85,6 +85,7 @@ class Session:
         try:
             with captured_output(self._exchange, index), self._watched_by_gdb():
                 result = self._execute(code)
+                self._recorder.wait_for_gpu()
         finally:
             self._exchange.send(protocol.Returned())
             self._namespace.pop(OBSERVER_NAME, None)

@@ -1,0 +1,101 @@
+"""Each op leads to its own code in the bundled index."""
+
+import pytest
+
+from opfinder.tracing.links import Linker
+from opfinder.tracing.results import Call, walk_calls
+from tests.tracing.checks import call, kernels, shown, step
+
+SETUP = """
+library = torch.library.Library("mine", "DEF")
+library.define("twice(Tensor x) -> Tensor")
+library.impl("twice", lambda x: x + x, "CPU")
+# Stands for an operator of a later release, whichever torch is installed.
+aten = torch.library.Library("aten", "FRAGMENT")
+aten.define("from_the_future(Tensor x) -> Tensor")
+aten.impl("from_the_future", lambda x: x.neg(), "CPU")
+sparse, leaf, linear = torch.eye(2).to_sparse(), torch.ones(2, requires_grad=True), nn.Linear(4, 2)
+"""
+ENTRIES = {
+    "x[0,1]=1": "THPVariable_setitem",
+    "x[:, :3]": "THPVariable_getitem",
+    "s.item()": "THPVariable_item",
+    "torch.div(x, y)": "THPVariable_div",
+    "x / y": "__truediv__",
+    "3 / x": "__rdiv__",
+    "F.relu(x)": "relu",
+    "linear(x)": "forward",
+}
+OTHERS = [
+    "a @ b",
+    "x.to(torch.float32)",
+    "sparse * sparse",
+    "leaf.sin().sum().backward()",
+    "torch.ops.mine.twice(x)",
+    "torch.ops.aten.from_the_future(x)",
+]
+
+
+@pytest.fixture(scope="module")
+def linked(traced):
+    return traced("\n".join([*ENTRIES, *OTHERS]), setup=SETUP, shape=["a=2,3,4", "b=2,4,3"])
+
+
+@pytest.mark.parametrize(("code", "name"), ENTRIES.items())
+def test_the_entry_point(linked, code, name):
+    assert step(linked, code).entry.name.rpartition(".")[2] == name
+
+
+@pytest.mark.parametrize(
+    ("code", "op", "kernel", "file"),
+    [
+        ("x / y", "div.Tensor", "div_true_kernel", "cpu/BinaryOpsKernel.cpp"),
+        ("x[0,1]=1", "copy_", "copy_kernel", "cpu/CopyKernel.cpp"),
+        ("s.item()", "item", "item", "Scalar.cpp"),
+        ("s.item()", "_local_scalar_dense", "_local_scalar_dense_cpu", "Scalar.cpp"),
+        ("a @ b", "bmm", "bmm_out_cpu", "LinearAlgebra.cpp"),
+        ("sparse * sparse", "mul.Tensor", "mul_sparse", "sparse/SparseTensorMath.cpp"),
+        ("leaf.sin().sum().backward()", "SinBackward0", "SinBackward0", "derivatives.yaml"),
+    ],
+)
+def test_the_kernel(linked, code, op, kernel, file):
+    found = call(step(linked, code).ops, op)
+    assert found.answer[kernels(found).index(kernel)].path.endswith(file)
+
+
+def test_a_composite_is_not_linked_to_kernels_that_did_not_run(linked):
+    assert kernels(step(linked, "a @ b").ops[0]) == ["matmul"]
+    assert kernels(step(linked, "x.to(torch.float32)").ops[0]) == ["to"]
+
+
+def test_every_op_has_a_link_or_says_why_not(linked):
+    ops = [call for step in linked.steps for call in walk_calls(step.ops) if call.kind == "op"]
+    assert len(ops) > 50
+    assert [call.op for call in ops if bool(call.answer) == bool(call.note)] == []
+
+
+def test_an_op_that_the_index_lacks_is_shown_with_the_fetch_hint(linked, finder):
+    [future] = linked.steps[-1].ops
+    assert (future.op, future.answer, future.note) == ("aten::from_the_future", (), "not in PyTorch 2.6.0")
+    assert kernels(future.children[0])[0] == "neg_kernel"
+    assert linked.notes == (f"PyTorch 2.6.0 lacks aten::from_the_future; {finder.fetch_hint(linked.torch)}",)
+
+
+def test_an_extensions_op_points_to_extra(linked):
+    assert "--extra" in step(linked, "torch.ops.mine.twice(x)").ops[0].note
+
+
+def test_the_terminal_gives_each_place(linked):
+    assert "aten/src/ATen/native/cpu/BinaryOpsKernel.cpp:168" in shown(linked)
+
+
+def test_launches_are_linked_by_their_names(finder):
+    ours = (
+        "void at::native::vectorized_elementwise_kernel<4, at::native::BinaryFunctor<float, float, float, "
+        "at::native::binary_internal::DivFunctor<float> >, std::array<char*, 3ul> >(int)"
+    )
+    names = ours, "ampere_sgemm_32x32_sliced1x4_nn", "Memcpy HtoD (Pageable -> Device)"
+    division, vendor, copy = Linker(finder).link([Call(name, "launch") for name in names])
+    assert kernels(division)[0] == "DivFunctor"
+    assert (vendor.answer, "vendor library" in vendor.note) == ((), True)
+    assert (copy.answer, copy.note) == ((), None)

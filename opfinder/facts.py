@@ -103,6 +103,7 @@ class Site(NamedTuple):
 class Stub(NamedTuple):
     line: int
     defined: bool = False  # DEFINE_DISPATCH, as opposed to DECLARE_DISPATCH
+    namespace: str = ""  # the innermost; it tells apart stubs of one name
 
 
 class Registration(NamedTuple):
@@ -113,6 +114,7 @@ class Registration(NamedTuple):
     kernel: str  # empty for a null pointer or a lambda
     line: int
     other_build: bool = False
+    namespace: str = ""  # of a stub
 
 
 class Entry(NamedTuple):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from opfinder.facts import BOOL, DTYPE, FLOAT, INT, INTS, SCALAR, STRING, TENSOR, TENSORS, UNKNOWN
 
 _SCHEMA = re.compile(r"[^(]*\((.*?)\)\s*->\s*(.*)", re.S)
-_ITEM = re.compile(r"""(?:"[^"]*"|'[^']*'|\([^)]*\)|\[[^\]]*\]|[^,])+""")
+_ITEM = re.compile(r"""(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\([^)]*\)|\[[^\]]*\]|[^,])+""")
 _ARGUMENT = re.compile(r"\s*([\w.]+)(?:\(([^)]*)\))?(\S*)\s*(\w*)\s*(=.*)?", re.S)
 
 _KINDS = {

@@ -30,15 +30,18 @@ _RARE = re.compile(
     r"""sparse|nested|quantiz|qint|is_mkldnn|kmkldnn|zerotensor|is_meta|kmeta|mps\b|xla|lazy|xpu|hip|vulkan|metal
     |privateuse|miopen|nnpack|winograd|overrideable|depthwise|dilated|transpose|subclass|torch_function|has_names
     |is_?complex|kcomplex|::complex|is_conj|is_neg|isintegral|isreducedfloat|half|bfloat16|bf16|bf32|kbool|::bool
-    |channels_?last|deterministic|tunable|is_?tracing|is_scripting|symbolic|::\w*empty|cublaslt|magma|_acl|mobile
+    |channels_?last|deterministic|tunable|is_?tracing|is_scripting|symbolic|::\w*empty|cublaslt|uselt|magma|has_out|kbyte|cudnn_attention|\bfused\b|capturable|differentiable
+    |mkldnn\w*_matmul
+    |_acl|mobile
     |(?:numel|dim|size|nbytes)\(\w*\)\s*(?:[=!]=\s*[01]\b)|\.empty\(\)|^false$""",
     re.X,
 )
 _USUAL = re.compile(
-    r"kstrided|is_?floating|kfloat\b|::float\b|use_blas|numel\(\)\s*>\s*0|32bit_?index|^true$"
+    r"kstrided|is_?floating|kfloat\b|::float\b|use_blas|numel\(\)\s*>\s*0|32bit_?index|inner_size\s==\s1|^true$"
 )
-_CUDA = re.compile(r"cuda|cudnn")
+_CUDA = re.compile(r"cuda|cudnn|\bforeach\b")
 _CPU = re.compile(r"is_cpu\b|kcpu|::cpu\b|mkldnn|['\"]cpu")
+_ANY_IDIOM = re.compile("|".join(["!=", *(idiom.pattern for idiom in (_RARE, _USUAL, _CUDA, _CPU))]), re.X)
 
 
 def _split(text: str, operators: tuple[str, str]) -> list[str]:
@@ -83,6 +86,9 @@ def holds_in_build(directive_condition: str) -> Truth:
 
 def _call_atom(text: str, on_cuda: bool) -> Truth:
     truth: Truth = None
+    left, _, right = text.partition("!=")
+    if left.strip() == right.strip():  # a test for NaN
+        return False
     if _RARE.search(text):
         truth = False
     elif _USUAL.search(text):
@@ -98,7 +104,7 @@ def _call_atom(text: str, on_cuda: bool) -> Truth:
 def branch_flags(condition: str) -> tuple[int, int]:
     """The flags for calls made where the condition holds, and where it does not."""
     condition = condition.lower()
-    if len(condition) > 1000 or not any(idiom.search(condition) for idiom in (_RARE, _USUAL, _CUDA, _CPU)):
+    if len(condition) > 1000 or not _ANY_IDIOM.search(condition):
         return 0, 0
     taken = skipped = 0
     for on_cuda, flag in ((False, Use.NOT_CPU), (True, Use.NOT_CUDA)):

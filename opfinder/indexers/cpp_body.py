@@ -1,7 +1,7 @@
 """Reads the calls out of a C++ function body, with as much of each argument's type as the body shows."""
 
 import re
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Mapping
 
 from tree_sitter import Node
 
@@ -22,6 +22,7 @@ from opfinder.facts import (
     Value,
 )
 from opfinder.indexers.call_log import ACCESSOR_KINDS, CallLog, Context
+from opfinder.indexers.macros import MacroUse
 from opfinder.indexers.text import without_template_arguments
 from opfinder.schema import TUPLE, cpp_kind
 
@@ -90,13 +91,14 @@ class BodyReader:
         self,
         text: str,
         other_build: Container[int] = (),
-        from_macro: Container[int] = (),
+        macro_uses: Mapping[int, MacroUse] | None = None,
         on_definition: Callable[[Node], None] | None = None,
     ) -> None:
         self.log = CallLog()
         self.variables: dict[str, Value] = {}
         self.has_tensors = True  # without any, arithmetic is not worth recording
-        self._text, self._other_build, self._from_macro = text, other_build, from_macro
+        self._text, self._other_build, self._macro_uses = text, other_build, macro_uses or {}
+        self._first_copies: dict[tuple[int, str], int] = {}
         self._on_definition = on_definition
         self._first_return: Value | None = None
 
@@ -131,7 +133,9 @@ class BodyReader:
         line = at.start_point[0] + 1
         if line in self._other_build:
             flags |= Use.OTHER_BUILD
-        if line in self._from_macro:
+        if use := self._macro_uses.get(line):
+            # Only the first copy of a macro's argument is on the line where it is written.
+            line = self._first_copies.setdefault((use.line, name), line)
             flags |= Use.FROM_MACRO
         return self.log.add(name, line, args, flags, template)
 

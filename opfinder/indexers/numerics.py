@@ -37,10 +37,23 @@ _FAMILIES = {
     "SUB_BYTE": ("quint4x2", "quint2x4"),
 }
 _SCALAR_TYPES = {
-    **{"Bool": "bool", "Byte": "uint8", "Char": "int8", "Short": "int16", "Int": "int32", "Long": "int64"},
-    **{"UInt16": "uint16", "UInt32": "uint32", "UInt64": "uint64", "Float8": "float8"},
-    **{"Half": "float16", "BFloat16": "bfloat16", "Float": "float32", "Double": "float64"},
-    **{"ComplexHalf": "complex32", "ComplexFloat": "complex64", "ComplexDouble": "complex128"},
+    "Bool": "bool",
+    "Byte": "uint8",
+    "Char": "int8",
+    "Short": "int16",
+    "Int": "int32",
+    "Long": "int64",
+    "UInt16": "uint16",
+    "UInt32": "uint32",
+    "UInt64": "uint64",
+    "Float8": "float8",
+    "Half": "float16",
+    "BFloat16": "bfloat16",
+    "Float": "float32",
+    "Double": "float64",
+    "ComplexHalf": "complex32",
+    "ComplexFloat": "complex64",
+    "ComplexDouble": "complex128",
 }
 _ORDER = list(dict.fromkeys([*_SCALAR_TYPES.values(), *(d for family in _FAMILIES.values() for d in family)]))
 _FAMILY = re.compile(rf"_({'|'.join(_FAMILIES)})(?![A-Z0-9])")
@@ -55,6 +68,8 @@ class DtypeSwitch(NamedTuple):
 
 
 def goes_over_elements(signature: str, code: str) -> bool:
+    if "<<<" in code:
+        return True
     if (
         "kernel" in code or "parallel_" in code or "_each" in code or "_apply" in code
     ) and _LOOP_HELPER.search(code):

@@ -26,8 +26,38 @@ from opfinder.python_syntax import LITERAL_KINDS, SYMBOLS, dotted
 _ANNOTATIONS = {"Tensor": TENSOR, "int": INT, "float": FLOAT, "bool": BOOL, "str": STRING, "dtype": DTYPE}
 _CONVERSIONS = {"len": INT, "int": INT, "float": FLOAT, "bool": BOOL, "str": STRING}
 _BUILTINS = frozenset(
-    """isinstance range list tuple dict set zip enumerate getattr hasattr setattr type min max sum any all abs round
-    sorted reversed map print repr iter next id cast callable handle_torch_function""".split()
+    [
+        "isinstance",
+        "range",
+        "list",
+        "tuple",
+        "dict",
+        "set",
+        "zip",
+        "enumerate",
+        "getattr",
+        "hasattr",
+        "setattr",
+        "type",
+        "min",
+        "max",
+        "sum",
+        "any",
+        "all",
+        "abs",
+        "round",
+        "sorted",
+        "reversed",
+        "map",
+        "print",
+        "repr",
+        "iter",
+        "next",
+        "id",
+        "cast",
+        "callable",
+        "handle_torch_function",
+    ]
 )
 
 

@@ -9,13 +9,30 @@ from opfinder.indexers.text import Lines, arguments, named_function, replace_spa
 
 _STUB_MACRO = re.compile(r"\b(?:ALSO_)?(?:REGISTER_(\w*?)_?|(DECLARE|DEFINE)_)DISPATCH\s*\(")
 _DEVICES = {"CUDA", "MPS", "XPU", "HIP", "MTIA", "PRIVATEUSE1"}  # any other word names a CPU level
+_SCOPE = re.compile(r"namespace\s+([\w:]+)\s*\{|[{}]")
+
+
+class _Namespaces:
+    """Names the innermost namespace at offsets that only grow."""
+
+    def __init__(self, text: str) -> None:
+        self._text, self._read, self._open = text, 0, list[str]()
+
+    def at(self, offset: int) -> str:
+        for match in _SCOPE.finditer(self._text, self._read, offset):
+            if match[0] == "}":
+                del self._open[-1:]
+            else:
+                self._open.append(last_name(match[1] or ""))
+        self._read = offset
+        return next((name for name in reversed(self._open) if name not in ("", "CPU_CAPABILITY")), "")
 
 
 def index_stubs(path: str, text: str, expansion: FileExpansion, found: Extraction) -> str:
     """Returns the text without these macros, which lack semicolons and so derail the parser."""
     if "_DISPATCH" not in text:
         return text
-    lines, spans, seen = Lines(text), [], set()
+    lines, namespaces, spans, seen = Lines(text), _Namespaces(text), [], set()
     for match in _STUB_MACRO.finditer(text):
         args, end = arguments(text, match.end() - 1)
         if end < 0:
@@ -23,13 +40,14 @@ def index_stubs(path: str, text: str, expansion: FileExpansion, found: Extractio
         spans.append((match.start(), end, ""))
         line = expansion.use_line(lines.at(match.start()))
         if match[2]:
-            found.add(f"stub:{args[-1]}", Stub(line, defined=match[2] == "DEFINE"))
+            found.add(f"stub:{args[-1]}", Stub(line, match[2] == "DEFINE", namespaces.at(match.start())))
         elif len(args) > 1 and (kernel := named_function(args[-1])):
             stub, device = last_name(args[0]), _device(match[1], path)
             other_build = line in expansion.other_build
             if (stub, device, kernel, other_build) not in seen:
                 seen.add((stub, device, kernel, other_build))
-                fact = Registration(stub, device, kernel, line, other_build)
+                namespace = last_name(args[0].rpartition("::")[0]) or namespaces.at(match.start())
+                fact = Registration(stub, device, kernel, line, other_build, namespace)
                 found.add(f"kernel:{stub}", fact, last_name(kernel))
     return replace_spans(text, spans)
 

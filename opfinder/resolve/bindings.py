@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from opfinder.facts import Binding, Entry
+from opfinder.facts import Binding, Entry, Use
 from opfinder.resolve import generated
 from opfinder.resolve.catalog import Catalog
 from opfinder.resolve.dispatcher import Dispatcher
@@ -41,6 +41,7 @@ class Bound(NamedTuple):
     overloads: list[Step]
     name: str  # of the operator
     row: Step | None = None  # the table row that gives a generated binding another name
+    others: Sequence[Step] = ()  # what a call with other arguments takes, out= and named dimensions aside
 
 
 def owner_of(binding: Binding) -> str:
@@ -64,12 +65,13 @@ class Bindings:
         owner, name = compiled
         if owner == OPS:
             return self._registered(name, arguments)
-        binding, row = None, None
+        binding, row, is_property = None, None, False
         owners = (owner, EXTENSION) if owner == FUNCTIONS else (owner,)
         rows = [
             pair for wanted in owners for pair in self._catalog.bindings[name] if owner_of(pair[1]) == wanted
         ]
         for path, written in rows[:1]:
+            is_property = written.table.endswith("properties")
             function = written.setter if assigning and written.setter else written.function
             if found := self._functions.registered(function, Viewpoint(path)) if function else []:
                 binding = self._steps.function(*found[0])
@@ -80,18 +82,22 @@ class Bindings:
         overloads = [
             step
             for step in self._dispatcher.overloads(f"aten::{name}")
-            if isinstance(step.fact, Entry) and _offered(step.fact, owner)
+            if isinstance(step.fact, Entry) and _offered(step.fact, owner) and not is_property
         ]
         callable_here = [step for step in overloads if step.name not in self._unbound_overloads] or overloads
-        return Bound(binding, taken(callable_here, arguments, owner == METHODS), overloads, name, row)
+        chosen = taken(callable_here, arguments, owner == METHODS)
+        others = [
+            step
+            for step in callable_here
+            if step not in chosen and isinstance(step.fact, Entry) and not any(ordinariness(step.fact)[:2])
+        ]
+        return Bound(binding, chosen, overloads, name, row, others)
 
     def entry(self, compiled: Compiled, bound: Bound) -> Step | None:
         """Where a call enters C++. Made for one query, since it leads to the overloads taken."""
-        links = [Link(step, inferred=len(bound.taken) > 1) for step in bound.taken]
+        links = [Link(step) for step in bound.taken] + [Link(step, Use.RARE) for step in bound.others]
         if written := bound.binding:
-            # The body normally shows its way to the operator; these links are for when it hides it.
-            spare = [Link(step, depth=6, inferred=True, spare=True) for step in bound.taken]
-            return Step("binding", written.name, written.path, written.line, written.fact, fixed=spare)
+            return Step("binding", written.name, written.path, written.line, written.fact, fixed=links)
         if not links:
             return bound.row
         if compiled.owner == OPS or not self.is_generated(bound.name):
@@ -101,6 +107,14 @@ class Bindings:
         if bound.row:
             bound.row.fixed = [Link(step)]
         return bound.row or step
+
+    def only_one_named(self, name: str) -> Step | None:
+        """The method of some other compiled class, if its name alone says which."""
+        rows = self._catalog.bindings[name]
+        if len(rows) != 1 or "_" not in name.strip("_"):
+            return None
+        found = self._functions.registered(rows[0][1].function, Viewpoint(rows[0][0]))
+        return self._steps.function(*found[0]) if found else None
 
     def is_generated(self, name: str) -> bool:
         skipped = self._generator.listed("_SKIP_PYTHON_BINDINGS")

@@ -96,7 +96,8 @@ class Callers:
             for row in index.mentioning(spelling):
                 kind, _, key = row.key.partition(":")
                 if kind in ("kernel", "impl"):
-                    found = dispatcher.stub(key) if kind == "kernel" else dispatcher.operator(key)
+                    yield from dispatcher.stubs(key) if kind == "kernel" else ()
+                    found = dispatcher.operator(key)
                 else:
                     found = (
                         self._internals.step_of(row)

@@ -59,7 +59,7 @@ def measure_coverage(graph: Graph) -> Coverage:
     stubs = Counter(
         outcome(stub, dispatcher.stub_devices(name))
         for name in graph.catalog.stubs.names()
-        if (stub := dispatcher.stub(name))
+        for stub in dispatcher.stubs(name)
     )
     unknown = graph.catalog.unknown_keys
     keys = {name: found.line for name in unknown.names() for _, found in unknown[name]}

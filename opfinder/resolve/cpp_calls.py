@@ -21,19 +21,31 @@ from opfinder.facts import (
     Use,
     last_name,
 )
+from opfinder.resolve.bindings import Arguments, taken
 from opfinder.resolve.catalog import Catalog
 from opfinder.resolve.dispatcher import Dispatcher
 from opfinder.resolve.functions import FunctionFinder, Located, Viewpoint, usual_and_other
 from opfinder.resolve.libraries import library_of
 from opfinder.resolve.overloads import MISMATCH, cpp_cost
-from opfinder.resolve.plumbing import function_tier, operator_tier
+from opfinder.resolve.plumbing import function_tier, is_check, operator_tier, stub_tier
 from opfinder.resolve.steps import Link, Step, Steps, Tier, link_to
 from opfinder.schema import TUPLE, parse_schema
 
 _BINARY = {
-    **{"+": "add", "-": "sub", "*": "mul", "/": "div", "%": "remainder"},
-    **{"&": "bitwise_and", "|": "bitwise_or", "^": "bitwise_xor"},
-    **{"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"},
+    "+": "add",
+    "-": "sub",
+    "*": "mul",
+    "/": "div",
+    "%": "remainder",
+    "&": "bitwise_and",
+    "|": "bitwise_or",
+    "^": "bitwise_xor",
+    "<": "lt",
+    "<=": "le",
+    ">": "gt",
+    ">=": "ge",
+    "==": "eq",
+    "!=": "ne",
 }
 _UNARY = {"-": "neg", "~": "bitwise_not"}
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
@@ -81,8 +93,8 @@ class CppCalls:
             return self._unboxed(call, unboxed[1])
         functions = self._functions.called(name, args, origin)
         is_own = bool(functions) and functions[0][0] == origin.path and functions[0][1] is not origin.function
-        if not is_own and (stub := self._dispatcher.stub(last)):
-            return Resolved([link_to(stub, call)])
+        if not is_own and (found := self._stub(call, origin)):
+            return found
         # `abs(x)` on a number must not be taken for the tensor function of that name.
         is_math = TENSOR not in args and TENSORS not in args and bool(self._catalog.entries[f"aten::{last}"])
         if is_math and not namespace:
@@ -92,6 +104,10 @@ class CppCalls:
         if not namespace and not is_math and (found := self._operator(call, last, args, strict=True)):
             return found
         return self._library(call, origin) if not is_math else Resolved()
+
+    def _stub(self, call: Call, origin: Viewpoint) -> Resolved | None:
+        stub = self._dispatcher.stub(call.name, origin.function.scope if origin.function else "")
+        return Resolved([link_to(stub, call, tier=stub_tier(last_name(stub.name)))]) if stub else None
 
     def _library(self, call: Call, origin: Viewpoint) -> Resolved:
         if not (library := library_of(call.name)):
@@ -103,8 +119,8 @@ class CppCalls:
     def _passed(self, call: Call, origin: Viewpoint) -> Resolved:
         """A bare name may be any variable, so it counts only for what is near, qualified or unmistakable."""
         namespace, _, last = call.name.rpartition("::")
-        if stub := self._dispatcher.stub(last):
-            return Resolved([link_to(stub, call)])
+        if found := self._stub(call, origin):
+            return found
         functions = [
             (path, function)
             for path, function in self._functions.called(call.name, None, origin)
@@ -116,8 +132,11 @@ class CppCalls:
             )
         ]
         if _OPERATOR_NAMESPACE.fullmatch(namespace) and not functions:
-            overloads = self._dispatcher.overloads(f"aten::{last}")[:1]
-            return Resolved([link_to(step, call, inferred=True, tier=_tier(step)) for step in overloads])
+            name, _, form = last.rpartition("_") if last.endswith(("_out", "_outf")) else (last, "", "")
+            overloads = self._dispatcher.overloads(f"aten::{name}")
+            steps = taken(overloads, Arguments([UNKNOWN], ["out"]) if form else None, is_method=False)[:1]
+            guessed = len(overloads) > 1 + bool(form)
+            return Resolved([link_to(step, call, tie=guessed, tier=_tier(step)) for step in steps])
         if not functions:
             return (
                 self._library(call, origin)
@@ -133,7 +152,8 @@ class CppCalls:
             found := self._operator(call, name, [TENSOR, *args[1:]], "method", guessed)
         ):
             return Resolved(
-                [link._replace(inferred=link.inferred or guessed) for link in found.links], found.result
+                [link._replace(inferred=True, tie=False) if guessed else link for link in found.links],
+                found.result,
             )
         methods, inferred = self._functions.methods(name, receiver, args[1:], origin)
         if methods:
@@ -184,7 +204,11 @@ class CppCalls:
         best = [(path, entry) for cost, path, entry in costs if cost == least]
         links = [
             link_to(
-                self._steps.operator(path, entry), call, inferred=len(best) > 1, tier=operator_tier(entry)
+                self._steps.operator(path, entry),
+                call,
+                tie=len(best) > 1,
+                tier=operator_tier(entry),
+                flags=Use.CHECK * is_check(name),
             )
             for path, entry in best
         ]
@@ -200,19 +224,32 @@ class CppCalls:
                 call,
                 inferred=inferred or len(usual) > 1,
                 tier=self._function_tier(path, function),
-                flags=flags | (Use.OTHER_BUILD if function.marks & Mark.OTHER_BUILD else 0),
+                flags=flags | _implied_flags(function),
             )
             for flags, group in ((0, usual), (Use.RARE, others))
             for path, function in group
             if not function.marks & Mark.PLACEHOLDER
         ]
-        return Resolved(links, usual[0][1].returns)
+        return Resolved([self._as_kernel(link) for link in links], usual[0][1].returns)
+
+    def _as_kernel(self, link: Link) -> Link:
+        """A stub's kernel is still that when it is called directly."""
+        step = link.step
+        if step.device and isinstance(step.fact, Function) and not step.fact.returns and "ernel" in step.name:
+            if device := self._dispatcher.registered_device(step.path or "", step.name):
+                return link._replace(role="kernel", device=device, tier=stub_tier(step.name))
+        return link
 
     def _function_tier(self, path: str, function: Function) -> int:
         """Calling an operator's function directly is as minor as calling the operator."""
         entries = self._catalog.entries[f"aten::{last_name(function.name).removesuffix('_symint')}"]
         as_operator = operator_tier(entries[0][1]) if entries and function.returns == TENSOR else Tier.WORK
         return max(function_tier(path, function), as_operator)
+
+
+def _implied_flags(function: Function) -> int:
+    other_build = Use.OTHER_BUILD if function.marks & Mark.OTHER_BUILD else 0
+    return other_build | (Use.CHECK if is_check(function.name) else 0)
 
 
 def _tier(step: Step) -> int:

@@ -16,6 +16,7 @@ from opfinder.resolve.steps import Link, Step, Steps, device_of_path
 from opfinder.schema import parse_schema
 
 NO_DEFINITION = "no definition found in the indexed source"
+_NATIVE = "native"
 _STRUCTURED_KEYS = ("cpu", "cuda", "mps", "xpu", "mtia")
 
 
@@ -29,6 +30,8 @@ class Dispatcher:
         self, catalog: Catalog, steps: Steps, functions: FunctionFinder, generator: Generated
     ) -> None:
         self._catalog, self._steps, self._functions, self._generator = catalog, steps, functions, generator
+        self._stub_kernels: dict[str, dict[str, str]] = {}
+        self._keys: dict[str, list[str]] = {}
 
     def overloads(self, name: str) -> list[Step]:
         """The written overloads of `aten::add`, in the order of the source."""
@@ -73,6 +76,11 @@ class Dispatcher:
 
     def keys(self, entry: Entry) -> list[str]:
         """Every dispatch key that has a kernel, in lower case."""
+        if entry.op not in self._keys:
+            self._keys[entry.op] = self._find_keys(entry)
+        return self._keys[entry.op]
+
+    def _find_keys(self, entry: Entry) -> list[str]:
         registered = [registration.key.lower() for _, registration in self._catalog.op_kernels[entry.op]]
         delegate = self._delegate(entry)
         inherited = self.table(delegate.fact) if delegate and isinstance(delegate.fact, Entry) else {}
@@ -160,25 +168,54 @@ class Dispatcher:
             return self._generator.step(generated.VIEW_COPY, name, [Link(view)])
         return self._steps.once(Step("impl", name, note=NO_DEFINITION))
 
-    def stub(self, name: str) -> Step | None:
-        if not (found := self._catalog.stubs[name]):
+    def stubs(self, name: str) -> list[Step]:
+        """Nearly always one. Of several with one name, those outside `at::native` show their namespace."""
+        found = sorted(
+            self._catalog.stubs[name], key=lambda pair: (not pair[1].defined, pair[1].namespace != _NATIVE)
+        )
+        defined = {stub.namespace: (path, stub) for path, stub in reversed(found) if stub.defined}
+        if len(defined) < 2:
+            return [self._steps.once(Step("stub", name, path, stub.line)) for path, stub in found[:1]]
+        return [
+            self._steps.once(
+                Step("stub", f"{namespace}::{name}".removeprefix(f"{_NATIVE}::"), path, stub.line)
+            )
+            for namespace, (path, stub) in reversed(defined.items())
+        ]
+
+    def stub(self, name: str, scope: str = "") -> Step | None:
+        """The stub that a name, perhaps qualified, means to code in `scope`."""
+        qualifier, _, last = name.rpartition("::")
+        if not self._catalog.stubs[last]:
             return None
-        path, stub = max(found, key=lambda pair: pair[1].defined)
-        return self._steps.once(Step("stub", name, path, stub.line))
+        found, wanted = self.stubs(last), f"{last_name(qualifier or scope)}::{last}"
+        return next((step for step in found if step.name == wanted), found[0])
+
+    def registered_device(self, path: str, name: str) -> str:
+        """The device for which a file registers one of its functions with a stub, if it does."""
+        if path not in self._stub_kernels:
+            shelf = self._catalog.stub_kernels
+            rows = [shelf.read(row)[1] for row in self._catalog.index.in_file(path) if shelf.holds(row)]
+            self._stub_kernels[path] = {last_name(row.kernel): row.key for row in rows}
+        return self._stub_kernels[path].get(name, "")
 
     def stub_devices(self, name: str) -> list[str]:
-        keys = [registration.key for _, registration in self._catalog.stub_kernels[name]]
+        keys = [registration.key for _, registration in self._catalog.stub_kernels[last_name(name)]]
         return list(dict.fromkeys(keys)) or [*generated.UFUNC_KERNEL]
 
     def stub_links(self, name: str, device: str) -> list[Link]:
-        device = backend(device)
-        registrations = [pair for pair in self._catalog.stub_kernels[name] if pair[1].key == device]
+        device, last, stub = backend(device), last_name(name), self.stub(name)
+        registrations = [
+            (path, registration)
+            for path, registration in self._catalog.stub_kernels[last]
+            if registration.key == device and self.stub(last, registration.namespace) is stub
+        ]
         in_build = [pair for pair in registrations if not pair[1].other_build] or registrations
         links = [link for pair in in_build for link in self._registered(*pair, "kernel", device)]
         # A lazy stub first holds a loader, which loads the real kernel and calls the stub again.
-        real = [link for link in links if not self._calls(link.step, name)]
+        real = [link for link in links if not self._calls(link.step, last)]
         return list(dict.fromkeys(real or links)) or list(
-            self._ufunc_links(name.removesuffix("_stub"), device)
+            self._ufunc_links(last.removesuffix("_stub"), device)
         )
 
     def _calls(self, step: Step, name: str) -> bool:

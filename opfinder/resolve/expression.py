@@ -14,6 +14,7 @@ from opfinder.resolve.bindings import Arguments
 _BUILTINS = ("abs", "len", "float", "int", "bool", "complex", "reversed", "iter", "repr", "pow")
 _DTYPE = re.compile(r"torch\.(?:b?float\d*|u?int\d*|complex\d+|bool|half|double|long|short)")
 _INTEGER_NAME = re.compile(r"[ijkn]|dim|axis")
+_TENSOR_NAME = re.compile(r"[abtxyz]\d?|input|other|mask|tensor\d?")
 _BARE_SYMBOL = re.compile(r"(?:[-+*/%@&|^<>]|\*\*|//|<<|>>)=?|[=!]=")
 
 
@@ -111,8 +112,13 @@ def _call(node: ast.Call) -> PythonName | Special | None:
         return None
     name = dotted(function) or f".{getattr(function, 'attr', '')}"
     keywords = [keyword.arg or "*" for keyword in node.keywords]
+    # A loss's reduction is no branch of its own work, and a device is no branch at all.
+    modes = [
+        *node.args[1:],
+        *(given.value for given in node.keywords if given.arg not in ("reduction", "device")),
+    ]
     hints = [
-        value.value for value in values if isinstance(value, ast.Constant) and isinstance(value.value, str)
+        value.value for value in modes if isinstance(value, ast.Constant) and isinstance(value.value, str)
     ]
     is_elided = not values or any(ast.unparse(value).startswith(("...", "*")) for value in node.args)
     arguments = None if is_elided else Arguments(kinds, keywords)
@@ -126,18 +132,19 @@ def _kind(node: ast.expr) -> str:
         return _kind(node.operand)
     if isinstance(node, ast.BinOp):
         left, right = _kind(node.left), _kind(node.right)
-        return min(left, right) if left and right else UNKNOWN  # of an int and a float, the float
+        return TENSOR if TENSOR in (left, right) else min(left, right)  # of an int and a float, the float
     if isinstance(node, ast.List | ast.Tuple):
         kinds = {_kind(item) for item in node.elts}
         return INTS if INT in kinds else TENSORS if TENSOR in kinds else LIST
     if _DTYPE.fullmatch(dotted(node)):
         return DTYPE
-    return INT if _INTEGER_NAME.fullmatch(dotted(node)) else UNKNOWN
+    name = dotted(node)
+    return INT if _INTEGER_NAME.fullmatch(name) else TENSOR if _TENSOR_NAME.fullmatch(name) else UNKNOWN
 
 
 def _computes(node: ast.expr) -> bool:
     return isinstance(node, ast.Call | ast.Subscript | ast.Compare) or (
-        isinstance(node, ast.BinOp) and not _kind(node)
+        isinstance(node, ast.BinOp) and _kind(node) in (TENSOR, UNKNOWN)
     )
 
 
@@ -160,4 +167,4 @@ def _store_hints(index: ast.expr, value: ast.expr) -> tuple[str, ...]:
         return ("put",)
     # A number is copied into a single element and fills anything larger. Take two indices to leave one.
     is_one_element = len(hints) > 1 and set(hints) == {"select"}
-    return ("copy",) if is_one_element or not _kind(value) else ("fill",)
+    return ("copy",) if is_one_element or _kind(value) in (TENSOR, UNKNOWN) else ("fill",)

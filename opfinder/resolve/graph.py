@@ -33,7 +33,11 @@ class Graph:
     def links(self, step: Step, device: str) -> list[Link]:
         key = (step, device if step.role in ("op", "stub") else "")
         if (links := self._links.get(key)) is None:
-            links = self._links[key] = [*self._read(step, device), *(step.fixed or ())]
+            fixed = step.fixed or []
+            read = [
+                link for link in self._read(step, device) if all(link.step is not own.step for own in fixed)
+            ]
+            links = self._links[key] = read + fixed
         return links
 
     def _read(self, step: Step, device: str) -> list[Link]:

@@ -13,8 +13,8 @@ from opfinder.resolve.graph import Graph
 from opfinder.resolve.lookup import Start
 from opfinder.resolve.plumbing import function_tier, is_plumbing_file
 from opfinder.resolve.query import Assertion, DtypeError, Location
-from opfinder.resolve.search import Intent, words_of
 from opfinder.resolve.steps import Step, Tier, device_of_path
+from opfinder.resolve.words import Intent, words_of
 
 _MOST_DEFINITIONS = 8
 _UFUNC = re.compile(r"CUDAFunctor(?:OnSelf|OnOther)?_(\w+)|ufunc_(\w+?)(?:_CPU|_CUDA)?|(\w+)_kernel")
@@ -27,8 +27,8 @@ class Internals:
 
     def named(self, name: str) -> Start | None:
         name = re.sub(r"structured_(\w+?)(?:::(?:impl|meta))?$", r"\1", name)
-        if stub := self._graph.dispatcher.stub(last_name(name)):
-            return _start([stub])
+        if stub := self._graph.dispatcher.stub(name):
+            return _start([stub] if "::" in name else self._graph.dispatcher.stubs(name))
         qualifiers = [
             part for part in name.split("::")[:-1] if not re.fullmatch(r"DEFAULT|AVX\w+|CPU_\w+|", part)
         ]
@@ -141,7 +141,7 @@ class Internals:
             return backward_step(graph, row.path, fact)
         if isinstance(fact, Definition) and fact.kind in ("function", "class"):
             return graph.steps.python(row.path, fact)
-        return graph.dispatcher.stub(name) if kind == "stub" else None
+        return graph.dispatcher.stub(name, catalog.stubs.read(row)[1].namespace) if kind == "stub" else None
 
     def _sites(self, sites: Iterable[tuple[str, Site]]) -> Start | None:
         return self._functions(

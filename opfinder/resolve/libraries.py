@@ -23,7 +23,7 @@ _LIBRARIES = (
     (Library("CUDA runtime", "cuda"), r"cudaMem(?:cpy|set)\w*|(?:\w+::)*memcpy_and_sync"),
     (Library("MIOpen", "cuda"), r"miopen[A-Z]\w+"),
     (Library("BLAS", "cpu"), r"cblas_\w+"),
-    (Library("BLAS or LAPACK", "cpu"), r"(?:[sdcz]|sb|sh)[a-z][a-z0-9]{1,5}_"),
+    (Library("BLAS or LAPACK", "cpu"), r"(?:[sdcz]|sb|sh)(?:(?:ge|gb|sy|he|tr|po|or|un|la)[a-z0-9]{1,4}|dot[uc]?|axpy|copy|scal|nrm2)_"),
     (Library("MKL", "cpu"), r"DftiCompute\w+|mkl_(?:sparse_)?[sdcz]_?[a-z]\w+|mkl_sparse_sp\w+|v[msd][sd]?[A-Z]\w+|v[sdi]Rng\w+"),
     (Library("PocketFFT", "cpu"), r"pocketfft::[cr]2[cr]"),
     (Library("oneDNN", "cpu"), r"(?:ideep|dnnl)::\w+::compute\w*|dnnl_\w*gemm\w*"),
@@ -38,11 +38,18 @@ _LIBRARIES = (
 _ANY = re.compile("|".join(f"({pattern})" for _, pattern in _LIBRARIES))
 # Handles, descriptors, plans and workspace sizes compute nothing.
 _SETUP = re.compile(
-    r"""Create|Destroy|(?<![a-z]{3})(?:Set|Get)[A-Z]|Descr|[bB]ufferSize|_t$|Find|Init|Finalize|Preference|Heuristic
+    r"""Create|Destroy|[SG]et[A-Z]|Descr|[bB]ufferSize|_t$|Find|Init|Finalize|Preference|Heuristic
     |Search|Derive|Restore|Query|workEstimation|analysis|_create_|_export_
     |magma_(?:setdevice|device|[sdcz]malloc)""",
     re.X,
 )
+
+# These serve a kernel more often than they are one.
+_AUXILIARY = re.compile(r"curand|thrust::|cub::|std::|[mM]em(?:cpy|set)|^v[sdi]Rng|fbgemm::Float")
+
+
+def is_auxiliary(call_name: str) -> bool:
+    return bool(_AUXILIARY.search(call_name))
 
 
 @lru_cache(maxsize=16384)

@@ -11,8 +11,8 @@ from opfinder.resolve.expression import PythonName, Special
 from opfinder.resolve.graph import Graph
 from opfinder.resolve.plumbing import operator_tier
 from opfinder.resolve.python_names import METHODS, TENSOR_CLASS, Compiled, Meaning, Written
-from opfinder.resolve.search import Intent, words_of
 from opfinder.resolve.steps import Link, Step, Tier
+from opfinder.resolve.words import Intent, words_of
 
 # What a name can be short for, likeliest first.
 HOMES = (
@@ -34,7 +34,22 @@ _NICKNAMES = {
     "pytorch": "torch",
 }
 _OTHER_LIBRARIES = frozenset(
-    "np numpy tf tensorflow keras jax jnp cupy cp scipy math pd pandas torchvision".split()
+    [
+        "np",
+        "numpy",
+        "tf",
+        "tensorflow",
+        "keras",
+        "jax",
+        "jnp",
+        "cupy",
+        "cp",
+        "scipy",
+        "math",
+        "pd",
+        "pandas",
+        "torchvision",
+    ]
 )
 _TENSOR_NAMES = ("torch.tensor", "torch.FloatTensor", "torch.LongTensor", "torch.cuda.FloatTensor")
 
@@ -163,7 +178,7 @@ class Lookup:
         if not target.name:
             return None
         bound: Bound = self._graph.bindings.bound(target, arguments, assigning)
-        bound = bound._replace(taken=bound.taken[:1])
+        bound = bound._replace(taken=bound.taken[:1], others=bound.taken[1:] if arguments else bound.others)
         entry = self._graph.bindings.entry(target, bound)
         if not entry and not bound.taken:
             return None
@@ -172,8 +187,23 @@ class Lookup:
             start.tier = max(
                 start.tier, Tier.MOVEMENT if target.owner == METHODS and not bound.taken else Tier.WORK
             )
-            start.intent = Intent(words_of(target.name))
+            start.intent = Intent(words_of(target.name) or frozenset([target.name]))
+            if entry and entry.fixed and not self._calls(bound.binding, f"aten::{bound.name}"):
+                entry.fixed = [link._replace(inferred=True) for link in entry.fixed]
+        if bound.row and target.name == f"sp{bound.name}":  # sparse BLAS names its routines so
+            start.intent = Intent(start.intent.words | {"sparse"})
         return start
+
+    def _calls(self, function: Step, operator: str, hops: int = 3) -> bool:
+        """Whether a hand-written binding's body, or a helper's, shows the call of its operator."""
+        callees = [link.step for link in self._graph.links(function, "")]
+        return any(step.name.partition(".")[0] == operator for step in callees) or any(
+            hops
+            and step.role == "helper"
+            and step.path == function.path
+            and self._calls(step, operator, hops - 1)
+            for step in callees
+        )
 
 
 def _operator_start(roots: list[Step], chosen: list[Step], overloads: list[Step]) -> Start:

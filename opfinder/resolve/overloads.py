@@ -11,9 +11,20 @@ from opfinder.schema import Argument, Schema, parse_schema
 MISMATCH = 10
 _CONVERSIONS = {
     **{(number, SCALAR): 1 for number in (INT, FLOAT, BOOL)},
-    **{(INT, FLOAT): 1, (BOOL, INT): 2, (INT, BOOL): 2, (FLOAT, INT): 3, (INT, INTS): 2, (NONE, INTS): 1},
-    **{(SCALAR, FLOAT): 3, (SCALAR, INT): 3, (TENSOR, TENSORS): 3, (DTYPE, "TensorOptions"): 1},
-    **{(INTS, "ArrayRef"): 1, ("ArrayRef", INTS): 1, ("ArrayRef", TENSORS): 1, (STRING, "Device"): 1},
+    (INT, FLOAT): 1,
+    (BOOL, INT): 2,
+    (INT, BOOL): 2,
+    (FLOAT, INT): 3,
+    (INT, INTS): 2,
+    (NONE, INTS): 1,
+    (SCALAR, FLOAT): 3,
+    (SCALAR, INT): 3,
+    (TENSOR, TENSORS): 3,
+    (DTYPE, "TensorOptions"): 1,
+    (INTS, "ArrayRef"): 1,
+    ("ArrayRef", INTS): 1,
+    ("ArrayRef", TENSORS): 1,
+    (STRING, "Device"): 1,
     **{(LIST, kind): 0 for kind in (INTS, TENSORS, "ArrayRef")},
 }
 _OPTIONS = ("dtype", "layout", "device", "pin_memory")
@@ -99,7 +110,7 @@ def ordinariness(entry: Entry) -> tuple[object, ...]:
     return (
         bool(schema.outs),
         any(argument.kind.startswith("Dimname") for argument in schema.inputs),
-        not required and any(argument.kind == TENSOR for argument in schema.inputs[:1]),
+        not any(argument.name == "self" for argument in required),
         len(required),
-        sum(argument.kind != TENSOR for argument in required),
+        sum(argument.kind in (SCALAR, FLOAT) for argument in required),
     )

@@ -9,13 +9,14 @@ from opfinder.python_syntax import special_method
 from opfinder.resolve.bindings import Arguments, Bindings
 from opfinder.resolve.catalog import Catalog, calls_of
 from opfinder.resolve.cpp_calls import ELEMENT_KINDS, Resolved
-from opfinder.resolve.plumbing import is_plumbing_name, operator_tier
+from opfinder.resolve.plumbing import is_check, is_plumbing_name, operator_tier
 from opfinder.resolve.python_names import METHODS, TENSOR_CLASS, Compiled, Meaning, PythonNames, Written
 from opfinder.resolve.steps import Link, Step, Steps, Tier, link_to
 from opfinder.schema import parse_schema
 
 # What using an instance runs: a module or autograd function, an optimizer, a distribution.
 _ENTRY_METHODS = ("forward", "step", "rsample", "sample")
+_ANY_CLASS = "?"
 _BASE_CLASSES = ("torch.nn.modules.module.", "torch.autograd.function.", "torch.optim.optimizer.")
 # Methods that lists, dicts and strings have too, so that an unknown receiver is likely none of ours.
 _COMMON_METHODS = frozenset(
@@ -86,7 +87,9 @@ class PythonCalls:
             args = [TENSOR, *args] if scope == TENSOR_CLASS else args
         else:
             # An autograd function is run through `apply`, which leads to its class's `forward`.
-            meanings = self._names.lookup(name.removesuffix(".apply"), scope)
+            meanings = self._names.lookup(name.removesuffix(".apply"), self._names.module_of(scope))
+            if not meanings and name.count(".") > 1:  # a method of an object that a module holds
+                meanings, inferred = [Meaning(Compiled(_ANY_CLASS, name.rpartition(".")[2]))], True
         arguments = None if call.flags & Use.PASSED else Arguments(args, call.keywords)
         found = [self._links_to(meaning.target, call, arguments, inferred) for meaning in meanings]
         links = [
@@ -112,23 +115,35 @@ class PythonCalls:
             definition = target.definition
             if definition.kind == "module" or definition.name.startswith(_BASE_CLASSES):
                 return Resolved()
-            is_check = is_plumbing_name(definition.name.rpartition(".")[2])
+            name = definition.name.rpartition(".")[2]
+            is_minor = is_plumbing_name(name) or is_check(name)
             tier = (
                 Tier.PLUMBING
-                if is_check or (definition.kind == "class" and call.flags & Use.PASSED)
+                if is_minor or (definition.kind == "class" and call.flags & Use.PASSED)
                 else Tier.WORK
             )
             return Resolved([link_to(self._steps.python(*target), call, inferred=inferred, tier=tier)])
         bound = self._bindings.bound(target, arguments)
         entries = [(step, step.fact) for step in bound.taken if isinstance(step.fact, Entry)]
         if entries:
-            guess = inferred or len(entries) > 1 or (arguments is None and len(bound.overloads) > 1)
+            tie = len(entries) > 1 or (arguments is None and bool(bound.others))
             links = [
-                link_to(step, call, inferred=guess, tier=operator_tier(entry)) for step, entry in entries
+                link_to(step, call, inferred=inferred, tie=tie, tier=operator_tier(entry))
+                for step, entry in entries
             ]
+            if arguments is None:
+                links += (
+                    link_to(step, call, tie=True, tier=links[0].tier, flags=Use.RARE) for step in bound.others
+                )
             return Resolved(links, parse_schema(entries[0][1].schema).result)
+        if not bound.binding and inferred:
+            bound = bound._replace(binding=self._bindings.only_one_named(target.name))
         if bound.binding:
-            tier = Tier.PLUMBING if is_plumbing_name(target.name) or arguments is None else Tier.MOVEMENT
+            tier = (
+                Tier.PLUMBING
+                if is_plumbing_name(target.name) or is_check(target.name) or arguments is None
+                else Tier.MOVEMENT
+            )
             link = link_to(bound.binding, call, inferred=inferred, tier=tier)._replace(role="binding")
             return Resolved([link], TENSOR if target.owner in (METHODS, "") else UNKNOWN)
         return Resolved()

@@ -14,7 +14,10 @@ _COMPILED = {
     **dict.fromkeys(("torch._C.TensorBase", "torch._C._TensorBase"), METHODS),
     **dict.fromkeys(("torch._C._VariableFunctions", "torch._VF"), FUNCTIONS),
     **{f"torch._C._{module}": module for module in ("nn", "linalg", "fft", "special", "sparse", "nested")},
-    **{"torch._C": EXTENSION, "torch._C.StorageBase": STORAGE, "torch.ops": OPS, "torch._ops.ops": OPS},
+    "torch._C": EXTENSION,
+    "torch._C.StorageBase": STORAGE,
+    "torch.ops": OPS,
+    "torch._ops.ops": OPS,
 }
 _DEEPEST = 12  # aliases can form a loop
 
@@ -47,11 +50,15 @@ class PythonNames:
         meanings = self._namespace("torch") if first == "torch" else []
         while scope and not meanings:
             meanings = self._defined(scope, first, depth)
-            in_class = any(found.kind == "class" for _, found in self._catalog.definitions[scope])
-            scope = scope.rpartition(".")[0] if in_class else ""
+            scope = "" if scope == self.module_of(scope) else self.module_of(scope)
         for name in rest:
             meanings = self.member(meanings[0].target, name, depth) if meanings else []
         return meanings
+
+    def module_of(self, scope: str) -> str:
+        while any(found.kind == "class" for _, found in self._catalog.definitions[scope]):
+            scope = scope.rpartition(".")[0]
+        return scope
 
     def member(self, owner: Written | Compiled, name: str, depth: int = 0) -> list[Meaning]:
         if isinstance(owner, Compiled):
@@ -80,6 +87,8 @@ class PythonNames:
     def _member(self, owner: Definition, name: str, depth: int) -> list[Meaning]:
         if (compiled := _COMPILED.get(f"{owner.name}.{name}")) is not None:
             return [Meaning(Compiled(compiled))]
+        if name == "torch" and owner.kind == "module":  # nearly every module imports it, `torch` included
+            return self._namespace(name)
         found = self._defined(owner.name, name, depth) or self.inherited(owner, name, depth)
         if owner.name == "torch" and (not found or found[0].target == Compiled(EXTENSION, name)):
             return [Meaning(Compiled(FUNCTIONS, name))]  # copied into `torch` by a loop

@@ -13,11 +13,12 @@ from opfinder.resolve.devices import COMPOSITE_KEYS, DEFAULT_DEVICES, backend, n
 from opfinder.resolve.graph import Graph
 from opfinder.resolve.nodes import NodeMaker
 from opfinder.resolve.operators import describe
-from opfinder.resolve.search import Intent, Search, best_search, words_of
-from opfinder.resolve.shortlist import main_way, shortlist
+from opfinder.resolve.search import Search, best_search
+from opfinder.resolve.shortlist import MOST, main_way, shortlist
 from opfinder.resolve.starts import Start, Starts
 from opfinder.resolve.steps import Link, Step, Tier
 from opfinder.resolve.tree import Branch, Tree
+from opfinder.resolve.words import Intent, words_of
 from opfinder.workspace import Workspace
 
 # Together under the 1,000 nodes that an answer may have.
@@ -123,9 +124,7 @@ class Resolver:
         steps, device = shortlist(search), backend(search.device)
         own = [root for root in start.roots if root.device in ("", device) and not root.generated]
         if start.is_internal and start.roots[0].role != "stub":
-            steps = list(dict.fromkeys([*own[:1], *steps]))[:5] if own or start.roots[0].generated else []
-        elif not steps and not start.operators and start.roots[0].role != "stub":
-            steps = own[:1]  # Python or binding code that calls no operator is its own answer
+            steps = list(dict.fromkeys([*own[:1], *steps]))[:MOST] if own or start.roots[0].generated else []
         links = [
             callers.link_from_caller(step) if callers and step in start.roots else search.visits[step].link
             for step in steps
@@ -136,7 +135,7 @@ class Resolver:
             self._nodes.node(
                 link._replace(
                     line=0,
-                    inferred=any(search.visits[step].link.inferred for step in search.way_to(link.step)),
+                    inferred=_rests_on_a_guess(search, link.step),
                 ),
                 list(filter(None, [link.device or link.step.device])),
                 main=link.step in way,
@@ -149,8 +148,8 @@ class Resolver:
     ) -> list[Branch]:
         if complete:
             for search in searches:
-                search.run(exhaustive=True)
-        tree = Tree([*searches, *self._fallbacks(start, searches, complete)], placed, _FORWARD_NODES)
+                search.explore()
+        tree = Tree(searches, placed, _FORWARD_NODES, self._fallbacks(start, searches, complete))
         if complete and (tree.is_cut_short or any(search.is_cut_short for search in searches)):
             start.notes.append(_CUT_SHORT)
         return [tree.branch(root) for root in start.roots]
@@ -164,9 +163,7 @@ class Resolver:
         taken = [dispatcher.key_for(entry, search.device) for search in searches]
         unused = [key for key in COMPOSITE_KEYS if key in dispatcher.keys(entry) and key not in taken]
         return [
-            Search(self.graph, start.operators[:1], key, Intent(), Tier.WORK, is_aside=True).run(
-                True, limit=2
-            )
+            Search(self.graph, start.operators[:1], key, Intent(), Tier.WORK).explore(most=2)
             for key in unused
         ]
 
@@ -176,7 +173,7 @@ class Resolver:
             return [Branch(Link(root), 0, main=not turn) for turn, root in enumerate(roots)]
         intent = Intent(words_of(roots[0].name))
         searches = [
-            best_search(self.graph, roots, search.device, intent, Tier.WORK).run(True, placed)
+            best_search(self.graph, roots, search.device, intent, Tier.WORK).explore(placed)
             for search in forward
         ]
         tree = Tree(searches, placed, _BACKWARD_NODES)
@@ -226,3 +223,8 @@ class Resolver:
             for name in names
             for path, override in self.graph.catalog.overrides[name]
         ]
+
+
+def _rests_on_a_guess(search: Search, step: Step) -> bool:
+    links = [search.visits[above].link for above in search.way_to(step)]
+    return any(link.inferred and not link.tie for link in links)

@@ -1,43 +1,77 @@
-"""Picks, from a finished search, the few steps that do the work."""
+"""Picks, from a settled search, the few steps that do the work."""
 
 from __future__ import annotations
 
-from opfinder.facts import Mark, Use
-from opfinder.resolve.search import ALTERNATIVES_MARGIN, UNLIKELY, Search, Work
+from collections.abc import Iterator
+
+from opfinder.facts import Entry, Mark, Use
+from opfinder.resolve.dispatcher import base_name
+from opfinder.resolve.libraries import is_auxiliary
+from opfinder.resolve.search import ALTERNATIVES_MARGIN, UNLIKELY, Search
 from opfinder.resolve.steps import Step, Tier
+from opfinder.resolve.words import shared_words, strangeness, words_of
+from opfinder.schema import parse_schema
 
 MOST = 5
-_ARITHMETIC = Mark.GLOBAL | Mark.FUNCTOR | Mark.JITERATOR
 _DEEPEST = 8
+_FUNCTOR = Mark.FUNCTOR | Mark.JITERATOR
+_MOST_FUNCTORS = 2  # with more to pick from, the source does not say which one an ordinary call gets
 
 
 def main_way(search: Search) -> list[Step]:
     """From the entry to the best ending, and on to the library call or GPU kernel below it."""
-    if not (best := search.best):
-        return []
-    below = arithmetic_below(search, best)
-    return search.way_to(below[0] if below else best)
+    if not search.best or (search.best_score >= UNLIKELY and not _has_operator(search)):
+        return _tail_calls(search)
+    way = search.way_to([*_arithmetic_below(search, search.best), search.best][0])
+    first = next((step for step in way if step.role == "op"), None)
+    if first and search.visits[first].link.tier and not search.is_named(first):
+        # A view or a copy made on the way is not the job of code that bears the query's name.
+        tail = _tail_calls(search)
+        if len(tail) > 1 and all(step.role != "op" for step in tail) and any(map(search.is_named, tail[1:])):
+            return tail
+    return way
 
 
 def shortlist(search: Search) -> list[Step]:
-    if not (best := search.best):
-        return []
+    way, best = main_way(search), search.best
+    if not best or best not in way:
+        return [
+            step for step in way[-1:] if step.role not in ("op", "stub", "backward") and not step.generated
+        ]
     way = search.way_to(best)
-    found = [*_composite(search, way), _owner(search, way), best, *arithmetic_below(search, best)[:2]]
+    found = [*_composite(search, way), _owner(search, way), *_arithmetic_below(search, best)[:2]]
+    if best.role != "helper" or len(found) < 2:
+        found.insert(len(_composite(search, way)) + 1, best)
     for score, step in sorted(search.endings, key=lambda ending: ending[0]):
-        if score <= search.best_score + ALTERNATIVES_MARGIN and step not in way:
-            other = search.way_to(step)
-            if best not in other:
-                found.append(_owner(search, other))
-    return _distinct(found)[:MOST]
-
-
-def _distinct(steps: list[Step]) -> list[Step]:
-    """The same function for another element type is no other answer."""
+        other = search.way_to(step)
+        if score <= search.best_score + ALTERNATIVES_MARGIN and step not in way and best not in other:
+            found.append(_owner(search, other))
+    # The same function for another element type is no other answer.
     first: dict[tuple[str, str | None], Step] = {}
-    for step in steps:
+    for step in found:
         first.setdefault((step.name, step.path), step)
-    return list(first.values())
+    return list(first.values())[:MOST]
+
+
+def _has_operator(search: Search) -> bool:
+    return any(step.role in ("op", "stub") and visit.cost < UNLIKELY for step, visit in search.visits.items())
+
+
+def _tail_calls(search: Search) -> list[Step]:
+    """For code that runs no kernel: as far as it hands its job on, by its result or by its name."""
+    way = list(search.visits)[:1]
+    while way:
+        links = [
+            link
+            for price, link in sorted(search.followed[way[-1]], key=lambda pair: pair[0])
+            if price < UNLIKELY and (visit := search.visits.get(link.step)) and visit.parent is way[-1]
+        ]
+        named = [link for link in links if not link.line or (search.is_named(link.step) and not link.depth)]
+        returned = [link for link in links if link.flags & Use.RETURNED and link.step.role != "op"]
+        if not (onward := named or (returned if len(returned) == 1 else [])):
+            break
+        way.append(onward[0].step)
+    return way
 
 
 def _owner(search: Search, way: list[Step]) -> Step:
@@ -47,31 +81,50 @@ def _owner(search: Search, way: list[Step]) -> Step:
 
 
 def _composite(search: Search, way: list[Step]) -> list[Step]:
-    """A function that always runs several operators is itself the answer, unless one bears the query's name."""
-    for position, step in enumerate(way):
-        always = {
-            link.step.name.partition(".")[0]
-            for price, link in search.followed[step]
-            if link.step.role == "op" and link.tier == Tier.WORK and not link.depth and price < UNLIKELY
-            if not link.branch and not link.inferred
-        }
-        onward = [later for later in way[position + 1 :] if later.role in ("op", "stub")]
-        if len(always) > 1 and onward and onward[0].role == "op" and not search.is_named(onward[0]):
-            return [_owner(search, way[: position + 1]) if step.role != "python" else step]
-    return []
+    """A function that is made of several operators is itself the answer, unless one bears the query's name."""
+    calls = [
+        at for at, step in enumerate(way) if step.role in ("op", "stub") and search.visits[step].link.line
+    ]
+    at = next((at for at in calls if not search.is_named(way[at])), 0)
+    if not at or way[at].role == "stub":
+        return []
+    caller, link = way[at - 1], search.visits[way[at]].link
+    own = caller if caller.role == "python" else _owner(search, way[:at])
+    if isinstance(way[-2].fact, Entry) and parse_schema(way[-2].fact.schema).returns_view:
+        return [own] if search.visits[own].link.role == "impl" else []  # it decides whether to make a view
+    together = {
+        base_name(other.step.name).removesuffix("_")
+        for price, other in search.followed[caller]
+        if other.step.role == "op" and other.tier == Tier.WORK and price < UNLIKELY
+        if other.branch == link.branch or (not other.branch and other.line < link.line)
+    }
+    return [own] if len(together) > 1 and link.tier == Tier.WORK and own.role != "backward" else []
 
 
-def arithmetic_below(search: Search, top: Step) -> list[Step]:
+def _arithmetic_below(search: Search, top: Step) -> list[Step]:
     """The functors, GPU kernels and library calls that a step reaches by itself, likeliest first."""
+    words = search.visits[top].words | words_of(top.name)
     found, level = list[Step](), [top]
-    limit = search.visits[top].cost + ALTERNATIVES_MARGIN - Work.LOOP
     for _ in range(_DEEPEST):
-        level = [
-            link.step
-            for step in level
-            for _, link in search.followed[step]
-            if (visit := search.visits.get(link.step)) and visit.parent is step and visit.cost <= limit
-            if link.step.role not in ("op", "stub") and not link.flags & Use.CHECK
-        ]
-        found += (step for step in level if step.role == "library" or step.marks & _ARITHMETIC)
-    return sorted(found, key=lambda step: (not search.is_named(step), search.visits[step].cost))
+        below = [list(_own_callees(search, step)) for step in level]
+        level = [step for steps in below for step in steps]
+        for steps in below:
+            functors = [step for step in steps if step.marks & _FUNCTOR and shared_words(words, step.name)]
+            found += functors if len(functors) <= _MOST_FUNCTORS else ()
+        found += (step for step in level if step.marks & Mark.GLOBAL)
+        found += (step for step in level if step.role == "library" and not is_auxiliary(step.name))
+
+    def rank(step: Step) -> float:
+        return search.visits[step].cost + (1.5 if step.role == "library" else strangeness(words, step.name))
+
+    return sorted(found, key=rank)
+
+
+def _own_callees(search: Search, step: Step) -> Iterator[Step]:
+    """Those that are likely, and no other operator's code."""
+    for _, link in search.followed[step]:
+        visit = search.visits.get(link.step)
+        if visit and visit.parent is step and visit.cost <= search.best_score + ALTERNATIVES_MARGIN:
+            is_other_kernel = link.role == "kernel" and link.depth
+            if link.step.role not in ("op", "stub") and not is_other_kernel:
+                yield link.step

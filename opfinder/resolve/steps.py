@@ -57,12 +57,29 @@ class Link(NamedTuple):
     tier: int = Tier.WORK
     role: Role | None = None  # what this link makes of the step: a function is an impl to its operator
     device: str = ""  # the dispatch key, in lower case, that registers the step
-    spare: bool = False  # shown only if nothing else leads to the step
     sites: int = 1
+    tie: bool = False  # inferred only in which overload of the operator it is
 
 
-def link_to(step: Step, call: Call, *, inferred: bool = False, tier: int = Tier.WORK, flags: int = 0) -> Link:
-    return Link(step, call.flags | flags, call.depth, call.line, call.branch, inferred, tier)
+def link_to(
+    step: Step,
+    call: Call,
+    *,
+    inferred: bool = False,
+    tier: int = Tier.WORK,
+    flags: int = 0,
+    tie: bool = False,
+) -> Link:
+    return Link(
+        step,
+        call.flags | flags,
+        call.depth,
+        call.line,
+        call.branch,
+        inferred or tie,
+        tier,
+        tie=tie and not inferred,
+    )
 
 
 _DEVICE_PATHS = (

@@ -26,23 +26,23 @@ class Branch:
 
 
 class Tree:
-    """`placed` holds the steps that an earlier tree expanded, and gains this one's."""
+    """`placed` holds the steps that an earlier tree expanded, and gains this one's. `asides` have no main way."""
 
-    def __init__(self, searches: Sequence[Search], placed: set[Step], most: int) -> None:
-        self._searches, self._placed = searches, placed
+    def __init__(
+        self, searches: Sequence[Search], placed: set[Step], most: int, asides: Sequence[Search] = ()
+    ) -> None:
+        self._searches, self._placed = [*searches, *asides], placed
         self._parents: dict[Step, Step | None] = {}
         self._main: set[tuple[Step | None, Step]] = set()
         for search in searches:
-            way = [] if search.is_aside else main_way(search)
+            way = main_way(search)
             for parent, step in zip([None, *way], way, strict=False):
                 self._parents.setdefault(step, parent)
                 self._main.add((parent, step))
-        visits = [
-            (visit, step)
-            for search in searches
-            for step, visit in search.visits.items()
-            if visit.parent or not search.is_aside
-        ]
+        visits = [(visit, step) for search in searches for step, visit in search.visits.items()]
+        visits += (
+            (visit, step) for search in asides for step, visit in search.visits.items() if visit.parent
+        )
         for visit, step in sorted(visits, key=lambda pair: pair[0].cost):
             self._parents.setdefault(step, visit.parent)
         self._onward = self._worthwhile_links()
@@ -58,7 +58,7 @@ class Tree:
             for step, followed in search.followed.items():
                 branches, base = onward.setdefault(step, {}), search.visits[step].cost
                 for price, link in followed:
-                    if link.step in worthy and (not link.spare or self._parents[link.step] is step):
+                    if link.step in worthy:
                         branch = branches.setdefault(link.step, Branch(link, base + price))
                         branch.cost = min(branch.cost, base + price)
                         branch.main |= (step, link.step) in self._main or link.step.role == "meta"
@@ -131,6 +131,7 @@ def _leading_to_work(search: Search, placed: set[Step]) -> set[Step]:
     pending = [
         step for step in search.visits if _is_work(search, step) or (step in placed and step.role == "op")
     ]
+    pending += main_way(search)
     worthy = set(pending)
     while pending:
         for caller in callers.get(pending.pop(), ()):
@@ -141,7 +142,7 @@ def _leading_to_work(search: Search, placed: set[Step]) -> set[Step]:
 
 
 def _is_work(search: Search, step: Step) -> bool:
-    cost, parent, link = search.visits[step]
+    cost, parent, link, *_ = search.visits[step]
     if link.role or step.role in ("library", "meta", "backward") or step.marks & _WORKING or parent is None:
         return True
     if step.role in ("op", "stub"):

@@ -51,10 +51,15 @@ def test_the_printed_script_stops_at_the_kernel(cli, tmp_path):
     assert "break 'at::native::(anonymous namespace)::div_true_kernel'\n" in printed.stdout
     (script := tmp_path / "trace.gdb").write_text(printed.stdout)
     session = subprocess.run(
-        ["gdb", "-nx", "-batch", "-x", script, "-ex", "continue"], capture_output=True, text=True, timeout=300
+        ["gdb", "-nx", "-batch", "-x", script, *["-ex", "continue"] * 3],
+        capture_output=True,
+        text=True,
+        timeout=300,
     )
     stops = [line for line in session.stdout.splitlines() if "Breakpoint" in line and " in at::" in line]
-    assert ["div_true_kernel" in stop for stop in stops] == [False, True], session.stderr
+    assert "structured_div_out::impl" in stops[0]
+    assert "div_true_kernel" in stops[-1]
+    assert "exited normally" in session.stdout
 
 
 @x86_linux

@@ -22,7 +22,7 @@ ENTRIES = {
     "s.item()": "THPVariable_item",
     "torch.div(x, y)": "THPVariable_div",
     "x / y": "__truediv__",
-    "3 / x": "__rdiv__",
+    "3 / x": "__rtruediv__",
     "F.relu(x)": "relu",
     "linear(x)": "forward",
 }

@@ -49,7 +49,7 @@ class Recorder:
         self._recording = True
 
     def wait_for_gpu(self) -> None:
-        """So that its launches are recorded, and a kernel's failure is raised in the statement that caused it."""
+        """So that every launch is recorded, and a kernel fails in the statement that launched it."""
         if _cuda.is_initialized() and not _cuda.is_current_stream_capturing():
             _cuda.synchronize()
 

@@ -100,6 +100,7 @@ class Comparison(Difference):
     case: str
     code: str
     dtype: str
+    result_dtype: str
     output: str  # "" for the only one, else "values", "indices", "[0]", "x.grad"
     ordinary: bool  # the inputs hold no special or extreme values
     target: str | None = None  # where both sides ran, unless `a` and `b` are targets

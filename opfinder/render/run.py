@@ -110,7 +110,7 @@ def _print_finding(
     worst = finding.worst
     screen.line()
     screen.wrapped(heading, f"{words.sides(worst)}; {words.circumstances(worst)}")
-    if any(worst.histogram[1:]):
+    if words.has_ulps(worst) and worst.max_ulp:
         bins = zip(ULP_BINS, worst.histogram, strict=True)
         screen.wrapped("ULP", ", ".join(f"{count:,} at {name}" for name, count in bins if count))
     if nearer := words.nearer(worst):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from html import escape as _escape
 
@@ -165,7 +166,8 @@ def _finding(number: int, finding: Finding, source: Source | None) -> str:
     worst, reproduction = finding.worst, finding.reproduction
     assert reproduction
     causes = [
-        escape(cause.text) + (f" {_link(cause.node, source)}" if cause.node else "")
+        re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(cause.text))
+        + (f" {_link(cause.node, source)}" if cause.node else "")
         for cause in finding.causes
     ]
     facts = {
@@ -179,7 +181,7 @@ def _finding(number: int, finding: Finding, source: Source | None) -> str:
     return (
         f'<article id="finding-{number}"><h3>{escape(words.sides(worst))}: {_verdict(worst.verdict)}</h3>'
         f"<small>{escape(words.circumstances(worst))}</small><dl>{listed}</dl>"
-        f'<div class="plots">{run_plots.histogram(worst.histogram)}{run_plots.scatter(finding.points)}</div>'
+        f'<div class="plots">{run_plots.histogram(worst.histogram * words.has_ulps(worst))}{run_plots.scatter(finding.points)}</div>'
         f"<pre>{escape(script)}</pre></article>"
     )
 

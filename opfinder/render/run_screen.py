@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 from collections.abc import Iterator, Sequence
 
@@ -77,4 +78,7 @@ class Screen:
 
     @staticmethod
     def _lines(text: str, width: int) -> Iterator[str]:
-        yield from textwrap.wrap(printable(text), width, break_long_words=False, break_on_hyphens=False)
+        # NUL stands in for the spaces of a short piece of `code`; `printable` lets none through.
+        glued = re.sub(r"`[^`]{1,40}`", lambda code: code[0].replace(" ", "\0"), printable(text))
+        for line in textwrap.wrap(glued, width, break_long_words=False, break_on_hyphens=False):
+            yield line.replace("\0", " ")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterator
 
+from opfinder.kernels.arrays import is_inexact
 from opfinder.kernels.execution.targets import DEFAULT_TARGETS
 from opfinder.kernels.results import (
     FAILED,
@@ -75,9 +76,13 @@ def cause_summary(finding: Finding) -> list[str]:
     return [f"cause: {', '.join(cause.summary for cause in finding.causes)}"] * bool(finding.causes)
 
 
+def has_ulps(comparison: Comparison) -> bool:
+    return is_inexact(comparison.result_dtype) and any(comparison.histogram)
+
+
 def ulps(comparison: Comparison) -> str:
     count = comparison.max_ulp
-    return "-" if not sum(comparison.histogram) else str(count) if count < 10**6 else f"{count:.0e}"
+    return "-" if not has_ulps(comparison) else str(count) if count < 10**6 else f"{count:.0e}"
 
 
 def absolute(comparison: Comparison) -> str:

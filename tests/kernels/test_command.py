@@ -103,5 +103,7 @@ def test_the_users_text_stays_text(run, capsys):
 
 
 def test_an_unknown_cause_is_called_unknown(run, capsys):
-    print_run(run("import os; x + os.getpid()", "cpu,cpu", shapes=["32"], axes="target", ordinary=True))
+    print_run(
+        run("import os; x * (os.getpid() % 1000)", "cpu,cpu", shapes=["32"], axes="target", ordinary=True)
+    )
     assert "Cause      Unknown" in capsys.readouterr().out

@@ -102,7 +102,9 @@ def test_a_result_that_changes_from_run_to_run_is_named_so(run):
 
 
 def test_an_unexplained_difference_has_no_cause(run):
-    report = run("import os; x + os.getpid()", "cpu,cpu", shapes=["32"], axes="target", ordinary=True)
+    report = run(
+        "import os; x * (os.getpid() % 1000)", "cpu,cpu", shapes=["32"], axes="target", ordinary=True
+    )
     assert report.verdict == "beyond tolerance"
     assert report.findings[0].causes == ()
 

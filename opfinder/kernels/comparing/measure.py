@@ -96,7 +96,7 @@ class Measurement:
                 runner, conditions = self._runners[name], self._options.conditions
                 singly = (runner.run(case.inputs, runner.job(t.code, t.setup), conditions) for t in twins)
                 for twin, outcome in zip(twins, batched or singly, strict=True):
-                    if outcome.lost:
+                    if outcome.lost and not twin.first_row:  # that one is a guess, and may be invalid
                         self._fail(
                             replace(case, code=twin.code, values=f"{twin.b}, {case.values}"), name, outcome
                         )
@@ -241,6 +241,7 @@ class Measurement:
             case=case.label,
             code=case.code,
             dtype=case.dtype,
+            result_dtype=outputs[0].dtype,
             output=output_name(trial.output),
             ordinary=case.ordinary,
             nearer=nearer(*outputs, truth) if judge and truth else None,

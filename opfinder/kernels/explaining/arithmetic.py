@@ -16,6 +16,8 @@ from opfinder.kernels.inputs.spellings import times_reciprocal
 from opfinder.kernels.programs import syntax
 from opfinder.kernels.results import Cause
 
+_MANY_ROUNDINGS = 64
+
 
 def reciprocal(lab: Lab) -> Cause | None:
     trial = lab.trial
@@ -31,7 +33,9 @@ def reciprocal(lab: Lab) -> Cause | None:
             is_new = own.runner and product not in (*codes, other.job.code)
             if is_new and lab.vanishes(replace(trial, a=own.with_code(product), b=other)):
                 place = f" on {own.name}" if own.runner is not other.runner else ""
-                text = f"{other.name} multiplies by the reciprocal: its bits equal those of {product}{place}."
+                text = (
+                    f"{other.name} multiplies by the reciprocal: its bits equal those of `{product}`{place}."
+                )
                 # Python itself turns `3 / x` into a product, with no help from the kernel.
                 in_kernel = times_reciprocal(other.job.code) != other.job.code
                 return Cause("reciprocal", "reciprocal", text, other.device if in_kernel else None)
@@ -46,7 +50,7 @@ def rounded_reciprocal(lab: Lab) -> Cause | None:
     exact = replace(trial, a=trial.a.with_code(code), b=trial.b.with_code(times_reciprocal(code)))
     if not lab.vanishes(exact):
         return None
-    text = f"The reciprocal is rounded before it multiplies: for {code}, where it is exact, they agree."
+    text = f"The reciprocal is rounded before it multiplies: for `{code}`, where it is exact, they agree."
     return Cause("rounded-reciprocal", "rounded reciprocal", text)
 
 
@@ -60,9 +64,17 @@ def rounded_scalar(lab: Lab) -> Cause | None:
 
 
 def single_rounding(lab: Lab) -> Cause | None:
-    trial, dtype = lab.trial, _float_dtype(lab.trial)
-    if trial.round_b or trial.first_row or dtype not in WIDER or lab.found.differing < FEW:
+    trial, dtype = lab.trial, lab.found.result_dtype
+    if (
+        trial.round_b
+        or trial.first_row
+        or dtype not in FLOATS
+        or dtype not in WIDER
+        or lab.found.differing < FEW
+    ):
         return None
+    if lab.found.nonfinite or lab.found.max_scaled > _MANY_ROUNDINGS * FLOATS[dtype].epsilon:
+        return None  # rounding does not go that far
     for side in (trial.a, trial.b):
         for code in dict.fromkeys((side.job.code, _with_rounded_scalars(side.job.code, "float32"))):
             exact = _in_highest_precision(lab, side.with_code(code))
@@ -94,10 +106,10 @@ def partial_results(lab: Lab) -> Cause | None:
         if not all(np.array_equal(side.values(), truth[1].values()) for side in sides):
             return None
     text = (
-        "Partial results are rounded differently, as in another order of summation: on small whole "
-        "numbers, which need no rounding, they agree."
+        "Partial sums or products are rounded differently, as in another order: on small whole numbers, "
+        "which need no rounding, they agree."
     )
-    return Cause("order", "order of summation", text)
+    return Cause("order", "order of accumulation", text)
 
 
 def _in_highest_precision(lab: Lab, side: Side) -> Side:

@@ -26,5 +26,5 @@ def mechanisms(lab: Lab) -> Iterator[Cause]:
     for group in (_COMPLETE, _WHERE, _HOW):
         if cause := next((cause for experiment in group if (cause := experiment(lab))), None):
             yield cause
-            if group is _COMPLETE:
+            if group is _COMPLETE or cause.kind == "tf32":  # TF32 says how, too
                 return

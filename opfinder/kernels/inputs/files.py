@@ -38,7 +38,9 @@ def read_input(
             pass
         if suffix == ".npy":
             array = _read_npy(path)
-            return Array(array.dtype, array.data, f"torch.tensor(np.load({quoted}).astype({array.dtype!r}))")
+            return Array(
+                array.dtype, array.data, f"torch.tensor(np.load({quoted}).astype({array.dtype!r}, 'C'))"
+            )
         if suffix == ".safetensors":
             arrays = {f"[{key!r}]": array for key, array in _read_safetensors(path).items()}
             loader = f"safetensors.torch.load_file({quoted})"

@@ -91,7 +91,10 @@ class _Planner:
                 cases = (
                     self._cases(each, fits, samples if each == dtype else None, samples) for each in dtypes
                 )
-                return Plan(dtypes, itertools.chain(lost, itertools.chain.from_iterable(cases)))
+                # Beside samples that are known to be valid, a guess that crashes says little.
+                return Plan(
+                    dtypes, itertools.chain(() if samples else lost, itertools.chain.from_iterable(cases))
+                )
         if lost:
             return Plan(wanted or (lost[0].dtype,), iter(lost))
         raise self._no_inputs()
@@ -116,7 +119,7 @@ class _Planner:
         for fit in fits:
             variety = Variety(fit, dtype, self._options.conditions.seed, self._options.brief)
             if self._files:
-                yield variety.around(self._given(fit.template, dtype))
+                yield from variety.around(self._given(fit.template, dtype))
             else:
                 yield from variety.of_values() if self._constrained else variety.of_everything()
         samples = self._samples(dtype, fits) if drawn is None else drawn
@@ -174,7 +177,7 @@ class _Planner:
                 yield replace(case, inputs={**case.inputs, "x": x}, values=pattern.name, ordinary=False)
 
     def _matching_templates(self) -> list[Template]:
-        """Those that take every operand that the user spoke of, and as few others as possible."""
+        """Those that take every operand that the user spoke of."""
         named = [*self._files, *(name for name, _ in self._options.shapes if name)]
         in_order = sum(name is None for name, _ in self._options.shapes)
 
@@ -182,7 +185,7 @@ class _Planner:
             variables = {self._variable(template, name) for name in named}
             return variables <= set(template.operands) and len(template.operands) >= in_order
 
-        matching = sorted(filter(takes, self._templates), key=lambda template: len(template.operands))
+        matching = list(filter(takes, self._templates))
         if self._templates and not matching:
             fullest = max(self._templates, key=lambda template: len(template.operands))
             extra = [name for name in named if self._variable(fullest, name) not in fullest.operands]

@@ -102,14 +102,25 @@ class Prober:
         count = len(template.operands)
         if not count or "index" in template.operands.values():
             return False
-        pattern = values.UNIT if is_inexact(dtype) else values.usual(dtype)
-        inputs = fill(template, shapes.rows(count).small, dtype, pattern, self._conditions.seed)
+        patterns = [values.UNIT if is_inexact(dtype) else values.usual(dtype)]
+        if count > 1 and is_inexact(dtype):
+            patterns.append(values.WHOLE)  # operands that share no value hide a search, such as `isin`
+        first, *others = (self._works_in_parts(template, dtype, pattern) for pattern in patterns)
+        return bool(first) and False not in others
+
+    def _works_in_parts(self, template: Template, dtype: str, pattern: Pattern) -> bool | None:
+        """None if the call refuses these values."""
+        inputs = fill(
+            template, shapes.rows(len(template.operands)).small, dtype, pattern, self._conditions.seed
+        )
         parts = ("", "[0]", "[-1, 3:]", "[1:3, :5]")
         setups = [tuple(f"{name} = {name}{part}.clone()" for name in inputs) for part in parts]
         jobs = [self._runner.job(template.code_for(dtype), setup) for setup in setups]
         whole, *pieces = self._runner.start(inputs, jobs, self._conditions).result()
         indices: tuple[Any, ...] = (0, (-1, slice(3, None)), (slice(1, 3), slice(5)))
-        return bool(whole.outputs) and all(
+        if not whole.outputs:
+            return None
+        return all(
             array.shape == shapes.rows(1).small[0]
             and name in piece.outputs
             and _roughly_equal(array.holding(array.data[index]), piece.outputs[name])

@@ -52,5 +52,5 @@ def batches(case: Case) -> Iterator[Twin]:
         # Which operands hold the batch is a guess; the measurement checks it in higher precision.
         alike = [name for name, shape in shapes.items() if shape[:1] == first[:1]]
         for names in dict.fromkeys((tuple(alike[:1]), tuple(alike))):
-            setup = tuple(f"{name} = {name}[:1].clone()" for name in names)
+            setup = tuple(f"{name} = {name}[:1]" for name in names)
             yield Twin("batch", "row", "in a batch", "a row alone", case.code, setup, first_row=True)

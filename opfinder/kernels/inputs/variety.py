@@ -30,10 +30,13 @@ class Variety:
     seed: int
     brief: bool
 
-    def around(self, given: Inputs) -> Case:
-        """The one case that holds the user's inputs."""
+    def around(self, given: Inputs) -> Iterator[Case]:
+        """The user's inputs, with generated tensors and then with numbers for the other operands."""
         case = self._case(self.fit.families[0].small, self._usual)
-        return replace(case, inputs={**case.inputs, **given}, values="given inputs")
+        case = replace(case, inputs={**case.inputs, **given}, values="given inputs")
+        yield case
+        if self.fit.elementwise:
+            yield from (each for each in self._with_scalars(case) if set(given) <= set(each.inputs))
 
     def of_values(self) -> Iterator[Case]:
         """Cases at the user's shapes."""

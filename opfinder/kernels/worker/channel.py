@@ -41,4 +41,6 @@ def quick_import() -> Iterator[None]:
 
 def describe_error(error: BaseException) -> str:
     first_line = str(error).strip().partition("\n")[0]
+    if len(first_line) > 200:  # the rest is torch's general advice
+        first_line = first_line.partition(". ")[0]
     return f"{type(error).__name__}: {first_line[:300]}".rstrip(": ")

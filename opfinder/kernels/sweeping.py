@@ -72,6 +72,7 @@ def sweep(
         # Entered first, so that the workers are ended before their threads are waited for.
         pool = stack.enter_context(ThreadPoolExecutor(_lanes()))
         first = stack.enter_context(Bench(targets, _SPARE_BYTES))
+        first.start_opinfo()
         reports = [runner.report for runner in first.runners]
         items = _items(first, pattern, options) if first.available else []
         benches: queue.SimpleQueue[Bench] = queue.SimpleQueue()

@@ -121,6 +121,10 @@ def _code(text: str) -> str:
     return f"<code>{escape(text)}</code>"
 
 
+def _prose(text: str) -> str:
+    return re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text))
+
+
 def _verdict(verdict: str) -> str:
     return f'<span class="{verdict.split()[0]}">{verdict}</span>'
 
@@ -166,9 +170,7 @@ def _finding(number: int, finding: Finding, source: Source | None) -> str:
     worst, reproduction = finding.worst, finding.reproduction
     assert reproduction
     causes = [
-        re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(cause.text))
-        + (f" {_link(cause.node, source)}" if cause.node else "")
-        for cause in finding.causes
+        f"{_prose(cause.text)} {_link(cause.node, source) if cause.node else ''}" for cause in finding.causes
     ]
     facts = {
         "Cause": " ".join(causes) or words.UNKNOWN_CAUSE,
@@ -177,11 +179,12 @@ def _finding(number: int, finding: Finding, source: Source | None) -> str:
         "Seen in": words.counted(finding.count, "comparison"),
     }
     listed = "".join(f"<dt>{name}</dt><dd>{text}</dd>" for name, text in facts.items() if text)
+    plots = run_plots.histogram(worst.histogram) * words.has_ulps(worst) + run_plots.scatter(finding.points)
     script = "\n".join([reproduction.code, *words.how_to_run(reproduction, worst)])
     return (
         f'<article id="finding-{number}"><h3>{escape(words.sides(worst))}: {_verdict(worst.verdict)}</h3>'
         f"<small>{escape(words.circumstances(worst))}</small><dl>{listed}</dl>"
-        f'<div class="plots">{run_plots.histogram(worst.histogram * words.has_ulps(worst))}{run_plots.scatter(finding.points)}</div>'
+        f'<div class="plots">{plots}</div>'
         f"<pre>{escape(script)}</pre></article>"
     )
 

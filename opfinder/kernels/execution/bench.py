@@ -197,12 +197,17 @@ class Bench(ExitStack):
             self.callback(self._helpers[python].close)
         return self._helpers[python]
 
-    def ask_opinfo(self, request: Header) -> Message:
+    def start_opinfo(self) -> Process:
+        """Returns at once: importing the samples takes seconds, which other work can fill."""
         if self._opinfo is None:
             self._opinfo = Process(worker_command("opfinder.kernels.worker.opinfo"), {"OMP_NUM_THREADS": "1"})
             self.callback(self._opinfo.close)
-        if reason := self._opinfo.greeting().get("unavailable"):
+        return self._opinfo
+
+    def ask_opinfo(self, request: Header) -> Message:
+        process = self.start_opinfo()
+        if reason := process.greeting().get("unavailable"):
             raise NoOpInfoError(
                 f"PyTorch's OpInfo samples cannot be imported ({reason}); install what is missing"
             )
-        return _ask(self._opinfo, request)
+        return _ask(process, request)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from opfinder.kernels.arrays import Array
 from opfinder.kernels.comparing.trial import Trial
 from opfinder.kernels.execution.bench import Bench, Inputs
 from opfinder.kernels.inputs.cases import Case
@@ -15,6 +16,7 @@ from opfinder.kernels.results import Comparison
 # So few differing elements can vanish by chance, and an experiment is repeated on other inputs.
 FEW = 16
 REPEATS = 8
+_LARGEST_PERMUTED = 2**14  # longer inputs are rotated, which is much faster
 
 
 @dataclass(frozen=True)
@@ -32,18 +34,22 @@ class Lab:
             return True
         if not changed.is_live:
             return False
-        repeats = (replace(changed, inputs=inputs).difference() for inputs in _shuffles(changed.inputs))
-        differing = [repeat.differing for repeat in repeats if repeat]
-        return bool(differing) and not any(differing)
+        ran = False
+        for inputs in _shuffles(changed.inputs):
+            if repeat := replace(changed, inputs=inputs).difference():
+                if repeat.differing:
+                    return False
+                ran = True
+        return ran
 
 
 def _shuffles(inputs: Inputs) -> Iterator[Inputs]:
-    for seed in range(REPEATS):
+    def shuffled(array: Array, seed: int) -> Array:
         # One order for all operands of a size keeps an elementwise operator's pairs together.
-        orders = {
-            array.size: np.random.default_rng(seed).permutation(array.size) for array in inputs.values()
-        }
-        yield {
-            name: array.holding(array.data.reshape(-1)[orders[array.size]].reshape(array.shape))
-            for name, array in inputs.items()
-        }
+        flat, rng = array.data.reshape(-1), np.random.default_rng(seed)
+        is_long = array.size > _LARGEST_PERMUTED
+        moved = np.roll(flat, rng.integers(array.size)) if is_long else flat[rng.permutation(array.size)]
+        return Array(array.dtype, moved.reshape(array.shape))
+
+    for seed in range(REPEATS):
+        yield {name: shuffled(array, seed) for name, array in inputs.items()}

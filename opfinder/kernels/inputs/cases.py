@@ -19,6 +19,7 @@ class Case:
     ordinary: bool = True
     elementwise: bool = False
     twins: bool = True
+    one_result: bool = True  # a tensor, and not a tuple of them
     # By target: outcomes that need no run, because they were saved or because the worker was lost on them.
     known: Mapping[str, Outcome] = field(default_factory=dict)
 

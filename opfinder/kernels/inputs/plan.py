@@ -26,6 +26,7 @@ FALLBACK_DTYPES = ("float32", "int64", "bool", "complex64")
 _MOST_CALLS = 3
 _NO_KERNEL = "no dense kernel for the device"
 _SAMPLES, _BRIEF_SAMPLES, _SAMPLES_REFILLED = 24, 8, 2
+_LARGEST_REFILLED = 2**14
 
 
 class NoInputsError(OpfinderError):
@@ -85,16 +86,14 @@ class _Planner:
                 fits += () if lost else self._fits(dtype)
             except ProbeLostError as error:
                 lost.append(error.case)
-            samples = self._samples(dtype, fits)
+            if self._wants_samples(fits):
+                self._bench.start_opinfo()
+            samples = self._samples(dtype, fits) if lost or not fits else []
             if fits or samples:
                 dtypes = wanted or (dtype,)
-                cases = (
-                    self._cases(each, fits, samples if each == dtype else None, samples) for each in dtypes
-                )
+                cases = (case for each in dtypes for case in self._cases(each, fits, samples))
                 # Beside samples that are known to be valid, a guess that crashes says little.
-                return Plan(
-                    dtypes, itertools.chain(() if samples else lost, itertools.chain.from_iterable(cases))
-                )
+                return Plan(dtypes, itertools.chain(() if samples else lost, cases))
         if lost:
             return Plan(wanted or (lost[0].dtype,), iter(lost))
         raise self._no_inputs()
@@ -113,18 +112,17 @@ class _Planner:
             if len(found) == _MOST_CALLS:
                 return
 
-    def _cases(
-        self, dtype: str, fits: Sequence[Fit], drawn: Sequence[Case] | None, others: Sequence[Case]
-    ) -> Iterator[Case]:
+    def _cases(self, dtype: str, fits: Sequence[Fit], drawn: Sequence[Case]) -> Iterator[Case]:
+        """`drawn` holds the samples that are already at hand, perhaps of another dtype."""
         for fit in fits:
             variety = Variety(fit, dtype, self._options.conditions.seed, self._options.brief)
             if self._files:
                 yield from variety.around(self._given(fit.template, dtype))
             else:
                 yield from variety.of_values() if self._constrained else variety.of_everything()
-        samples = self._samples(dtype, fits) if drawn is None else drawn
+        samples = drawn if drawn and drawn[0].dtype == dtype else self._samples(dtype, fits)
         if not samples and not fits:  # OpInfo says that the dtype is unsupported; let the targets say so
-            samples = [replace(others[0], dtype=dtype, inputs=_cast(others[0].inputs, dtype))]
+            samples = [replace(drawn[0], dtype=dtype, inputs=_cast(drawn[0].inputs, dtype))]
         yield from samples
         if not fits:
             yield from self._refilled(samples, dtype)
@@ -132,12 +130,15 @@ class _Planner:
             for fit in self._sample_fits(samples, fits, dtype):
                 yield from Variety(fit, dtype, self._options.conditions.seed, brief=True).of_a_sample()
 
-    def _samples(self, dtype: str, fits: Sequence[Fit]) -> list[Case]:
-        is_simple = fits and all(fit.elementwise for fit in fits)
+    def _wants_samples(self, fits: Sequence[Fit]) -> bool:
         if not self._function or self._constrained or self._options.schema_only:
-            return []
+            return False
         # Samples are for all of an operator's overloads, and take seconds to import.
-        if (is_simple or (fits and named_overload(self._function))) and not self._options.opinfo:
+        is_covered = fits and (all(fit.elementwise for fit in fits) or named_overload(self._function))
+        return self._options.opinfo or not is_covered
+
+    def _samples(self, dtype: str, fits: Sequence[Fit]) -> list[Case]:
+        if not self._wants_samples(fits):
             return []
         limit = _BRIEF_SAMPLES if self._options.brief else _SAMPLES
         request = {"function": self._function, "dtype": dtype, "seed": self._options.conditions.seed}
@@ -169,12 +170,15 @@ class _Planner:
                     yield fit
 
     def _refilled(self, samples: Sequence[Case], dtype: str) -> Iterator[Case]:
-        """The largest samples again, with special values in their first operand."""
+        """Some samples again, with special values in their first operand."""
         suitable = [case for case in samples if "x" in case.inputs and case.inputs["x"].dtype == dtype]
-        for case in sorted(suitable, key=lambda case: -case.inputs["x"].size)[:_SAMPLES_REFILLED]:
+        small = [case for case in suitable if case.size <= _LARGEST_REFILLED]
+        largest = sorted(small, key=lambda case: -case.inputs["x"].size)[:_SAMPLES_REFILLED]
+        for case in largest or sorted(suitable, key=lambda case: case.size)[:1]:
             for pattern in values.unusual(dtype, elementwise=False) if is_inexact(dtype) else ():
                 x = values.generate(pattern, case.inputs["x"].shape, dtype, self._options.conditions.seed)
-                yield replace(case, inputs={**case.inputs, "x": x}, values=pattern.name, ordinary=False)
+                inputs, twins = {**case.inputs, "x": x}, case.size <= _LARGEST_REFILLED
+                yield replace(case, inputs=inputs, values=pattern.name, ordinary=False, twins=twins)
 
     def _matching_templates(self) -> list[Template]:
         """Those that take every operand that the user spoke of."""

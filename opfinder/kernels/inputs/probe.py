@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -30,6 +31,7 @@ class Fit:
     template: Template
     families: tuple[Family, ...]
     elementwise: bool
+    one_result: bool
     in_unit_interval: bool  # it refuses normal values, as a probability would
 
 
@@ -64,20 +66,17 @@ class Prober:
         tiers = shapes.tiers(len(template.operands)) if sizes is None else [[Family(sizes)]]
         patterns = (values.NORMAL, values.UNIT) if is_inexact(dtype) else (values.usual(dtype),)
         guarded = sizes is None and len(template.operands) > 1
-        for pattern in patterns:
-            for tier in tiers:
-                taken = []
-                for family in tier:
-                    inputs = {**fill(template, family.small, dtype, pattern, self._conditions.seed), **given}
-                    if (
-                        outputs := self._try(
-                            Case(template.code_for(dtype), inputs, dtype, pattern.name), guarded
-                        )
-                    ) is not None:
-                        taken.append(Family(family.small) if _grows(inputs, outputs) else family)
-                if taken:
-                    elementwise = self._is_elementwise(template, dtype)
-                    return Fit(template, tuple(taken[:_MOST_FAMILIES]), elementwise, pattern is values.UNIT)
+        for pattern, tier in itertools.product(patterns, tiers):
+            taken, one_result = [], True
+            for family in tier:
+                inputs = {**fill(template, family.small, dtype, pattern, self._conditions.seed), **given}
+                outputs = self._try(Case(template.code_for(dtype), inputs, dtype, pattern.name), guarded)
+                if outputs is not None:
+                    taken.append(Family(family.small) if _grows(inputs, outputs) else family)
+                    one_result &= "" in outputs
+            if taken:
+                families, elementwise = tuple(taken[:_MOST_FAMILIES]), self._is_elementwise(template, dtype)
+                return Fit(template, families, elementwise, one_result, pattern is values.UNIT)
         return None
 
     def _try(self, case: Case, guarded: bool) -> Mapping[str, Array] | None:

@@ -44,7 +44,7 @@ def batches(case: Case) -> Iterator[Twin]:
     shapes = {name: array.shape for name, array in case.inputs.items()}
     first = next(iter(shapes.values()), ())
     if len(first) == 1 and case.elementwise and set(shapes.values()) == {first}:
-        if 1 < first[0] <= _LONGEST_ONE_BY_ONE and syntax.expression(case.code):
+        if 1 < first[0] <= _LONGEST_ONE_BY_ONE and syntax.expression(case.code) and case.one_result:
             pieces = ", ".join(f"{name}.split(1)" for name in shapes)
             loop = f"for {', '.join(shapes)} in {f'zip({pieces})' if len(shapes) > 1 else pieces}"
             yield Twin("batch", "element", "in a vector", ALONE, f"torch.cat([{case.code} {loop}])")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from opfinder.kernels.arrays import COMPLEX_PARTS, FLOATS, Array, Shape, is_inex
 
 _MOST_CROSSED = 4096
 _WIDEST_VECTOR = 64
+_LARGEST_KEPT = 2**17
 
 
 class Pattern(NamedTuple):
@@ -65,6 +67,13 @@ def unusual(dtype: str, elementwise: bool) -> tuple[Pattern, ...]:
 
 
 def generate(pattern: Pattern, shape: Shape, dtype: str, seed: int) -> Array:
+    """A sweep asks for the same arrays again for every operator, so the small ones are kept."""
+    make = _generate if math.prod(shape) <= _LARGEST_KEPT else _generate.__wrapped__
+    return make(pattern, shape, dtype, seed)
+
+
+@lru_cache(maxsize=256)
+def _generate(pattern: Pattern, shape: Shape, dtype: str, seed: int) -> Array:
     part = COMPLEX_PARTS.get(dtype, dtype)
     stored_shape = (*shape, 2) if dtype in COMPLEX_PARTS else shape
     limits = FLOATS.get(part, FLOATS["float64"])

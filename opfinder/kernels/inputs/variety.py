@@ -78,7 +78,16 @@ class Variety:
         template = self.fit.template
         inputs = fill(template, sizes, self.dtype, pattern, self.seed)
         code = template.code_for(self.dtype)
-        return Case(code, inputs, self.dtype, pattern.name, pattern.ordinary, self.fit.elementwise, twins)
+        return Case(
+            code,
+            inputs,
+            self.dtype,
+            pattern.name,
+            pattern.ordinary,
+            self.fit.elementwise,
+            twins,
+            self.fit.one_result,
+        )
 
     def _vectors(self, length: int) -> Shapes:
         return ((length,),) * len(self.fit.template.operands)

@@ -13,7 +13,7 @@ _ITEM = re.compile(r"""(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\([^)]*\)|\[[^\]]*
 _ARGUMENT = re.compile(r"\s*([\w.]+)(?:\(([^)]*)\))?(\S*)\s*(\w*)\s*(=.*)?", re.S)
 
 _KINDS = {
-    TENSOR: "Tensor TensorBase Variable OptionalTensorRef SparseTensor SparseCsrTensor",
+    TENSOR: "Tensor TensorBase Variable TensorArg OptionalTensorRef SparseTensor SparseCsrTensor",
     TENSORS: "TensorList ITensorListRef IOptTensorListRef MaterializedITensorListRef variable_list",
     SCALAR: "Scalar OptionalScalarRef",
     INT: "int int64_t int32_t uint64_t uint32_t size_t long unsigned SymInt DeviceIndex index_t ssize_t",

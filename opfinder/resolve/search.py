@@ -99,7 +99,11 @@ class Search:
         weight, words = self.visits[parent][3:] if parent else (1.0, self.intent.words | self.intent.hints)
         if step.role == "op" and link.line:
             weight *= _NESTED_WEIGHT
-            words = self.intent.words | self.intent.hints | words_of(step.name)
+            words = (
+                words_of(step.name)
+                | (self.intent.words if self.is_named(step) else frozenset())
+                | self.intent.hints
+            )
         self.visits[step] = visit = Visit(cost, parent, link, weight, words)
         self.followed[step] = followed = [] if step in stop_at else self._priced(step, visit)
         for price, onward in followed:
@@ -129,7 +133,8 @@ class Search:
         loops = step.marks & _WORKING and not hands_on and not step.path.startswith("torch/csrc/")
         entry = visit.parent.fact if visit.parent and link.role == "impl" else None
         if not isinstance(entry, Entry):
-            return Work.LOOP if loops else None
+            is_launched = step.marks & Mark.GLOBAL  # of a function's several kernels, most only prepare
+            return Work.LOOP + strangeness(visit.words, step.name) * bool(is_launched) if loops else None
         is_explicit = not self._graph.dispatcher.is_implicit(entry, self.device)
         if is_explicit and parse_schema(entry.schema).returns_view:
             return Work.VIEW
@@ -178,6 +183,7 @@ class Search:
             price += 20.0
         if isinstance(step.fact, Entry):
             price += 6.0 / min(link.sites, 4)  # most branches lead to the usual operator
+            price += 1.5 * self._graph.dispatcher.is_implicit(step.fact, self.device)  # often a fallback
             price += 3.0 * bool(caller.device)  # a device's own code mostly does its own work
             price += 6.0 * (
                 "pointwise" in step.fact.tags and not shared_words(words, step.name)

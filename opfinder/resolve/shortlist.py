@@ -68,6 +68,7 @@ def _tail_calls(search: Search) -> list[Step]:
         ]
         named = [link for link in links if not link.line or (search.is_named(link.step) and not link.depth)]
         returned = [link for link in links if link.flags & Use.RETURNED and link.step.role != "op"]
+        returned = [link for link in returned if link.tier == Tier.WORK] or returned
         if not (onward := named or (returned if len(returned) == 1 else [])):
             break
         way.append(onward[0].step)
@@ -103,6 +104,8 @@ def _composite(search: Search, way: list[Step]) -> list[Step]:
 
 def _arithmetic_below(search: Search, top: Step) -> list[Step]:
     """The functors, GPU kernels and library calls that a step reaches by itself, likeliest first."""
+    if top.marks & Mark.GLOBAL:
+        return []
     words = search.visits[top].words | words_of(top.name)
     found, level = list[Step](), [top]
     for _ in range(_DEEPEST):

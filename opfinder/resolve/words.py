@@ -47,7 +47,7 @@ def strangeness(words: frozenset[str], name: str) -> float:
     """How unlike the query's a name is: by the words that it lacks, those it adds, and its dimension."""
     added = words_of(name) - words
     dimensions = set(filter(_is_dimension, added))
-    wrong_dimension = 4.0 if any(map(_is_dimension, words)) else 0.3 * ("2d" not in dimensions)
+    wrong_dimension = 4.0 if any(map(_is_dimension, words)) else 0.6 + 0.3 * ("2d" not in dimensions)
     shared = shared_words(words, name)
     unlike = 6.0 / (1 + 3 * shared) + min(len(added - dimensions), 4) * (0.8 if shared else 0.2)
     return unlike + wrong_dimension * bool(dimensions)

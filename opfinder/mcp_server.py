@@ -58,10 +58,17 @@ class _Tools:
         self._source, self._extra = source, extra
         self._lock = Lock()  # calls come on threads, and two must not index the same edit or share stdout
 
-    def where(self, query: Query, devices: Devices = ("cpu", "cuda"), everything: Everything = False) -> str:
+    def where(
+        self,
+        query: Query,
+        devices: Devices = ("cpu", "cuda"),
+        backward: Annotated[bool, Field(description="The gradient's code instead.")] = False,
+        everything: Everything = False,
+    ) -> str:
         """The kernels that implement a PyTorch call, best first, and the trail from Python down to them."""
         with self._finder() as finder:
-            return _reply(compact_answer(finder.where(query, devices=devices), everything), finder.notices)
+            answer = finder.where(query, devices, backward=backward, complete=everything)
+            return _reply(compact_answer(answer, everything), finder.notices)
 
     def callers(
         self, name: Annotated[str, Field(description="A C++ function, kernel or dispatch stub.")]
@@ -100,7 +107,9 @@ class _Tools:
         """What changed in an operator's trail and kernel code between two PyTorch sources."""
         with self._finder(before) as old:
             new = Finder(after or self._source, extra=self._extra)
-            lines = difference_lines(diff(query, old, new, devices), everything)
+            lines = difference_lines(
+                diff(query, old, new, devices), everything, how_to_see_all="set everything"
+            )
             notices = [*old.workspace.index_notices, *new.workspace.index_notices]
             return _reply("\n".join(line.plain for line in lines), notices)
 

@@ -9,12 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
-from opfinder.errors import SourceError
 from opfinder.index.store import BUNDLED, BUNDLED_VERSION, Index, Layer, bundled_layer
 from opfinder.indexers.corpus import OPERATOR_TABLE
 from opfinder.model import Place, Source
 from opfinder.sources.cache import cache_folder, index_file
-from opfinder.sources.choice import Choice, choose
+from opfinder.sources.choice import Choice, choose, extension_folders
 from opfinder.sources.history import UPSTREAM, History, history
 from opfinder.sources.installed import InstalledTorch, installed_torch
 from opfinder.sources.versions import Version, release, source_name, tree_version
@@ -118,7 +117,7 @@ def open_workspace(
     source: str | os.PathLike[str] | None = None, extra: Sequence[Path] = (), progress: Progress | None = None
 ) -> Workspace:
     """Chooses the source, and indexes whatever changed in it and in the `extra` folders."""
-    extras = _extension_folders(extra)
+    extras = extension_folders(extra)
     torch = installed_torch()
     choice = choose(source, torch)
     layers = [] if choice.root else [bundled_layer()]
@@ -146,16 +145,6 @@ def open_workspace(
             "free some space, or point OPFINDER_CACHE at another folder"
         )
     return workspace
-
-
-def _extension_folders(extra: Sequence[Path]) -> list[Path]:
-    folders = []
-    for given in extra:
-        if not os.path.isdir(folder := os.path.expanduser(given)):
-            raise SourceError(f"--extra {given} is not a folder; name the folder with the extension's source")
-        folders.append(Path(os.path.realpath(folder)))
-    # A folder inside another would give each of its definitions twice.
-    return [folder for folder in dict.fromkeys(folders) if not set(folder.parents).intersection(folders)]
 
 
 def _version(choice: Choice, known: History) -> Version:

@@ -33,6 +33,10 @@ class Code(NamedTuple):
     def text(self) -> list[str]:
         return [text for _, text in self.lines]
 
+    @property
+    def bare(self) -> list[str]:
+        return [text.strip(" \t\\") for _, text in self.lines]
+
 
 class CodeReader:
     def __init__(self, source: Source, devices: Collection[str]) -> None:
@@ -65,13 +69,15 @@ class CodeReader:
         end = max(end_line or 0, _end_of_statement(text, line))
         if path.endswith(".py"):
             return _python(lines(line, end))
+        while end > line and not text[end - 1].strip():
+            end -= 1
         return _cpp(lines(_start_of_heading(text, line) if end_line else line, end))
 
 
 def hunks(before: Code, after: Code) -> Iterator[Hunk]:
     old, new = before.text, after.text
     # Matching ignores indentation, so that a block that only moved in or out is context.
-    groups = _groups([line.strip() for line in old], [line.strip() for line in new]) or _groups(old, new)
+    groups = _groups(before.bare, after.bare) or _groups(old, new)
     all_minor = before.essence(slice(None)) == after.essence(slice(None))
     found = []
     for group in groups:

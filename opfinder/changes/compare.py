@@ -17,6 +17,7 @@ from opfinder.model import Answer, Node, walk
 
 SourceLike = Finder | str | os.PathLike[str] | None
 _Place = tuple[str, str | None, int | None]
+_RENAMED_FROM_LIKENESS = 0.7
 
 
 def diff(
@@ -43,7 +44,7 @@ def diff(
         new.finder.source,
         {device: (old.best(device), new.best(device)) for device in (*new.answer.answer, *old.answer.answer)},
         tuple(_schema_changes(old.answer, new.answer)),
-        tuple(sorted(changes, key=lambda change: (not change.main, change.backward))),
+        tuple(sorted(_outermost(changes), key=lambda change: (not change.main, change.backward))),
         unchanged,
         tuple(uncompared),
         tuple(_notes(old, new, len(uncompared))),
@@ -63,7 +64,7 @@ class _Side:
         best = [node for nodes in self.answer.answer.values() for node in nodes]
         trail = list(walk(self.answer.nodes))
         at_work = set(map(_place, best))
-        below = list(walk(node for node in trail if _place(node) in at_work))
+        below = [step for node in trail if _place(node) in at_work for step in _own_code(node)]
         main = list(_with_macros([*best, *below, *(node for node in trail if node.main)]))
         self._main = set(map(_place, main))
         entry = self.answer.nodes[:1]
@@ -83,13 +84,21 @@ class _Side:
     def is_forward(self, node: Node | None) -> bool:
         return bool(node and _place(node) in self._forward)
 
-    def text(self, node: Node) -> list[str]:
+    def words(self, node: Node) -> list[str]:
         code = self.reader.code(node)
-        return code.text if code else []
+        return " ".join(code.bare).split() if code else []
 
 
 def _place(node: Node) -> _Place:
     return node.name, node.path, node.line
+
+
+def _own_code(node: Node) -> Iterator[Node]:
+    """A step and what it calls, short of other operators."""
+    yield node
+    for child in node.children:
+        if child.role != "op":
+            yield from _own_code(child)
 
 
 def _with_macros(nodes: Iterable[Node]) -> Iterator[Node]:
@@ -101,25 +110,38 @@ def _with_macros(nodes: Iterable[Node]) -> Iterator[Node]:
 
 
 def _pairs(old: _Side, new: _Side) -> Iterator[tuple[Node | None, Node | None]]:
-    """Matches namesakes in the same file, then those that moved to another file for the same devices."""
+    """Matches namesakes in the same file, then those that moved to another, then what was renamed:
+    two macros that make the same function, or two functions of one file that are much alike.
+    """
     partners: dict[_Place, Node] = {}
     waiting = {_place(node): node for node in old.steps}
-    keys: list[Callable[[Node], object]] = [
-        lambda node: (node.name if node.role == "op" else last_name(node.name), node.path),
-        lambda node: (node.name, node.role, node.devices),
+    products = {tuple(node.macro): node.name for node in (*old.steps, *new.steps) if node.macro}
+    passes: list[tuple[Callable[[Node], object], float]] = [
+        (lambda node: (node.name if node.role == "op" else last_name(node.name), node.path), 0),
+        (lambda node: (node.name, node.role, node.devices), 0),
+        (lambda node: products.get(_place(node)) or id(node), 0),
+        (lambda node: (node.path, node.role, node.name if node.role == "op" else ""), _RENAMED_FROM_LIKENESS),
     ]
-    for key in keys:
-        namesakes = defaultdict(list)
+    for key, least_likeness in passes:
+        alike = defaultdict(list)
         for node in waiting.values():
-            namesakes[key(node)].append(node)
-        candidates = [(was, now) for now in new.steps for was in namesakes.get(key(now), ())]
+            alike[key(node)].append(node)
+        candidates = [
+            (_likeness(old.words(was), new.words(now)), was, now)
+            for now in new.steps
+            if _place(now) not in partners
+            for was in alike.get(key(now), ())
+        ]
         # Overloads share a name, so those whose code is most alike pair first.
-        candidates.sort(key=lambda pair: -SequenceMatcher(None, old.text(pair[0]), new.text(pair[1])).ratio())
-        for was, now in candidates:
-            if _place(was) in waiting and _place(now) not in partners:
+        for likeness, was, now in sorted(candidates, key=lambda candidate: -candidate[0]):
+            if likeness >= least_likeness and _place(was) in waiting and _place(now) not in partners:
                 partners[_place(now)] = waiting.pop(_place(was))
     yield from ((partners.get(_place(node)), node) for node in new.steps)
     yield from ((node, None) for node in waiting.values())
+
+
+def _likeness(was: list[str], now: list[str]) -> float:
+    return SequenceMatcher(None, was, now).quick_ratio() if was and now else 0
 
 
 def _compare(old: _Side, was: Node, new: _Side, now: Node) -> tuple[Change | None, bool]:
@@ -139,6 +161,20 @@ def _compare(old: _Side, was: Node, new: _Side, now: Node) -> tuple[Change | Non
     if was.path != now.path:
         return Change("moved", was, now, hunks=found), compared
     return (Change("minor", was, now, hunks=found) if found else None), compared
+
+
+def _outermost(changes: Sequence[Change]) -> Iterator[Change]:
+    """Leaves out a patch that is part of another, such as that of a kernel string inside its launcher."""
+    patched = [change for change in changes if change.hunks]
+    for change in changes:
+        node = change.node
+        if not change.hunks or not any(
+            outer.node.path == node.path
+            and (outer.node.line or 0) < (node.line or 0) <= (outer.node.end_line or 0)
+            and (outer.main, not outer.backward) >= (change.main, not change.backward)
+            for outer in patched
+        ):
+            yield change
 
 
 def _schema_changes(old: Answer, new: Answer) -> Iterator[SchemaChange]:

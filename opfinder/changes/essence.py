@@ -11,6 +11,7 @@ _RESPELLINGS = [
         (r"(?:: : )?\b(?:c10|std|at) : : (optional|nullopt|make_optional|string_view)\b", r"\1"),
         (r"\bstd : : move \( (\w+) \)", r"\1"),
         (r"\b(?:const|mutable)_data_ptr\b", "data_ptr"),
+        (r"\b(add_(?:owned_|borrowed_)?)const_input\b", r"\1input"),
         (r"\b(is_\w+)_v (<(?: [^<>]*| <[^<>]*>)*? >)", r"\1 \2 : : value"),
         (r"\bconst ((?:\w+ : : )*\w+(?: <[^;(){}]*? >)?) & (?=\w+ [,)=])", r"\1 "),
         (r"\b(?:const|inline|C10_UNUSED) |\[ \[ maybe_unused \] \] ", ""),

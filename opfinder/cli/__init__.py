@@ -12,6 +12,8 @@ _CLOSED_PIPE = 128 + 13  # what a shell reports for a program that SIGPIPE ended
 
 
 def main() -> None:
+    # With stderr closed, `print` would send the notices to stdout.
+    sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a terminal that is not UTF-8 must not crash us

@@ -10,10 +10,10 @@ cache = typer.Typer(name="cache", rich_markup_mode=None)
 
 
 @cache.callback(invoke_without_command=True)
-def _cache(context: typer.Context) -> None:
+def _cache(context: typer.Context, as_json: JsonOption = False) -> None:
     """List or clean the cached indexes and source trees."""
     if not context.invoked_subcommand:
-        list_entries()
+        list_entries(as_json)
 
 
 @cache.command("list")

@@ -36,8 +36,8 @@ def fetch(
         except (KeyboardInterrupt, SystemExit):
             notice("the download was interrupted; nothing was kept")
             raise
-        if not sys.stderr.isatty():  # a log gets no bars
-            notice(f"{'downloaded' if fetched.downloaded else 'found'} {fetched.name}; indexing it")
+        if fetched.downloaded and not sys.stderr.isatty():  # a log gets no bars
+            notice(f"downloaded {fetched.name}; indexing it")
         with progress_bar("Indexing") as progress:
             workspace = open_workspace(fetched.root, (), progress)
     for message in workspace.index_notices:

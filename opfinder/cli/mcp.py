@@ -16,9 +16,11 @@ def mcp(
     ] = False,
 ) -> None:
     """Serve where, callers, ops and diff to a coding agent (MCP, on stdio)."""
-    from opfinder.sources.choice import choose
+    from opfinder.sources.choice import choose, extension_folders
 
     with reporting_errors():
+        choose(source, None)  # a mistyped path should fail now, not in the agent's first call
+        extension_folders(extra or ())
         try:
             from opfinder.mcp_server import build_server
         except ModuleNotFoundError as error:
@@ -27,5 +29,4 @@ def mcp(
             raise UsageError(
                 "the server needs version 2 of the MCP SDK: pip install 'opfinder[mcp]'"
             ) from None
-        choose(source, None)  # a mistyped path should fail now, not in the agent's first call
     build_server(source, extra or (), allow_run=allow_run).run()

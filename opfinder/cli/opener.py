@@ -15,6 +15,7 @@ _LINE_OPTION = {"charm", "clion", "idea", "kate", "mate", "pycharm", "xed"}
 
 
 def open_node(node: Node, source: Source) -> None:
+    print(end="", flush=True)  # the answer comes before the editor takes the screen
     file = source.local_file(node.path) if node.path else None
     if file:
         _edit(file, node.line or 1)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from opfinder.model import Answer, Node, Operator, Source
+from opfinder.model import Answer, Node, Operator, Source, walk
 from opfinder.render.formats import one_line, outline, remarks
 
 _MAX_TRAIL_LINES = 80
@@ -10,7 +10,7 @@ _MAX_TRAIL_LINES_OF_EVERYTHING = 400
 
 
 def compact_answer(answer: Answer, everything: bool = False) -> str:
-    lines = [f"{answer.query} in {describe_source(answer.source)}"]
+    lines = [f"{answer.query} in {_describe(answer.source, answer.nodes)}"]
     lines += (f"{device}: {_node(node)}" for device, nodes in answer.answer.items() for node in nodes)
     trail = [f"{' ' * depth}{node.role} {_node(node)}" for depth, node in outline(answer.nodes, everything)]
     lines += ["trail:", *_capped(trail, _MAX_TRAIL_LINES_OF_EVERYTHING if everything else _MAX_TRAIL_LINES)]
@@ -22,13 +22,23 @@ def compact_answer(answer: Answer, everything: bool = False) -> str:
 
 
 def compact_operators(operators: Sequence[Operator], source: Source, limit: int) -> str:
-    schemas = _capped([operator.schema for operator in operators], limit)
-    return _text([f"{len(operators)} overloads in {describe_source(source)}", *schemas])
+    listed = _capped(list(map(_operator, operators)), limit)
+    return _text([f"{len(operators)} found in {_describe(source)}", *listed])
 
 
-def describe_source(source: Source) -> str:
-    files = f"paths are under {source.root}" if source.root else "the files are not on this machine"
-    return f"PyTorch {source.version} ({files})"
+def _describe(source: Source, nodes: Iterable[Node] = ()) -> str:
+    """Says once where the paths lead, rather than a link on every line."""
+    online = (node.url.partition(f"/{node.path}")[0] for node in walk(nodes) if node.url)
+    home = source.root or next(online, None)
+    return f"PyTorch {source.version}" + (f" (paths are under {home})" if home else "")
+
+
+def _operator(operator: Operator) -> str:
+    _, bracket, signature = operator.schema.partition("(")
+    text = operator.op.removeprefix("aten::") + bracket + signature
+    if by_hand := operator.binding:
+        return f"{text}: {by_hand.name} {by_hand.path}:{by_hand.line}"
+    return text
 
 
 def _node(node: Node) -> str:

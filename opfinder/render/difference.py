@@ -34,7 +34,7 @@ def print_difference(difference: Difference, everything: bool = False) -> None:
 
 
 def difference_lines(
-    difference: Difference, everything: bool = False, width: int = _WIDEST
+    difference: Difference, everything: bool = False, width: int = _WIDEST, how_to_see_all: str = "add --all"
 ) -> Iterator[Text]:
     versions = f"PyTorch {difference.before.version} -> {difference.after.version}"
     yield Text.assemble((printable(difference.query), "bold"), f"  {versions}")
@@ -64,7 +64,9 @@ def difference_lines(
         yield Text(f"... and {len(listed) - _MAX_ROWS} more", "dim")
     yield Text()
     yield from (
-        Text(line) for total in _totals(difference, everything) for line in textwrap.wrap(total, width)
+        Text(line)
+        for total in _totals(difference, "" if everything else how_to_see_all)
+        for line in textwrap.wrap(total, width)
     )
     for note in difference.notes:
         lines_of_note = textwrap.wrap(printable(f"note: {note}"), width, subsequent_indent=" " * 6)
@@ -132,6 +134,8 @@ def _row(change: Change, difference: Difference, width: int) -> Text:
 
 def _change(change: Change, difference: Difference, everything: bool) -> Iterator[Text]:
     yield _heading(change)
+    if change.before and change.before.name != change.node.name:
+        yield Text(printable("  was".ljust(len(_INDENT)) + change.before.name))
     if change.before and (not change.after or change.before.path != change.after.path):
         yield _place_line("was in" if change.after else "", change.before, difference.before)
     if change.after:
@@ -158,7 +162,7 @@ def _patch_line(line: str) -> Text:
     return Text(printable(line.rstrip()), _LINE_STYLES.get(line[0], ""))
 
 
-def _totals(difference: Difference, everything: bool) -> Iterator[str]:
+def _totals(difference: Difference, how_to_see_all: str) -> Iterator[str]:
     kinds = [change.kind for change in difference.changes]
     counts = {kind: kinds.count(kind) for kind in _KIND_STYLES}
     counts |= {"the same": difference.unchanged, "not compared": len(difference.uncompared)}
@@ -166,5 +170,5 @@ def _totals(difference: Difference, everything: bool) -> Iterator[str]:
         return
     verdict = "" if kinds or difference.schemas or difference.uncompared else "No change. "
     yield f"{verdict}Steps: " + ", ".join(f"{count} {kind}" for kind, count in counts.items() if count) + "."
-    if kinds and not everything:
-        yield "For one function's patch, give its name as OP; for every patch, add --all."
+    if kinds and how_to_see_all:
+        yield f"For one function's patch, diff its name; for every patch, {how_to_see_all}."

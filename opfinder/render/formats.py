@@ -5,9 +5,10 @@ Each shows the short trail, or with `everything` the whole one. None ends with a
 
 import re
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from urllib.parse import quote
 
-from opfinder.model import Answer, Node
+from opfinder.model import Answer, Node, Source
 from opfinder.render.terminal import printable
 
 
@@ -27,14 +28,15 @@ def quickfix(answer: Answer, everything: bool = False) -> str:
 def markdown(answer: Answer, everything: bool = False) -> str:
     blocks = [f"**{_code(answer.query)}** in PyTorch {_prose(answer.source.version)}"]
     best = [
-        f"- **{_prose(device.upper())}**: {_linked(node)}"
+        f"- **{_prose(device.upper())}**: {_linked(node, answer.source)}"
         for device, nodes in answer.answer.items()
         for node in nodes
     ]
     if best:
         blocks.append("\n".join(best))
     trail = [
-        f"{'  ' * depth}- {node.role} {_linked(node)}" for depth, node in outline(answer.nodes, everything)
+        f"{'  ' * depth}- {node.role} {_linked(node, answer.source)}"
+        for depth, node in outline(answer.nodes, everything)
     ]
     if trail:
         blocks += ["Trail:", "\n".join(trail)]
@@ -104,10 +106,14 @@ def _prose(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>&|~#$!]", r"\\\g<0>", one_line(text))
 
 
-def _linked(node: Node) -> str:
+def _linked(node: Node, source: Source) -> str:
     text = _code(node.name)
     if node.path:
-        place = _code(f"{node.path}:{node.line}")
+        path = node.path
+        for folder in source.extras:  # a post need not tell where on the disk the extension lies
+            if Path(path).is_relative_to(folder):
+                path = Path(path).relative_to(folder.parent).as_posix()
+        place = _code(f"{path}:{node.line}")
         text += f" at [{place}]({quote(node.url, safe=':/#%')})" if node.url else f" at {place}"
     return text + _prose(remarks(node))
 

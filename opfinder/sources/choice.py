@@ -1,6 +1,7 @@
 """Picks the source to answer from."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,6 +33,16 @@ def choose(source: str | os.PathLike[str] | None, torch: InstalledTorch | None) 
     if torch and is_tree(fetched := fetched_folder(source_name(torch.version))):
         return Choice("fetched", fetched.resolve(), f"fetched for the installed torch {torch.version}")
     return Choice("bundled", None, "no other source is named, around the working directory, or fetched")
+
+
+def extension_folders(extra: Sequence[Path]) -> list[Path]:
+    folders = []
+    for given in extra:
+        if not os.path.isdir(folder := os.path.expanduser(given)):
+            raise SourceError(f"--extra {given} is not a folder; name the folder with the extension's source")
+        folders.append(Path(os.path.realpath(folder)))
+    # A folder inside another would give each of its definitions twice.
+    return [folder for folder in dict.fromkeys(folders) if not set(folder.parents).intersection(folders)]
 
 
 def is_tree(folder: Path) -> bool:

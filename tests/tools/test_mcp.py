@@ -1,0 +1,92 @@
+"""The server as an agent meets it: a child process, spoken to by the SDK's own client."""
+
+import os
+import sys
+
+import pytest
+
+from tests.sources.trees import CPU, assert_refused, edit, line_of, write
+
+anyio = pytest.importorskip("anyio")
+mcp = pytest.importorskip("mcp")
+
+
+def converse(conversation, *options):
+    async def talk():
+        arguments = ["-m", "opfinder", "mcp", *map(str, options)]
+        server = mcp.StdioServerParameters(command=sys.executable, args=arguments, env=dict(os.environ))
+        with anyio.fail_after(300):
+            async with mcp.Client(server) as client:
+                await conversation(client)
+
+    anyio.run(talk)
+
+
+async def ask(client, tool, fails=False, **arguments):
+    result = await client.call_tool(tool, arguments)
+    assert result.is_error == fails, result.content
+    return result.content[0].text
+
+
+def test_the_reading_tools_answer_briefly_and_survive_mistakes():
+    async def conversation(client):
+        tools = (await client.list_tools()).tools
+        assert {tool.name: tool.annotations.read_only_hint for tool in tools} == dict.fromkeys(
+            ("where", "callers", "ops", "diff"), True
+        )
+        assert "Unknown tool" in await ask(client, "trace", fails=True, code="1")
+        assert "did you mean: div" in await ask(client, "where", fails=True, query="dvi")
+        assert "over the limit" in await ask(client, "where", fails=True, query="a" * 10**5)
+        assert "opfinder fetch 2.4.0" in await ask(client, "diff", fails=True, query="div", before="2.4.0")
+
+        answer = await ask(client, "where", query="torch.div")
+        assert "(paths are under https://github.com/pytorch/pytorch/blob/v2.6.0)" in answer
+        assert "\ncpu: div_true_kernel aten/src/ATen/native/cpu/BinaryOpsKernel.cpp:168-202\n" in answer
+        assert len(answer) < 2000
+        assert "div_floor_kernel" in await ask(client, "where", query="torch.div", everything=True)
+        assert "div_tensor_other_backward" in await ask(client, "where", query="torch.div", backward=True)
+        assert "reached from: aten::div.Tensor" in await ask(client, "callers", name="div_true_stub")
+        listed = (await ask(client, "ops", pattern="upsample*", limit=2)).splitlines()
+        assert [line[:7] for line in listed[1:4]] == ["upsampl", "upsampl", "... and"]
+        assert "THPVariable_tolist" in await ask(client, "ops", pattern="tolist", methods=True)
+
+    converse(conversation)
+
+
+def test_edits_between_calls_are_seen_even_by_calls_made_at_once(tree, tmp_path):
+    original = write(tmp_path / "original")
+
+    async def expect_the_current_line(client):
+        place = f"{CPU}:{line_of(tree, CPU, 'void halve_kernel')}-"
+        assert place in await ask(client, "where", query="halve")
+
+    async def conversation(client):
+        await expect_the_current_line(client)
+        edit(tree, CPU, "namespace", "\n\nnamespace")
+        edit(tree, CPU, "a / 2", "a / 3")
+        async with anyio.create_task_group() as calls:
+            for _ in range(4):
+                calls.start_soon(expect_the_current_line, client)
+        assert "+    return a / 3;" in await ask(client, "diff", query="halve", before=str(original))
+
+    converse(conversation, "--source", tree)
+
+
+def test_code_runs_only_behind_the_flag_and_cannot_touch_the_protocol():
+    async def conversation(client):
+        tools = {tool.name: tool for tool in (await client.list_tools()).tools}
+        assert tools["trace"].annotations.destructive_hint
+        assert tools["run"].annotations.destructive_hint
+        traced = await ask(client, "trace", code="x[0, 1] = 1; print('{not json'); input()")
+        for words in ("copy_", "{not json", "EOFError"):
+            assert words in traced
+        assert "neg" in await ask(client, "run", op="neg", devices=["cpu"], dtypes=["float32"])
+
+    converse(conversation, "--allow-run")
+
+
+def test_a_bad_source_or_a_missing_sdk_stops_the_server_at_once(tmp_path, cli):
+    assert_refused(cli("mcp", "--source", tmp_path), "not a PyTorch source tree")
+    assert_refused(cli("mcp", "--extra", tmp_path / "missing"), "not a folder")
+    old_sdk = write(tmp_path / "site", {"mcp/__init__.py": ""})
+    assert_refused(cli("mcp", env={"PYTHONPATH": str(old_sdk)}), "opfinder[mcp]")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -148,6 +149,9 @@ class Harness:
     def _behind(self, subject: Subject) -> list[str]:
         """The operator behind a name that only the source knows, such as a kernel's."""
         answer = self._finder.where(subject.text)
+        # A module stands for its operator; any other Python function merely calls some.
+        if answer.nodes[0].role == "python" and not re.search(r"\bnn\.[A-Z]|^[A-Z]", subject.text):
+            return []
         operators = [*(operator.op for operator in answer.operators), *answer.reached_from]
         return [function for op in operators[:1] for function in homes(op.split("::")[-1].partition(".")[0])]
 
@@ -188,6 +192,7 @@ class Harness:
             seed=options.conditions.seed,
             tolerance=str(options.tolerance),
             cases=measurement.cases,
+            calls=tuple(measurement.calls),
             targets=tuple(replace(target, answer=trails.kernels(target.device)) for target in targets),
             comparisons=tuple(comparisons),
             findings=tuple(

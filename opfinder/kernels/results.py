@@ -169,6 +169,7 @@ class Run:
     seed: int
     tolerance: str
     cases: int
+    calls: tuple[str, ...]  # the code of those cases
     targets: tuple[TargetReport, ...]
     comparisons: tuple[Comparison, ...]
     findings: tuple[Finding, ...]  # the gravest first

@@ -34,6 +34,8 @@ def print_run(run: Run, verbose: bool = False) -> None:
         screen.wrapped("", remark, margin=0)
     hidden = _print_axes(screen, run, verbose) if run.comparisons else 0
     explained = [finding for finding in run.findings if finding.reproduction]
+    if verbose or not explained:
+        screen.wrapped("tried", words.calls(run))
     for finding in explained if verbose else explained[:1]:
         _print_finding(screen, finding, run.source, "Finding" if verbose else "Worst", verbose)
     _print_kernels(screen, run)

@@ -55,6 +55,7 @@ def run_page(run: Run) -> str:
         *(f"<p>{escape(remark)}</p>" for remark in words.remarks(run)),
         _targets(run.targets),
         "<h2>Measured</h2>",
+        f"<p>Tried {_prose(words.calls(run))}.</p>" if run.calls else "",
         _table(("Axis", "Compared", "Verdict", *_FIGURE_HEADINGS), _axis_rows(run), "figures"),
         *(
             _finding(number, finding, run.source)

@@ -20,6 +20,7 @@ def run_json(run: Run) -> dict[str, Any]:
         "seed": run.seed,
         "tolerance": run.tolerance,
         "cases": run.cases,
+        "calls": run.calls,
         "source": run.source and source_json(run.source),
         "targets": [_target(target) for target in run.targets],
         "parting": run.parting and node_json(run.parting),

@@ -79,6 +79,8 @@ class Screen:
     @staticmethod
     def _lines(text: str, width: int) -> Iterator[str]:
         # NUL stands in for the spaces of a short piece of `code`; `printable` lets none through.
-        glued = re.sub(r"`[^`]{1,40}`", lambda code: code[0].replace(" ", "\0"), printable(text))
+        glued = re.sub(
+            r"`[^`]{1,40}`", lambda code: code[0].replace(" ", "\0"), printable(text.replace("\n", "; "))
+        )
         for line in textwrap.wrap(glued, width, break_long_words=False, break_on_hyphens=False):
             yield line.replace("\0", " ")

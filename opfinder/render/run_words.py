@@ -23,6 +23,7 @@ from opfinder.kernels.results import (
 
 UNKNOWN_CAUSE = "Unknown: no experiment explains it."
 _MOST_OPERATORS = 4
+_MOST_CALLS = 3
 
 
 def counted(count: int, noun: str) -> str:
@@ -48,6 +49,12 @@ def reassurance(run: Run) -> str | None:
     return f"That takes special or extreme inputs. On ordinary ones: {run.ordinary_verdict}."
 
 
+def calls(run: Run) -> str:
+    shown = [call.replace("\n", "; ") for call in run.calls[:_MOST_CALLS]]
+    more = len(run.calls) - len(shown)
+    return ", ".join(f"`{call}`" for call in shown) + f" and {more} more" * bool(more)
+
+
 def about(target: TargetReport) -> str:
     environment = target.environment
     if environment is None:
@@ -61,7 +68,7 @@ def about(target: TargetReport) -> str:
 
 
 def sides(comparison: Comparison) -> str:
-    return f"{comparison.a} vs {comparison.b}"
+    return f"{comparison.a} vs {comparison.b}".replace("\n", "; ")
 
 
 def circumstances(comparison: Comparison) -> str:
@@ -149,10 +156,13 @@ def remarks(run: Run) -> Iterator[str]:
             )
         elif drawn:
             yield "With one seed, the targets on one kind of device draw the same bits."
+        if any("nn." in call for call in run.calls):
+            example = "torch.manual_seed(0); nn.Linear(67, 5).to(device)(x)"
+            yield f'To compare a module, fix its weights, as in "{example}".'
     if run.uninitialised:
         named = [name for name in run.uninitialised if name]
         outputs = f"Output {', '.join(named)}" if named else "The output"
-        yield f"{outputs} holds uninitialised memory, and is not compared."
+        yield f"{outputs} is not compared where it holds uninitialised memory."
 
 
 def rerun(sweep: Sweep, entry: SweepEntry) -> str:

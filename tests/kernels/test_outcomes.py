@@ -47,6 +47,36 @@ def test_opinfo_adds_optional_arguments_at_our_sizes(run):
     assert matching(report, "target", code="F.gelu(x, approximate='tanh')", ordinary=False)
 
 
+@pytest.mark.parametrize(
+    ("op", "call"),
+    [
+        ("to", "x.to(torch.int32)"),
+        ("clamp", "torch.clamp(x, y, z)"),
+        ("Tensor.__truediv__", "x.__truediv__(y)"),
+        ("aten::div.Tensor_mode", "torch.ops.aten.div.Tensor_mode(x, y, rounding_mode='floor')"),
+        ("F.embedding", "F.embedding(x, y)"),
+        ("nn.GELU", "F.gelu(x)"),
+        ("set_", "x.set_(y)"),
+    ],
+)
+def test_the_call_that_matters_is_tried(run, op, call):
+    assert matching(run(op, axes="target", ordinary=True), "target", code=call)
+
+
+def test_a_search_is_not_taken_for_an_elementwise_operator(run):
+    assert not run("torch.isin(x, y)", axes="batch").findings
+
+
+def test_guessed_shapes_that_a_kernel_overruns_are_dropped(run):
+    with pytest.raises(OpfinderError, match="reads past the end of its inputs"):
+        run("x.sum() + y.as_strided([], [], y.numel())")
+
+
+def test_a_function_that_merely_calls_operators_is_not_run_as_one_of_them(run):
+    with pytest.raises(NotFoundError, match="pass an expression"):
+        run("torch.autograd.grad")
+
+
 def test_every_dtype(run):
     report = run("mul", dtypes="all", axes="target,reference", shapes=["67"])
     assert {comparison.dtype for comparison in matching(report, "target")} == set(report.dtypes)

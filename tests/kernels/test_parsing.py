@@ -115,6 +115,7 @@ def test_names(text, function):
     ("text", "code", "names"),
     [
         ("x/3", "x / 3", ["x"]),
+        ("x.sum()", "x.sum()", ["x"]),
         ("x[0,1]=1", "x[0, 1] = 1\nx", ["x"]),
         ("h = a @ w; F.relu(h)", "h = a @ w\nF.relu(h)", ["a", "w"]),
         ("sum(t * input for t in x)", "sum((t * input for t in x))", ["x", "input"]),
@@ -131,6 +132,7 @@ def test_a_product_is_not_a_pattern():
 
 def test_only_divisions_by_a_number_have_a_reciprocal_spelling():
     assert times_reciprocal("torch.div(x + 1, 3) + 2 / y + z / 0") == "(x + 1) * (1 / 3) + 2 / y + z / 0"
+    assert times_reciprocal("x[0] /= 3; x.div_(7)") == "x[0] *= 1 / 3\nx.mul_(1 / 7)"
 
 
 def rebuilt(code):

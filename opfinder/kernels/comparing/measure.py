@@ -46,7 +46,8 @@ class Measurement:
         self._groups: dict[tuple[object, ...], Group] = {}
         self._failures: list[Failure] = []
         self._ran: set[tuple[str, str]] = set()  # target, dtype
-        self._unwritten: set[str] = set()
+        self._unwritten: set[tuple[str, str]] = set()  # code, output
+        self.calls: dict[str, None] = {}  # those that ran; an ordered set
         # What the CPU refuses may trip an assertion on a GPU, which takes a new process to clear.
         self._spare_gpu = options.brief
         self.seeded: list[Comparison] = []
@@ -56,16 +57,15 @@ class Measurement:
 
     @property
     def uninitialised(self) -> tuple[str, ...]:
-        return tuple(sorted(map(output_name, self._unwritten)))
+        return tuple(sorted({output for _, output in self._unwritten}))
 
     @property
     def comparisons(self) -> list[Comparison]:
-        unwritten = self.uninitialised
-        return [comparison for comparison in self._comparisons if comparison.output not in unwritten]
+        return [c for c in self._comparisons if (c.code, c.output) not in self._unwritten]
 
     @property
     def groups(self) -> list[Group]:
-        return [group for group in self._groups.values() if group.trial.output not in self._unwritten]
+        return [g for g in self._groups.values() if (g.worst.code, g.worst.output) not in self._unwritten]
 
     @property
     def failures(self) -> list[Failure]:
@@ -120,7 +120,7 @@ class Measurement:
             for name, runner in self._runners.items()
             if name not in case.known and losses.count(name) < _MOST_LOSSES
         ]
-        inspect = (case.ordinary and case.size <= _LARGEST_INSPECTED) or not self.cases
+        inspect = (case.ordinary and case.size <= _LARGEST_INSPECTED) or case.code not in self.calls
         results: dict[str, list[Outcome]] = {}
         reference = None
         for on_cpu in (True, False):
@@ -147,7 +147,8 @@ class Measurement:
                 self._fail(case, name, outcome, refused_by_all)
             else:
                 self._ran.add((name, case.dtype))
-                self._unwritten.update(outcome.uninitialised)
+                self._unwritten.update((case.code, output_name(o)) for o in outcome.uninitialised)
+                self.calls[case.code] = None
                 self.has_gradients |= any(output.endswith(".grad") for output in outcome.outputs)
 
     def _fail(self, case: Case, target: str, outcome: Outcome, everywhere: bool = False) -> None:
@@ -249,7 +250,7 @@ class Measurement:
 
     def _record(self, comparison: Comparison, trial: Trial, case: Case, kind: tuple[str, ...]) -> None:
         self._comparisons.append(comparison)
-        if not comparison.differing:
+        if not comparison.differing or (case.code, comparison.output) in self._unwritten:
             return
         # A difference that only special values bring out must not hide the everyday one.
         is_special = not case.ordinary and bool(comparison.beyond or comparison.zero_signs)

@@ -73,8 +73,8 @@ def single_rounding(lab: Lab) -> Cause | None:
         or lab.found.differing < FEW
     ):
         return None
-    if lab.found.nonfinite or lab.found.max_scaled > _MANY_ROUNDINGS * FLOATS[dtype].epsilon:
-        return None  # rounding does not go that far
+    if lab.found.nonfinite or not 0 < lab.found.max_scaled <= _MANY_ROUNDINGS * FLOATS[dtype].epsilon:
+        return None  # not the work of rounding
     for side in (trial.a, trial.b):
         for code in dict.fromkeys((side.job.code, _with_rounded_scalars(side.job.code, "float32"))):
             exact = _in_highest_precision(lab, side.with_code(code))
@@ -125,10 +125,8 @@ def _with_rounded_scalars(code: str, dtype: str) -> str:
 
 
 def _divided_by_power_of_two(node: ast.AST) -> str | None:
-    operation = syntax.operation(node)
-    if not operation or not isinstance(operation.symbol, ast.Div):
+    division = syntax.division(node)
+    divisor = division and syntax.number(division.divisor)
+    if not division or not divisor or not math.isfinite(divisor):
         return None
-    divisor = syntax.number(operation.operands[1])
-    if not divisor or not math.isfinite(divisor):
-        return None
-    return f"({ast.unparse(operation.operands[0])}) / {2 ** round(math.log2(abs(divisor)))}"
+    return division.by(str(2 ** round(math.log2(abs(divisor)))))

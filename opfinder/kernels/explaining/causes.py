@@ -23,7 +23,7 @@ _HOW = (arithmetic.single_rounding, arithmetic.partial_results)
 def mechanisms(lab: Lab) -> Iterator[Cause]:
     if lab.found.mismatch:
         return
-    for group in (_COMPLETE, _WHERE, _HOW):
+    for group in (_COMPLETE, _WHERE, (circumstances.library_share,), _HOW):
         if cause := next((cause for experiment in group if (cause := experiment(lab))), None):
             yield cause
             if group is _COMPLETE or cause.kind == "tf32":  # TF32 says how, too

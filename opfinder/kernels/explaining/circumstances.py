@@ -56,6 +56,16 @@ def settings(lab: Lab) -> Cause | None:
     return None
 
 
+def library_share(lab: Lab) -> Cause | None:
+    """For a difference that oneDNN changes, but that is there without it too."""
+    changed, found = _plainer(lab.trial, "mkldnn"), lab.found
+    left = changed.difference() if changed != lab.trial else None
+    if not left or not left.differing or (left.differing, left.max_abs) == (found.differing, found.max_abs):
+        return None
+    text = f"oneDNN plays a part: with it off, {left.differing:,} differ in place of {found.differing:,}."
+    return Cause("mkldnn", "partly oneDNN", text)
+
+
 def scalar_loop(lab: Lab) -> Cause | None:
     """Strided elements and single ones both miss a CPU kernel's vector loop."""
     trial = lab.trial
@@ -64,6 +74,8 @@ def scalar_loop(lab: Lab) -> Cause | None:
     twins = [twin for twin in (*layouts(lab.case), *batches(lab.case)) if twin.b in (STRIDED, ALONE)]
     sides = [replace(trial.a, job=replace(trial.a.job, code=twin.code, setup=twin.setup)) for twin in twins]
     if len(sides) != 2 or not lab.vanishes(replace(trial, a=sides[0], b=sides[1])):
+        return None
+    if not _differs_plainly(trial):  # it was a library that took the contiguous case
         return None
     text = "The vector loop and the scalar loop disagree: stride 2 gives the bits of one element at a time."
     return Cause("vector", "vector vs scalar loop", text, "cpu")
@@ -77,7 +89,7 @@ def level(lab: Lab) -> Cause | None:
     first, second = (environment.level for environment in _environments(trial))
     if a.runner is not b.runner:
         same_torch = a.runner.target.python == b.runner.target.python
-        if first == second or not same_torch or not _only_process_matters(trial):
+        if first == second or not same_torch or not _differs_plainly(trial):
             return None
         text = f"The kernels built for the CPU levels {first} and {second} differ with all else equal."
         return Cause("level", "CPU level", text, "cpu")
@@ -96,7 +108,7 @@ def build(lab: Lab) -> Cause | None:
     if not trial.is_live or trial.round_b or trial.a.job.settings.device != trial.b.job.settings.device:
         return None
     first, second = _environments(trial)
-    if first.level != second.level or first.torch == second.torch or not _only_process_matters(trial):
+    if first.level != second.level or first.torch == second.torch or not _differs_plainly(trial):
         return None
     return Cause(
         "build", "torch version", f"torch {first.torch} and {second.torch} differ with all else equal."
@@ -108,8 +120,8 @@ def _environments(trial: Trial) -> list[Environment]:
     return [report.environment for report in reports if report.environment]
 
 
-def _only_process_matters(trial: Trial) -> bool:
-    """Whether the sides differ under the same settings."""
+def _differs_plainly(trial: Trial) -> bool:
+    """Whether the sides still differ with every setting at its plainest."""
     return _differs(_plainer(trial, *_SETTINGS))
 
 

@@ -106,8 +106,8 @@ def _points(trial: Trial) -> tuple[tuple[float, float], ...]:
     outputs = trial.outputs()
     if not outputs or outputs[0].shape != outputs[1].shape:
         return ()
-    a, b = (array.holding(array.data.reshape(-1)[:_LARGEST_PLOTTED]).values() * 1.0 for array in outputs)
     with np.errstate(all="ignore"):
+        a, b = (array.holding(array.data.reshape(-1)[:_LARGEST_PLOTTED]).values() * 1.0 for array in outputs)
         magnitude, error = np.abs(b), np.abs(a - b)
     plottable = np.flatnonzero((error > 0) & np.isfinite(error) & (magnitude > 0) & np.isfinite(magnitude))
     chosen = plottable[:: len(plottable) // _MOST_POINTS + 1]

@@ -105,8 +105,11 @@ class _Planner:
             if found and template.code.partition("(")[0] != found[0].template.code.partition("(")[0]:
                 return
             fit = self._prober.fit(template, dtype, self._sizes(template), self._given(template, dtype))
-            # An elementwise operator's other overloads take scalars, which are tried anyway.
-            if fit and not (fit.elementwise and any(earlier.elementwise for earlier in found)):
+            # An elementwise operator's overloads with fewer tensors take scalars, which are tried anyway.
+            most = max(
+                (len(earlier.template.operands) for earlier in found if earlier.elementwise), default=-1
+            )
+            if fit and (not fit.elementwise or template.converts or len(template.operands) > most):
                 found.append(fit)
                 yield fit
             if len(found) == _MOST_CALLS:

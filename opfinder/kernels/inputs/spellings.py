@@ -33,16 +33,12 @@ def times_reciprocal(code: str, *, of_tensors: bool = False) -> str:
     """`code` with each division by a number, or with every division, written `a * (1 / b)`."""
 
     def changed(node: ast.AST) -> str | None:
-        operation = syntax.operation(node)
-        if not operation or not isinstance(operation.symbol, ast.Div):
+        if not (found := syntax.division(node)) or syntax.number(found.dividend) == 1:
             return None
-        dividend, divisor = operation.operands
-        value = syntax.number(divisor)
-        if syntax.number(dividend) == 1 or (
-            not of_tensors if value is None else not 0 < abs(value) < math.inf
-        ):
+        divisor = syntax.number(found.divisor)
+        if not of_tensors if divisor is None else not 0 < abs(divisor) < math.inf:
             return None
-        return f"({ast.unparse(dividend)}) * (1 / ({ast.unparse(divisor)}))"
+        return found.as_product(f"1 / ({ast.unparse(found.divisor)})")
 
     return syntax.rewrite(code, changed)
 

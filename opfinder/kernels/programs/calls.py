@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from opfinder.kernels.programs import syntax
@@ -43,9 +43,16 @@ _GUESSES: dict[str, tuple[tuple[str, str], ...]] = {
     "bool": ((".*", "False"),),
     "List[bool]": ((".*", "[True]"),),
     "ScalarType": ((".*", "torch.float32"),),
+    "str": (("rounding_mode", "'floor'"), ("reduce", "'sum'")),
 }
 # Optional by the schema, but the call means little without them.
-_WANTED = ("dim", "min", "max")
+_BOUNDS = ("min", "max")
+_WANTED = ("dim", "rounding_mode", *_BOUNDS)
+_CONVERSIONS = (
+    "int32",
+    "float16",
+    "uint8",
+)  # one that is undefined out of range, one that rounds, one that wraps
 
 
 @dataclass(frozen=True)
@@ -67,6 +74,8 @@ class Template:
     operands: Mapping[str, Kind]
     aliases: Mapping[str, str] = field(default_factory=dict)  # name in the schema -> variable
     takes_dtype: bool = False  # a factory, whose code ends in `dtype=torch.float32)`
+
+    converts: bool = False  # the call names the dtype of its result
 
     def code_for(self, dtype: str) -> str:
         return self.code.replace("torch.float32)", f"torch.{dtype})") if self.takes_dtype else self.code
@@ -97,7 +106,13 @@ def operator_templates(
         if not any(parameter.out for parameter in signature)
         and (template := _CallWriter(given).write(callee, signature, description["property"]))
     ]
-    return list({template.code: template for template in templates}.values())
+    conversions = [
+        replace(template, code=template.code.replace("float32", dtype), converts=True)
+        for template in templates
+        if re.fullmatch(r"x\.\w+\(torch\.float32\)", template.code)
+        for dtype in _CONVERSIONS
+    ]
+    return list({(t.code, *t.operands.values()): t for t in (*conversions, *templates)}.values())
 
 
 class _CallWriter:
@@ -111,7 +126,7 @@ class _CallWriter:
             signature = sorted(signature, key=lambda parameter: parameter.name != "self")
         try:
             arguments = list(self._arguments(signature))
-        except KeyError:  # a type that has no guess
+        except KeyError:  # an argument that has no guess
             return None
         takes_dtype = not self._operands and any(p.name == "dtype" and p.keyword for p in signature)
         arguments += ["dtype=torch.float32"] * takes_dtype
@@ -125,7 +140,7 @@ class _CallWriter:
     def _arguments(self, signature: Sequence[Parameter]) -> Iterator[str]:
         skipped = False
         for parameter in signature:
-            is_bound = parameter.optional and parameter.name in _WANTED[1:]
+            is_bound = parameter.optional and parameter.name in _BOUNDS
             if parameter.has_default and parameter.name not in self._given and not is_bound:
                 skipped = True
                 continue
@@ -139,9 +154,9 @@ class _CallWriter:
             return self._variable(parameter.name)
         if parameter.type == "List[Tensor]":
             return f"[{self._variable(parameter.name + '0')}, {self._variable(parameter.name + '1')}]"
-        value = next(
-            value for names, value in _GUESSES[parameter.type] if re.fullmatch(names, parameter.name)
-        )
+        guesses = (value for names, value in _GUESSES[parameter.type] if re.fullmatch(names, parameter.name))
+        if (value := next(guesses, None)) is None:
+            raise KeyError(parameter.name)
         if parameter.length and value.startswith("["):
             return f"[{', '.join([value[1:-1]] * parameter.length)}]"
         return value

@@ -37,6 +37,9 @@ def parse_subject(text: str) -> Subject:
     if not text:
         raise UsageError('nothing to run; name an operator or an expression, such as div or "x / 3"')
     name = text.removesuffix("()")
+    owner = re.fullmatch(rf"([a-z]\w*)\.{_NAME}\(\)", text)
+    if owner and owner[1] not in ("aten", *syntax.PROVIDED) and f"torch.{owner[1]}" not in NAMESPACES:
+        name = text  # `x.sum()` is that one call, and `torch.sum()` a name
     if match := re.fullmatch(rf"aten::({_NAME})(\.{_NAME})?", name):
         return Subject(text, (OPS_PREFIX + match[1] + match[2],) if match[2] else tuple(homes(match[1])))
     if re.fullmatch(rf"(?:{_NAME}::)+{_NAME}", name):  # the C++ API mirrors Python's

@@ -62,6 +62,32 @@ class Operation:
         return f"{callee}({', '.join(arguments)})"
 
 
+@dataclass(frozen=True)
+class Division:
+    dividend: ast.expr
+    divisor: ast.expr
+    quotient: str = "({}) / ({})"  # how it is written, and how a product in its place would be
+    product: str = "({}) * ({})"
+
+    def by(self, divisor: str) -> str:
+        return self.quotient.format(ast.unparse(self.dividend), divisor)
+
+    def as_product(self, factor: str) -> str:
+        return self.product.format(ast.unparse(self.dividend), factor)
+
+
+def division(node: ast.AST) -> Division | None:
+    if isinstance(node, ast.AugAssign) and isinstance(node.op, ast.Div):
+        return Division(node.target, node.value, "{} /= {}", "{} *= {}")
+    found = operation(node)
+    if not found or len(found.operands) != 2 or found.keywords:
+        return None
+    dividend, divisor = found.operands
+    if found.name == "div_":
+        return Division(dividend, divisor, "({}).div_({})", "({}).mul_({})")
+    return Division(dividend, divisor) if isinstance(found.symbol, ast.Div) else None
+
+
 def expression(code: str) -> ast.expr | None:
     """None if `code` has statements."""
     body = ast.parse(code).body
@@ -150,7 +176,11 @@ def rewrite(code: str, change: Callable[[ast.AST], str | None]) -> str:
     class Rewriter(ast.NodeTransformer):
         def visit(self, node: ast.AST) -> ast.AST:
             text = change(self.generic_visit(node))
-            return ast.parse(text, mode="eval").body if text else node
+            if not text:
+                return node
+            return (
+                ast.parse(text).body[0] if isinstance(node, ast.stmt) else ast.parse(text, mode="eval").body
+            )
 
     return ast.unparse(Rewriter().visit(ast.parse(code)))
 

@@ -45,7 +45,10 @@ def describe(function: str) -> dict[str, Any] | None:
     if overload := named_overload(function):
         schemas = [schema for schema in schemas if (schema.overload_name or "default") == overload]
     signatures = [[_from_argument(argument) for argument in schema.arguments] for schema in schemas]
-    if inspect.isfunction(found):  # a Python wrapper may take other arguments than its operator
+    if not signatures and name.startswith("__"):  # a Python operator
+        operands = [_parameter("self", "Tensor"), _parameter("other", "Tensor")]
+        signatures += [operands, operands[:1]]
+    elif inspect.isfunction(found):  # a Python wrapper may take other arguments than its operator
         signatures.append(_from_signature(inspect.signature(found)))
     elif not signatures and function.startswith(TENSOR_PREFIX):
         signatures.append([_parameter("self", "Tensor")])

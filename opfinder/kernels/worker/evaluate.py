@@ -93,6 +93,8 @@ class Evaluation:
             result = eval(last, namespace)
         # A call that returns nothing has written to its arguments.
         outputs = dict(leaves(result)) if result is not None else variables
+        if result is not None and not outputs:
+            raise TypeError(f"the result, a {type(result).__name__}, holds no tensor or number to compare")
         if self.backward:
             outputs = {**outputs, **_gradients(outputs, variables)}
         synchronize(self.device)

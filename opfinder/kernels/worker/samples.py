@@ -88,21 +88,42 @@ def _plain_calls(entry: Any, dtype: torch.dtype, seed: int) -> Iterator[tuple[st
     numpy.random.seed(seed)
     with suppress(Exception):  # a generator that fails midway has still given its earlier samples
         # `sample_inputs` would reseed before every sample and inspect the stack for a running test.
-        for sample in itertools.islice(entry.sample_inputs_func(entry, "cpu", dtype, False), _SAMPLES_READ):
+        samples = itertools.islice(entry.sample_inputs_func(entry, "cpu", dtype, False), _SAMPLES_READ)
+        swapped = None
+        for sample in samples:
+            arguments = [sample.input, *sample.args]
+            if swapped is None:
+                swapped = _is_swapped(entry, function, arguments, sample.kwargs)
             with suppress(_NotPlainError):
-                yield _Writer().call(function, sample)
+                yield _Writer().call(function, _swap(arguments) if swapped else arguments, sample.kwargs)
+
+
+def _is_swapped(entry: Any, function: str, arguments: list[Any], keywords: dict[str, Any]) -> bool:
+    """OpInfo puts the differentiable operand first, and wraps a function that wants it second."""
+
+    def works(arguments: list[Any]) -> bool:
+        with suppress(Exception):
+            catalog.lookup(function)(*arguments, **keywords)
+            return True
+        return False
+
+    is_wrapped = getattr(entry.op, "__name__", "") == "<lambda>"
+    return is_wrapped and not works(arguments) and works(_swap(arguments))
+
+
+def _swap(arguments: list[Any]) -> list[Any]:
+    return [*reversed(arguments[:2]), *arguments[2:]]
 
 
 class _Writer:
     def __init__(self) -> None:
         self._inputs: dict[str, torch.Tensor] = {}
 
-    def call(self, function: str, sample: Any) -> tuple[str, dict[str, torch.Tensor]]:
-        positional = [sample.input, *sample.args]
-        if function == "torch.einsum":  # OpInfo puts the tensors first, whatever the function wants
-            positional.reverse()
+    def call(
+        self, function: str, positional: list[Any], keywords: dict[str, Any]
+    ) -> tuple[str, dict[str, torch.Tensor]]:
         arguments = [self._literal(value) for value in positional]
-        for key, value in sample.kwargs.items():
+        for key, value in keywords.items():
             if key != "requires_grad":
                 arguments.append(f"{key}={self._literal(value)}")
         if function.startswith(TENSOR_PREFIX):

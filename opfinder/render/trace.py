@@ -8,7 +8,7 @@ from rich.text import Text
 from opfinder.model import Node, Source
 from opfinder.render.terminal import console, place, printable
 from opfinder.render.trace_effects import effect_paragraphs
-from opfinder.render.trace_tree import call_tree, is_plumbing, short_name
+from opfinder.render.trace_tree import call_tree, is_plumbing, only_delegates, short_name
 from opfinder.tracing.results import Call, Failure, Step, Trace
 
 _LABEL = 10  # the width of the column that says what a line is about
@@ -21,6 +21,10 @@ def print_trace(trace: Trace, everything: bool = False) -> None:
     for line in _View(trace, screen.width, everything).lines():
         line.rstrip()
         screen.print(line)
+
+
+def _row_name(call: Call) -> str:
+    return "  on the GPU" if call.kind == "launch" else short_name(call)
 
 
 class _View:
@@ -87,9 +91,9 @@ class _View:
         legend = "  (* entered under gdb)" * self._trace.confirmed
         yield Text.assemble(("Where they are", "bold"), (legend, "dim"))
         listed = calls if self._everything else calls[:_MAX_TABLE_ROWS]
-        column = min(max(len(short_name(call)) for call in listed), _MAX_NAME) + 2
+        column = min(max(len(_row_name(call)) for call in listed), _MAX_NAME) + 2
         for call in listed:
-            name = Text(f"{short_name(call)}  ".ljust(column))
+            name = Text(f"{_row_name(call)}  ".ljust(column))
             if not call.answer:
                 yield from self._wrapped(name, [call.note or ""], "dim")
             for position, node in enumerate(call.answer):
@@ -104,11 +108,13 @@ class _View:
         rows: dict[tuple[str, str | None], Call] = {}
         for call in self._shown:
             key = short_name(call), call.answer[0].name if call.answer else None
-            if (call.answer or call.note) and (key not in rows or call.entered):
+            if (call.answer or (call.note and call.kind == "op")) and (key not in rows or call.entered):
                 rows[key] = call
         if len(rows) <= _MAX_TABLE_ROWS or self._everything:
             return list(rows.values())
-        return sorted(rows.values(), key=lambda call: (call.kind == "autograd", is_plumbing(call)))
+        return sorted(
+            rows.values(), key=lambda call: (call.kind == "autograd", is_plumbing(call), only_delegates(call))
+        )
 
     def _failure(self, failure: Failure) -> Iterator[Text]:
         yield from self._prose("error", failure.message.splitlines())

@@ -21,8 +21,10 @@ _PLUMBING = re.compile(
     r"|detach|alias|expand|view|_unsafe_view|_reshape_alias|t|transpose|permute|(un)?squeeze|select|slice"
     r"|narrow|to|reshape|contiguous)(\.|$)"
 )
+_MOVEMENT = re.compile(r"aten::(copy_|clone|_to_copy|fill_|zero_|zeros|item|_local_scalar_dense)(\.|$)")
 _DTYPE = re.compile(r"^(b?f|[iuc])[a-z]*(\d+)$")
 _MAX_ITEMS = 6
+_MIN_KERNEL_NAME = 32
 
 
 class _Detail(IntEnum):
@@ -95,7 +97,7 @@ class _Drawer:
 
     def _collapsed(self, call: Call, room: int) -> list[Text]:
         """The call, and after it the distinct names of the calls inside, wrapped."""
-        inside = list(self._working_calls(call))
+        inside = list(self._working_calls(call, in_group=call.kind != "op"))
         if call.kind != "op" and not inside:
             inside = list(call.children)
         self.shown += inside
@@ -108,13 +110,14 @@ class _Drawer:
             lines[-1].append(" ").append(name)
         return lines
 
-    def _working_calls(self, outer: Call) -> Iterator[Call]:
-        """For an op, all that it calls at any depth. For a group, only its own ops."""
+    def _working_calls(self, outer: Call, in_group: bool) -> Iterator[Call]:
+        """At any depth. A group has too many to name the launches, or the copies that its ops make."""
         for call in self._visible(outer):
+            if in_group and outer.kind == "op" and (call.kind == "launch" or _MOVEMENT.match(call.op)):
+                continue
             if call.kind in ("op", "launch") and not is_plumbing(call):
                 yield call
-            if call.kind != "op" or outer.kind == "op":
-                yield from self._working_calls(call)
+            yield from self._working_calls(call, in_group)
 
     def _name(self, call: Call) -> Text:
         link = place(call.answer[0], self._source).style if call.answer else None
@@ -138,7 +141,16 @@ class _Drawer:
                 label = f"{printable(', '.join(names))} " if names else ""
                 return Text.assemble(label, "(", name, " backward)" if call.backward else ")", tail)
             case "launch":
-                return Text.assemble(("GPU ", "green"), name, tail)
+                inner = [node.name for node in call.answer[:1] if node.name != short_name(call)]
+                after = Text.assemble(
+                    *(f" ({printable(functor)})" for functor in inner),
+                    (f"  {call.note}" if call.note else "", "dim"),
+                    tail,
+                )
+                fitting = max(room - len("GPU ") - len(after), _MIN_KERNEL_NAME) if room else len(name)
+                if len(name) > fitting:
+                    name = name[: fitting - 3].append("...")
+                return Text.assemble(("GPU ", "green"), name, after)
             case "op" if call.inputs or call.outputs:
                 return Text.assemble(name, _signature(call, room and room - len(name) - len(tail)), tail)
         return Text.assemble(name, tail)
@@ -148,6 +160,14 @@ def is_plumbing(call: Call) -> bool:
     if call.op == "aten::to.dtype" and [getattr(value, "shape", None) for value in call.outputs] == [()]:
         return True  # a Python number on its way to the dtype of the other operand
     return bool(call.kind == "repeat" or _PLUMBING.match(call.op)) and all(map(is_plumbing, call.children))
+
+
+def only_delegates(call: Call) -> bool:
+    """Whether an op leaves the computing to the ops below it."""
+    return any(
+        child.kind == "op" and not (is_plumbing(child) or _MOVEMENT.match(child.op))
+        for child in call.children
+    )
 
 
 def _holds_module_or_error(calls: Sequence[Call]) -> bool:

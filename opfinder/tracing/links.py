@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from opfinder.api import Finder
 
 _MOST_KERNELS = 5
+_JITERATOR = re.compile(r"\w+_vectorized\d+_kernel")  # made from a string that its op's kernel names
 _KEY_PREFIXES = {"strided": "", "sparse_coo": "sparse", "mkldnn": "mkldnn"}  # the rest are compressed
 
 
@@ -71,10 +73,16 @@ class Linker:
                     call, answer=tuple(_alone(n) for n in answer.nodes[:1] if n.role == "backward")
                 )
             case "launch" if not call.op.startswith(("Memcpy", "Memset")):
-                if answer := self.where(call.op, "cuda"):
-                    return replace(call, answer=answer.answer["cuda"])
-                return replace(call, note="not in the indexed source; as a rule, a vendor library's kernel")
+                return self._linked_launch(call)
         return call
+
+    def _linked_launch(self, call: Call) -> Call:
+        name = call.op.removeprefix("void ").replace("(anonymous namespace)::", "")
+        if answer := self.where(name, "cuda"):
+            return replace(call, answer=answer.answer["cuda"])
+        return replace(
+            call, note="compiled at run time" if _JITERATOR.fullmatch(name) else "not in the source"
+        )
 
     def _linked_op(self, call: Call, entered: Collection[str]) -> Call:
         name, key = call.op.partition(".")[0], _dispatch_key(call)

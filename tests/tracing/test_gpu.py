@@ -19,10 +19,13 @@ def on_gpu(traced):
         v = x[:, :3]
         v.fill_(2)
         host = x.cpu()
-        linear(x).sum().backward()
+        linear(leaf).sum().backward()
         norm(x)
     """
-    setup = "linear, norm = nn.Linear(4, 2).cuda(), nn.BatchNorm1d(4).cuda()"
+    setup = """
+        linear, norm = nn.Linear(4, 2).cuda(), nn.BatchNorm1d(4).cuda()
+        leaf = torch.ones(3, 4, device="cuda", requires_grad=True)
+    """
     return traced(code, setup=setup, device="cuda", shape=["a=4,5,256", "b=1,256,1"], timeout=300)
 
 
@@ -65,7 +68,7 @@ def test_memory_effects_on_the_device(on_gpu):
 
 
 def test_backward_runs_on_another_thread_and_is_still_grouped(on_gpu):
-    ops = step(on_gpu, "linear(x).sum().backward()").ops
+    ops = step(on_gpu, "linear(leaf).sum().backward()").ops
     [backward] = [call for call in ops if call.kind == "module" and call.backward]
     product = call([call(backward.children, "AddmmBackward0")], "mm")
     assert (backward.modules, product.inferred, bool(launches([product]))) == (("linear",), False, True)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from opfinder.render.trace_tree import call_tree
 from opfinder.tracing.links import Linker
 from opfinder.tracing.results import Call, walk_calls
 from tests.tracing.checks import call, kernels, shown, step
@@ -89,13 +90,30 @@ def test_the_terminal_gives_each_place(linked):
     assert "aten/src/ATen/native/cpu/BinaryOpsKernel.cpp:168" in shown(linked)
 
 
+LAUNCHES = {  # as torch 2.11 reported them on an H200
+    "void at::native::vectorized_elementwise_kernel<4, at::native::BinaryFunctor<float, float, float, "
+    "at::native::binary_internal::DivFunctor<float> >, std::array<char*, 3ul> >(int, "
+    "at::native::BinaryFunctor<float, float, float, at::native::binary_internal::DivFunctor<float> >, "
+    "std::array<char*, 3ul>)": "vectorized_elementwise_kernel (DivFunctor)",
+    "void (anonymous namespace)::softmax_warp_forward<float, float, float, 2, false, false>(float*, "
+    "float const*, int, int, int, bool const*, int, bool)": "softmax_warp_forward",
+    "i0_vectorized4_kernel": "i0_vectorized4_kernel  compiled at run time",
+    "sm80_xmma_fprop_implicit_gemm_f32f32_f32f32_f32_nchwkcrs_nchw_tilesize32x32x8_stage3_warpsize1x2x1_g1_"
+    "ffma_aligna4_alignc4_execute_kernel__5x_cudnn": (
+        "sm80_xmma_fprop_implicit_gemm_f32f32_f32f32_f32_nch...  not in the source"
+    ),
+    "Memcpy HtoD (Pageable -> Device)": "Memcpy HtoD (Pageable -> Device)",
+}
+
+
 def test_launches_are_linked_by_their_names(finder):
-    ours = (
-        "void at::native::vectorized_elementwise_kernel<4, at::native::BinaryFunctor<float, float, float, "
-        "at::native::binary_internal::DivFunctor<float> >, std::array<char*, 3ul> >(int)"
-    )
-    names = ours, "ampere_sgemm_32x32_sliced1x4_nn", "Memcpy HtoD (Pageable -> Device)"
-    division, vendor, copy = Linker(finder).link([Call(name, "launch") for name in names])
-    assert kernels(division)[0] == "DivFunctor"
-    assert (vendor.answer, "vendor library" in vendor.note) == ((), True)
-    assert (copy.answer, copy.note) == ((), None)
+    launches = Linker(finder).link([Call(name, "launch") for name in LAUNCHES])
+    assert [kernels(launch)[:1] for launch in launches] == [
+        ["DivFunctor"],
+        ["softmax_warp_forward"],
+        [],
+        [],
+        [],
+    ]
+    lines = call_tree(launches, finder.source, 80, everything=False).lines
+    assert [line.plain.partition("- GPU ")[2] for line in lines] == list(LAUNCHES.values())

@@ -32,6 +32,10 @@ def describe(error: BaseException, user_files: Container[str]) -> Raised:
     message = "".join(traceback.format_exception_only(error)).strip()
     if isinstance(error, NameError):
         return Raised("exception", message, place, hint="Define or import it, in the snippet or in --setup.")
+    if "device-side assert" in message:  # torch's further lines are about finding the statement
+        return Raised(
+            "exception", message.partition("\n")[0], place, hint="The kernel's own message is under stderr."
+        )
     if _NO_GPU.search(message):
         return Raised("exception", message, place, hint="With --device cuda, the source answers instead.")
     return Raised("exception", message, place, isinstance(error, _NATIVE_ERRORS) and not _has_raise(error))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import queue
+import sys
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -22,8 +23,7 @@ from opfinder.kernels.options import Names, Options, parse_options
 from opfinder.kernels.programs.namespaces import OPS_PREFIX, aten_name
 from opfinder.kernels.results import FAILED, VERDICTS, Comparison, Sweep, SweepEntry, worst_verdict
 
-_CORES_PER_LANE = 4
-_MOST_LANES = 4
+_MOST_LANES = 4  # beyond that, the lanes wait for the one process that compares
 # A guessed argument may be taken for a size. These keep such a call from exhausting the machine.
 _SPARE_BYTES = 2**30
 _MOST_ELEMENTS = 2**22
@@ -72,13 +72,13 @@ def sweep(
         # Entered first, so that the workers are ended before their threads are waited for.
         pool = stack.enter_context(ThreadPoolExecutor(_lanes()))
         first = stack.enter_context(Bench(targets, _SPARE_BYTES))
-        first.start_opinfo()
+        opinfo = first.start_opinfo()
         reports = [runner.report for runner in first.runners]
         items = _items(first, pattern, options) if first.available else []
         benches: queue.SimpleQueue[Bench] = queue.SimpleQueue()
         benches.put(first)
         for _ in range(min(_lanes(), len(items) // 50) - 1):
-            benches.put(stack.enter_context(Bench(targets, _SPARE_BYTES)))
+            benches.put(stack.enter_context(Bench(targets, _SPARE_BYTES, opinfo)))
         stack.callback(pool.shutdown, wait=False, cancel_futures=True)
 
         def measure(item: _Item) -> SweepEntry:
@@ -126,7 +126,8 @@ def sweep(
 
 def _lanes() -> int:
     """How many operators are measured at once, each on workers of its own."""
-    return max(1, min(_MOST_LANES, (os.cpu_count() or 1) // _CORES_PER_LANE))
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+    return min(_MOST_LANES, cores or 1)
 
 
 def _items(bench: Bench, pattern: str, options: Options) -> list[_Item]:

@@ -28,8 +28,8 @@ def print_run(run: Run, verbose: bool = False) -> None:
     screen.title(run.op, words.headline(run), f"{', '.join(run.dtypes)}, {words.counted(run.cases, 'case')}")
     screen.wrapped("", words.reassurance(run) or "", margin=0)
     screen.targets(run.targets)
-    for failure in run.failures:
-        screen.wrapped("", words.failed(failure), "yellow" if failure.everywhere else "red", margin=0)
+    for line, is_grave in words.failures(run):
+        screen.wrapped("", line, "red" if is_grave else "yellow", margin=0)
     for remark in words.remarks(run):
         screen.wrapped("", remark, margin=0)
     hidden = _print_axes(screen, run, verbose) if run.comparisons else 0
@@ -81,8 +81,15 @@ def _first_rows(found: Sequence[Finding], run: Run) -> Sequence[Finding]:
     everyday = [finding for finding in found if finding.worst.ordinary]
     if everyday and found[0].worst.axis == "reference":
         return everyday[: len(run.targets)]
-    rows = list(found[:_ROWS_PER_AXIS])
+    rows = [finding for finding in found if not any(_covers(other, finding) for other in everyday)]
+    rows = rows[:_ROWS_PER_AXIS]
     return rows if not everyday or everyday[0] in rows else [rows[0], everyday[0]]
+
+
+def _covers(everyday: Finding, special: Finding) -> bool:
+    """Whether special values add nothing to what ordinary ones show."""
+    a, b = everyday.worst, special.worst
+    return not b.ordinary and not b.nonfinite and (a.output, a.verdict) == (b.output, b.verdict)
 
 
 def _print_row(screen: Screen, heading: str, finding: Finding, run: Run) -> None:

@@ -51,7 +51,7 @@ def run_page(run: Run) -> str:
             run.op, words.headline(run), run.dtypes, words.counted(run.cases, "case"), run.seed, run.tolerance
         ),
         f"<p>{reassurance}</p>" if (reassurance := words.reassurance(run)) else "",
-        *(f'<p class="beyond">{escape(words.failed(failure))}</p>' for failure in run.failures),
+        *(f'<p class="beyond">{escape(line)}</p>' for line, _ in words.failures(run)),
         *(f"<p>{escape(remark)}</p>" for remark in words.remarks(run)),
         _targets(run.targets),
         "<h2>Measured</h2>",

@@ -144,6 +144,17 @@ def failed(failure: Failure) -> str:
     return f"{failure.target} {FAILED[failure.kind]} {failure.dtype}{case}: {failure.message}"
 
 
+def failures(run: Run) -> Iterator[tuple[str, bool]]:
+    """A line for each failure, and whether the targets disagree in it. Refused dtypes share one."""
+    refused = [failure for failure in run.failures if failure.everywhere and failure.kind == "unsupported"]
+    if refused:
+        dtypes = ", ".join(dict.fromkeys(failure.dtype for failure in refused))
+        yield f"No target supports {dtypes} ({refused[0].message}).", False
+    yield from (
+        (failed(failure), not failure.everywhere) for failure in run.failures if failure not in refused
+    )
+
+
 def remarks(run: Run) -> Iterator[str]:
     """What was left out of the comparisons, and why."""
     if run.random:

@@ -166,10 +166,13 @@ class NoOpInfoError(UsageError):
 class Bench(ExitStack):
     """Starts every target's worker at once, and ends them all on the way out."""
 
-    def __init__(self, targets: Sequence[Target], spare_bytes: int = 0) -> None:
+    def __init__(
+        self, targets: Sequence[Target], spare_bytes: int = 0, opinfo: Process | None = None
+    ) -> None:
+        """`opinfo` is another bench's worker for samples, to share."""
         super().__init__()
         self._helpers: dict[str | None, Runner] = {}
-        self._opinfo: Process | None = None
+        self._opinfo = opinfo
         with ExitStack() as started:
             self.runners = []
             for target in targets:

@@ -103,7 +103,12 @@ def partial_results(lab: Lab) -> Cause | None:
         truth = replace(whole, b=_in_highest_precision(lab, trial.b)).outputs()
         if not (inputs and sides and truth and is_inexact(truth[1].dtype)):
             return None
-        if not all(np.array_equal(side.values(), truth[1].values()) for side in sides):
+        exact = truth[1].values()
+        with np.errstate(
+            over="ignore"
+        ):  # a float64 side has no better reference, but exact results are short
+            is_short = np.array_equal(exact, exact.astype(np.complex64))
+        if not is_short or not all(np.array_equal(side.values(), exact) for side in sides):
             return None
     text = (
         "Partial sums or products are rounded differently, as in another order: on small whole numbers, "

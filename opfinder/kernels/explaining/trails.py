@@ -45,6 +45,8 @@ class Trails:
                 self._answers.append(finder.where(query, devices=self._devices, complete=False))
                 if not subject.code:
                     break
+        # Beside operators, a call such as torch.manual_seed is not what computes the result.
+        self._answers = [answer for answer in self._answers if answer.operators] or self._answers
 
     @property
     def has_branches(self) -> bool:

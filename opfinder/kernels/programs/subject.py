@@ -37,8 +37,8 @@ def parse_subject(text: str) -> Subject:
     if not text:
         raise UsageError('nothing to run; name an operator or an expression, such as div or "x / 3"')
     name = text.removesuffix("()")
-    owner = re.fullmatch(rf"([a-z]\w*)\.{_NAME}\(\)", text)
-    if owner and owner[1] not in ("aten", *syntax.PROVIDED) and f"torch.{owner[1]}" not in NAMESPACES:
+    call = re.fullmatch(rf"([a-z]\w*)\.{_NAME}\(\)", text)
+    if call and call[1] not in ("aten", *syntax.PROVIDED) and f"torch.{call[1]}" not in NAMESPACES:
         name = text  # `x.sum()` is that one call, and `torch.sum()` a name
     if match := re.fullmatch(rf"aten::({_NAME})(\.{_NAME})?", name):
         return Subject(text, (OPS_PREFIX + match[1] + match[2],) if match[2] else tuple(homes(match[1])))

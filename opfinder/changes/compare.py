@@ -149,7 +149,7 @@ def _compare(old: _Side, was: Node, new: _Side, now: Node) -> tuple[Change | Non
     digests = [side.finder.workspace.index.digest(node.path or "") for side, node in ((old, was), (new, now))]
     if was.generated or now.generated:  # its place is a generator shared by every operator
         return None, True
-    if digests[0] and digests[0] == digests[1] and was.line == now.line:
+    if digests[0] and digests[0] == digests[1] and _place(was) == _place(now):
         return None, True
     before, after = old.reader.code(was), new.reader.code(now)
     found = tuple(hunks(before, after)) if before and after and before.meaning != after.meaning else ()

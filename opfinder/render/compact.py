@@ -36,9 +36,8 @@ def _describe(source: Source, nodes: Iterable[Node] = ()) -> str:
 def _operator(operator: Operator) -> str:
     _, bracket, signature = operator.schema.partition("(")
     text = operator.op.removeprefix("aten::") + bracket + signature
-    if by_hand := operator.binding:
-        return f"{text}: {by_hand.name} {by_hand.path}:{by_hand.line}"
-    return text
+    place = operator.binding or operator
+    return f"{text} {place.path}:{place.line}" if operator.binding or not signature else text
 
 
 def _node(node: Node) -> str:

@@ -128,6 +128,8 @@ def _heading(change: Change) -> Text:
 def _row(change: Change, difference: Difference, width: int) -> Text:
     heading = _heading(change)
     link = place(change.node, difference.after if change.after else difference.before)
+    if not link:
+        return heading
     short = Text(link.plain.rpartition("/")[2], link.style)
     return Text.assemble(heading, " " * max(width - heading.cell_len - short.cell_len, 1), short)
 

@@ -12,6 +12,8 @@ DERIVATIVES = "tools/autograd/derivatives.yaml"
 FUNCTIONAL = "torch/nn/functional.py"
 MORE_FILES = {
     DERIVATIVES: "- name: halve(Tensor self) -> Tensor\n  self: grad / 2\n",
+    "torch/__init__.py": "from torch import nn\n",
+    "torch/nn/__init__.py": "from torch.nn import functional\n",
     FUNCTIONAL: '''\
 import torch
 
@@ -131,6 +133,7 @@ def test_a_kernel_that_moved_or_went_away(old, new):
 
 def test_schemas_and_dtypes(old, new):
     edit(new, YAML, "halve(Tensor self)", "halve(Tensor self, bool exact=True)")
+    edit(new, OPS, "halve(const Tensor& self)", "halve(const Tensor& self, bool exact)")
     for tree, macro in (
         (old, "AT_DISPATCH_FLOATING_TYPES("),
         (new, "AT_DISPATCH_FLOATING_TYPES_AND(kHalf, "),

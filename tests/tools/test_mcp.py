@@ -48,7 +48,7 @@ def test_the_reading_tools_answer_briefly_and_survive_mistakes():
         assert "reached from: aten::div.Tensor" in await ask(client, "callers", name="div_true_stub")
         listed = (await ask(client, "ops", pattern="upsample*", limit=2)).splitlines()
         assert [line[:7] for line in listed[1:4]] == ["upsampl", "upsampl", "... and"]
-        assert "THPVariable_tolist" in await ask(client, "ops", pattern="tolist", methods=True)
+        assert "Tensor.tolist tools/autograd/" in await ask(client, "ops", pattern="tolist", methods=True)
 
     converse(conversation)
 

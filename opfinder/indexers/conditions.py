@@ -30,7 +30,7 @@ _RARE = re.compile(
     r"""sparse|nested|quantiz|qint|is_mkldnn|kmkldnn|zerotensor|is_meta|kmeta|mps\b|xla|lazy|xpu|hip|vulkan|metal
     |privateuse|miopen|nnpack|winograd|overrideable|depthwise|dilated|transpose|subclass|torch_function|has_names
     |is_?complex|kcomplex|::complex|is_conj|is_neg|isintegral|isreducedfloat|half|bfloat16|bf16|bf32|kbool|::bool
-    |channels_?last|deterministic|tunable|is_?tracing|is_scripting|symbolic|::\w*empty|cublaslt|uselt|magma|has_out|kbyte|cudnn_attention|\bfused\b|capturable|differentiable
+    |channels_?last|deterministic|tunable|is_?tracing|is_scripting|symbolic|::\w*empty|cublaslt|uselt|magma|has_out|\binplace\b|kbyte|cudnn_attention|\bfused\b|capturable|differentiable
     |mkldnn\w*_matmul
     |_acl|mobile
     |(?:numel|dim|size|nbytes)\(\w*\)\s*(?:[=!]=\s*[01]\b)|\.empty\(\)|^false$""",

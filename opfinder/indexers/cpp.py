@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from opfinder.dtypes import in_dtype_order
 from opfinder.facts import Function, Includes, Mark, Site, assertion_key
 from opfinder.indexers.bindings import index_bindings
 from opfinder.indexers.cpp_definitions import DefinitionReader
@@ -11,7 +12,7 @@ from opfinder.indexers.directives import read_directives
 from opfinder.indexers.extraction import Extraction
 from opfinder.indexers.jiterator import jiterator_strings
 from opfinder.indexers.macros import FileExpansion, SharedMacros
-from opfinder.indexers.numerics import dtype_switches, in_dtype_order
+from opfinder.indexers.numerics import dtype_switches, special_cases
 from opfinder.indexers.objective_c import as_cpp
 from opfinder.indexers.stubs import index_stubs
 from opfinder.indexers.text import Lines, arguments, without_comments
@@ -56,10 +57,18 @@ def _with_dtypes(text: str, functions: list[Function], found: Extraction) -> lis
         line = lines.at(switch.offset)
         if (position := _enclosing(functions, line)) is not None:
             function = functions[position]
-            functions[position] = function._replace(dtypes=in_dtype_order({*function.dtypes, *switch.dtypes}))
+            if switch.of_the_data:
+                functions[position] = _admitting(function, switch.dtypes)
             if switch.label:
                 found.add(f"label:{switch.label}", Site(line, function.name, switch.dtypes))
+    for offset, dtype in special_cases(text):
+        if (position := _enclosing(functions, lines.at(offset))) is not None:
+            functions[position] = _admitting(functions[position], [dtype])
     return functions
+
+
+def _admitting(function: Function, dtypes: Sequence[str]) -> Function:
+    return function._replace(dtypes=in_dtype_order({*function.dtypes, *dtypes}))
 
 
 def _index_assertions(source: str, functions: Sequence[Function], found: Extraction) -> None:

@@ -364,6 +364,8 @@ class BodyReader:
         self._within(outer.flagged(Use.CHECK), condition)
         line = node.start_point[0] + 1
         taken, skipped = outer.split(self.source(condition), line)
+        if node.type == "conditional_expression":  # the statement's own condition says more
+            taken, skipped = taken._replace(branch=outer.branch), skipped._replace(branch=outer.branch)
         consequence, alternative = (
             node.child_by_field_name("consequence"),
             node.child_by_field_name("alternative"),

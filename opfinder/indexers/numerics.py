@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from opfinder.dtypes import in_dtype_order
 from opfinder.indexers.text import arguments
 from opfinder.model import Trait, TraitKind
 
@@ -55,16 +56,21 @@ _SCALAR_TYPES = {
     "ComplexFloat": "complex64",
     "ComplexDouble": "complex128",
 }
-_ORDER = list(dict.fromkeys([*_SCALAR_TYPES.values(), *(d for family in _FAMILIES.values() for d in family)]))
 _FAMILY = re.compile(rf"_({'|'.join(_FAMILIES)})(?![A-Z0-9])")
 _SCALAR_TYPE = re.compile(rf"(?:\bk|ScalarType::)({'|'.join(_SCALAR_TYPES)})(?:_e\w+)?\b")
-_SWITCH = re.compile(r"AT_DISPATCH_(?!\w*(?:INDEX|INDICES|LAYOUT))(\w+)\s*(\()((?:[^\[{;]|\[\w+\])*)")
+_SWITCH = re.compile(r"AT_DISPATCH_(?!\w*(?:INDEX|INDICES|LAYOUT|MASK))(\w+)\s*(\()((?:[^\[{;]|\[\w+\])*)")
+_AUXILIARY_INPUT = re.compile(r"(?:ind(?:ex|ices)|mask|offsets|target)\w*\s*(?:\.|->)\s*scalar_type")
+# A kernel often takes these out of its switch, to compute them in float.
+_SPECIAL_CASE = re.compile(
+    r"if \(\(?[\w.]*type(?:\(\))? == (?:at::)?(?:k|ScalarType::)(Half|BFloat16|ComplexHalf)\)\s*\{(?!\s*(?:TORCH_|AT_ERROR))"
+)
 
 
 class DtypeSwitch(NamedTuple):
     offset: int
     label: str  # what its "not implemented for" error says
     dtypes: list[str]
+    of_the_data: bool  # not of indices or a mask
 
 
 def goes_over_elements(signature: str, code: str) -> bool:
@@ -88,13 +94,14 @@ def traits(code: str, first_line: int) -> list[Trait]:
     return [Trait(kind, first_line + code.count("\n", 0, offset)) for kind, offset in offsets.items()]
 
 
-def in_dtype_order(dtypes: set[str]) -> list[str]:
-    return sorted(dtypes, key=_ORDER.index)
+def special_cases(text: str) -> Iterator[tuple[int, str]]:
+    return ((match.start(), _SCALAR_TYPES[match[1]]) for match in _SPECIAL_CASE.finditer(text))
 
 
 def dtype_switches(text: str) -> Iterator[DtypeSwitch]:
     for match in _SWITCH.finditer(text):
         head = re.sub(r'"[^"]*"', "", match[3])
+        of_the_data = not _AUXILIARY_INPUT.search(head)
         listed = (
             " ".join(arguments(text, match.start(2), templates=False)[0][3:]) if match[1] == "V2" else head
         )
@@ -103,4 +110,4 @@ def dtype_switches(text: str) -> Iterator[DtypeSwitch]:
             dtype for family in _FAMILY.findall(f"_{match[1]} {listed}") for dtype in _FAMILIES[family]
         )
         label = "".join(re.findall(r'"([^"]*)"', match[3]))
-        yield DtypeSwitch(match.start(), label, in_dtype_order(dtypes))
+        yield DtypeSwitch(match.start(), label, in_dtype_order(dtypes), of_the_data)

@@ -27,7 +27,7 @@ def memory_summary(operator: Operator) -> list[str]:
     found = [f"writes {', '.join(operator.writes)}"] if operator.writes else []
     if operator.undeclared_writes:
         found.append(f"can write {', '.join(operator.undeclared_writes)} without declaring it")
-    return found + ["returns a view"] * operator.returns_view
+    return found + ["can return a view"] * operator.returns_view
 
 
 def operator_summary(operators: Sequence[Operator]) -> list[str]:
@@ -35,16 +35,16 @@ def operator_summary(operators: Sequence[Operator]) -> list[str]:
     facts = memory_summary(taken)
     if not taken.generated:
         if taken.in_place != taken.op:
-            facts.append(f"in place: {_short(taken.in_place).partition('.')[0] or 'no'}")
-        facts.append(f"out=: {'yes' if taken.out else 'no'}")
-    names = [
-        _short(other.op)
-        for other in others
-        if not other.generated and "out" not in other.writes and other.op != taken.out
-    ]
+            facts.append(
+                f"in place as {_short(taken.in_place).partition('.')[0]}"
+                if taken.in_place
+                else "no in-place form"
+            )
+        facts.append("takes out=" if taken.out else "no out=")
+    names = [_short(other.op) for other in others if not other.generated and other.op != other.out]
     hidden = len(names) - _MOST_OVERLOADS
     overloads = ", ".join(names[:_MOST_OVERLOADS]) + f" and {hidden} more" * (hidden > 0)
-    return ["; ".join(facts + [f"overloads: {overloads}"] * bool(names))]
+    return [f"{_short(taken.op)}: " + "; ".join(facts + [f"other overloads: {overloads}"] * bool(names))]
 
 
 def _short(op: str | None) -> str:

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from rich.text import Text
 
-from opfinder.model import Answer, Node
+from opfinder.model import REPEATED, Answer, Node
 from opfinder.render.remarks import dtype_summary, operator_summary
 from opfinder.render.terminal import console, place, printable
 
 _WIDEST = 120
 _LABEL_WIDTH = 9
-_MOST_ORIGINS = 12
+_MOST_ORIGINS, _MOST_BACKWARD = 12, 3
 _GUIDES = {True: ("├ ", "└ ", "│ "), False: ("|-", "`-", "| ")}
 
 
@@ -54,7 +55,8 @@ class _Page:
         """Each device's best, and the arithmetic below it. Devices that agree share a line."""
         groups: dict[tuple[object, ...], tuple[list[str], list[Node]]] = {}
         for device, nodes in self._answer.answer.items():
-            below = [node for node in nodes[1:2] if node.main]
+            is_shared = bool(nodes) and not nodes[0].devices and len(self._answer.answer) > 1
+            below = [node for node in nodes[1:2] if node.main and (node.role == "library" or not is_shared)]
             shown = list(nodes) if self._everything else [*nodes[:1], *below]
             groups.setdefault(tuple(map(_identity, shown)), ([], shown))[0].append(device.upper())
         for devices, shown in groups.values():
@@ -75,6 +77,8 @@ class _Page:
     def _tree(self, node: Node, lead: str, indent: str, is_choice: bool = False) -> Iterator[Text]:
         """Only a fork indents, so that a long chain of calls keeps its room."""
         name = printable(node.name)
+        if not self._everything and node.note == REPEATED:
+            node = replace(node, note=None)
         children = [child for child in node.children if self._everything or child.main]
         while not self._everything and len(children) == 1 and node.role == children[0].role == "op":
             name += f" -> {children[0].name.partition('::')[2]}"  # a structured operator's delegate
@@ -101,7 +105,10 @@ class _Page:
             yield left  # its place is at the top
         else:
             yield from self._row(left, place(node, self._answer.source))
-        details = [condition] if condition and not is_aside and (self._everything or is_choice) else []
+        is_telling = (
+            is_choice and node.role in ("op", "stub") and not (condition or "").startswith("if not (")
+        )
+        details = [condition] if condition and not is_aside and (self._everything or is_telling) else []
         if node.macro and (self._everything or _identity(node) in self._placed):
             details.append(f"made by {node.macro.name}")
         if node.dtypes and self._everything:
@@ -131,9 +138,7 @@ class _Page:
         ]
         lines: list[Text] = []
         if forward and backward and not self._everything:
-            more = f" and {len(backward) - 1} more" * (len(backward) > 1)
-            left = Text.assemble(("backward".ljust(_LABEL_WIDTH), "bold"), printable(backward[0].name), more)
-            lines += self._row(left, place(backward[0], answer.source))
+            lines += self._backward(backward)
         if not self._everything:
             lines += self._labelled("dtypes", list(self._dtypes()))
         if answer.reached_from and not self._everything:
@@ -147,17 +152,25 @@ class _Page:
                 ],
             )
         if answer.operators:
-            lines += self._labelled("also", operator_summary(answer.operators))
+            lines += self._labelled("forms", operator_summary(answer.operators))
         lines += self._labelled("note", answer.notes)
         if lines:
             yield Text()
             yield from lines
 
+    def _backward(self, nodes: list[Node]) -> Iterator[Text]:
+        if len(nodes) == 1:
+            name = Text.assemble(("backward".ljust(_LABEL_WIDTH), "bold"), printable(nodes[0].name))
+            return self._row(name, place(nodes[0], self._answer.source))
+        names = ", ".join(node.name for node in nodes[:_MOST_BACKWARD]) + ", ..." * (
+            len(nodes) > _MOST_BACKWARD
+        )
+        return self._labelled("backward", [f"that of the operators it calls: {names}"])
+
     def _dtypes(self) -> Iterator[str]:
-        """Those of the last dtype switch on each device's main way."""
         admitted: dict[str, list[str]] = {}
         for device, nodes in self._answer.answer.items():
-            if dtypes := _dtypes_near(self._answer.nodes, nodes[0]) if nodes else ():
+            if dtypes := nodes[0].dtypes if nodes else ():
                 admitted.setdefault(dtype_summary(dtypes), []).append(device.upper())
         return (f"{', '.join(devices)}: {summary}" for summary, devices in admitted.items())
 
@@ -185,14 +198,3 @@ def _macro_place(node: Node, answer: Answer) -> Text:
     file_url = (node.url or "").partition("#")[0]
     url = f"{file_url}#L{node.macro.line}" if file_url and node.macro.path == node.path else None
     return place(Node("helper", *node.macro, url=url), answer.source)
-
-
-def _dtypes_near(nodes: Sequence[Node], kernel: Node, below: bool = False) -> tuple[str, ...]:
-    for node in nodes:
-        within = below or _identity(node) == _identity(kernel)
-        if within and node.dtypes:
-            return node.dtypes
-        is_own_code = not below or node.role != "op"
-        if node.main and is_own_code and (found := _dtypes_near(node.children, kernel, within)):
-            return found
-    return ()

@@ -18,10 +18,14 @@ def backward_step(graph: Graph, path: str, derivative: Derivative) -> Step:
     return graph.steps.once(Step("backward", derivative.node, path, derivative.line, derivative))
 
 
-def backward_steps(graph: Graph, searches: Sequence[Search]) -> list[Step]:
-    """Those on the main way come first."""
-    found = [pair for search in searches for pair in _recorded(graph, search)]
-    return list(dict.fromkeys(step for _, step in sorted(found, key=lambda pair: pair[0])))[:_MOST]
+def backward_steps(graph: Graph, searches: Sequence[Search]) -> dict[Step, bool]:
+    """Each, and whether its operator is on a main way. Those come first."""
+    found: dict[Step, bool] = {}
+    recorded = [pair for search in searches for pair in _recorded(graph, search)]
+    for (is_aside, _), step in sorted(recorded, key=lambda pair: pair[0]):
+        if len(found) < _MOST:
+            found.setdefault(step, not is_aside)
+    return found
 
 
 def _recorded(graph: Graph, search: Search) -> Iterator[tuple[tuple[bool, float], Step]]:

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 
 from opfinder.facts import Entry, last_name
+from opfinder.resolve.devices import backend
 from opfinder.resolve.dispatcher import base_name
 from opfinder.resolve.graph import Graph
 from opfinder.resolve.internals import Internals
@@ -23,16 +24,19 @@ class Callers:
         self._graph, self._internals = graph, internals
         self._towards: dict[Step, Link | None] = dict.fromkeys(targets)
         self.origins: list[Step] = []
+        self.backends = set[str]()  # those on which some operator reaches a target; empty for shared code
         pending = deque(targets)
         while pending and len(self._towards) < _MOST_STEPS:
             step = pending.popleft()
             for caller, link in self._callers(step, delegates_only=step.role == "op" and step not in targets):
+                self.backends.add(backend(link.device))
                 if caller not in self._towards:
                     self._towards[caller] = link
                     pending.append(caller)
                     if caller.role in _ORIGINS:
                         self.origins.append(caller)
         self.is_cut_short = bool(pending)
+        self.backends -= {""}
         self.origins.sort(
             key=lambda step: (step.role != "op", self._length(step, skip_delegates=True), step.name)
         )

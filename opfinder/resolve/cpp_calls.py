@@ -107,7 +107,10 @@ class CppCalls:
 
     def _stub(self, call: Call, origin: Viewpoint) -> Resolved | None:
         stub = self._dispatcher.stub(call.name, origin.function.scope if origin.function else "")
-        return Resolved([link_to(stub, call, tier=stub_tier(last_name(stub.name)))]) if stub else None
+        if not stub:
+            return None
+        name = last_name(stub.name)
+        return Resolved([link_to(stub, call, tier=stub_tier(name), flags=Use.CHECK * is_check(name))])
 
     def _library(self, call: Call, origin: Viewpoint) -> Resolved:
         if not (library := library_of(call.name)):

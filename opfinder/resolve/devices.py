@@ -11,6 +11,7 @@ COMPOSITE_KEYS = (
     "compositeimplicitautograd",
 )
 IMPLICIT = COMPOSITE_KEYS[-1]
+INSIDE = "inside "
 _BACKEND = re.compile(r"(?:cpu|cuda|mps|xpu|mtia|hpu|meta|privateuse\d)$")
 _FAMILIES = {
     "sparse": ("sparsecpu", "sparsecuda"),
@@ -39,7 +40,21 @@ def backend(device: str) -> str:
     return found[0] if (found := _BACKEND.search(device)) else device
 
 
+def inside(device: str) -> str:
+    """The device as a sparse, nested or quantized kernel sees it: its calls are mostly on dense values."""
+    return f"{INSIDE}{device}" if device != backend(device) else device
+
+
 def is_device(name: str) -> bool:
     """Whether a name is a backend, or a kind of tensor on one, even if this source has no kernel for it."""
     kind = name.removesuffix(backend(name))
     return bool(_BACKEND.search(name)) and (not kind or f"{kind}cpu" in _FAMILIES.get(kind, ()))
+
+
+@cache
+def key_order(device: str) -> tuple[str, ...]:
+    """The dispatch keys that can serve a device; the first that an operator has wins."""
+    if device.startswith(INSIDE):
+        return (backend(device), *COMPOSITE_KEYS, device.removeprefix(INSIDE))
+    nested = (f"{IMPLICIT}nestedtensor",) if device.startswith("nested") else ()
+    return (device, *nested, *COMPOSITE_KEYS)

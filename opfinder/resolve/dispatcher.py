@@ -8,7 +8,7 @@ from opfinder.facts import Entry, Mark, Registration, Use, last_name
 from opfinder.model import Role
 from opfinder.resolve import generated
 from opfinder.resolve.catalog import Catalog, calls_of
-from opfinder.resolve.devices import COMPOSITE_KEYS, IMPLICIT, backend
+from opfinder.resolve.devices import IMPLICIT, backend, key_order
 from opfinder.resolve.functions import FunctionFinder, Located, Viewpoint, usual_and_other
 from opfinder.resolve.generated import Generated
 from opfinder.resolve.overloads import fit_cost
@@ -88,10 +88,11 @@ class Dispatcher:
         return list(dict.fromkeys([*self.table(entry), *structured, *registered]))
 
     def key_for(self, entry: Entry, device: str) -> str | None:
-        """A sparse or nested tensor's values are dense, so the backend's key is the last resort."""
         keys = self.keys(entry)
-        nested = (f"{IMPLICIT}nestedtensor",) if device.startswith("nested") else ()
-        return next((key for key in (device, *nested, *COMPOSITE_KEYS, backend(device)) if key in keys), None)
+        for key in key_order(device):
+            if key in keys:
+                return key
+        return None
 
     def is_implicit(self, entry: Entry, device: str) -> bool:
         """Such an operator is only a way of calling others; autograd never sees it."""

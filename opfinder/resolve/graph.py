@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from opfinder.dtypes import in_dtype_order
 from opfinder.facts import Definition, Derivative, Entry, Function, Mark, Use
 from opfinder.index.store import Index
 from opfinder.resolve.bindings import Bindings
@@ -14,6 +15,7 @@ from opfinder.resolve.python_calls import PythonCalls
 from opfinder.resolve.python_names import PythonNames
 from opfinder.resolve.steps import Link, Step, Steps
 
+_SPECIAL_CASES = {"float16", "bfloat16", "complex32"}
 _UNLIKELY = Use.RARE | Use.OTHER_BUILD | Use.CHECK
 
 
@@ -39,6 +41,23 @@ class Graph:
             ]
             links = self._links[key] = read + fixed
         return links
+
+    def dtypes(self, kernel: Step) -> tuple[str, ...]:
+        """What the dtype switches of a kernel, and of its helpers in the same file, admit."""
+        seen, pending, found = {kernel}, [kernel], set[str]()
+        while pending:
+            step = pending.pop()
+            if isinstance(step.fact, Function):
+                found.update(step.fact.dtypes)
+                helpers = {
+                    link.step
+                    for link in self.links(step, "")
+                    if link.step.path == kernel.path and not link.role
+                }
+                pending += helpers - seen
+                seen |= helpers
+        # With only its special cases in this file, a kernel's real switch is elsewhere.
+        return () if found <= _SPECIAL_CASES else tuple(in_dtype_order(found))
 
     def _read(self, step: Step, device: str) -> list[Link]:
         fact, path = step.fact, step.path or ""

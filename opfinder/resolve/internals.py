@@ -10,6 +10,7 @@ from opfinder.facts import Definition, Derivative, Entry, Function, Mark, Site, 
 from opfinder.index.store import Row
 from opfinder.resolve.backward import backward_step
 from opfinder.resolve.graph import Graph
+from opfinder.resolve.libraries import library_of
 from opfinder.resolve.lookup import Start
 from opfinder.resolve.plumbing import function_tier, is_plumbing_file
 from opfinder.resolve.query import Assertion, DtypeError, Location
@@ -38,7 +39,7 @@ class Internals:
             if _is_within(function.scope.split("::"), qualifiers)
         ]
         exact = [pair for pair in found if pair[1].scope == "::".join(qualifiers)]
-        return self._functions(exact or found) or self._ufunc(last_name(name))
+        return self._functions(exact or found) or self._ufunc(last_name(name)) or self._library_calls(name)
 
     def signature(self, names: Sequence[str]) -> Start | None:
         """In a profiler's row the outer kernel is often a shared loop, and its template arguments say what it runs."""
@@ -172,6 +173,13 @@ class Internals:
         if len(steps) > _MOST_DEFINITIONS:
             start.notes.append(f"{len(steps)} definitions have this name; to pick one, ask for its path:line")
         return start
+
+    def _library_calls(self, name: str) -> Start | None:
+        rows = self._catalog.index.mentioning(last_name(name)) if library_of(name) else []
+        callers = [step for row in rows if (step := self.step_of(row))]
+        callees = (link.step for caller in callers for link in self._graph.links(caller, ""))
+        sites = [step for step in callees if step.role == "library" and step.name == name]
+        return _start(sites[:_MOST_DEFINITIONS]) if sites else None
 
     def _ufunc(self, name: str) -> Start | None:
         """The names that the generator gives to the loops around a ufunc."""

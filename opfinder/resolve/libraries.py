@@ -20,7 +20,7 @@ _LIBRARIES = (
     (Library("MAGMA", "cuda"), r"magma(?:blas)?_[sdcz][a-z]\w+"),
     (Library("Thrust", "cuda"), r"thrust::(?!make_|get$|cuda::|\w*(?:_ptr|_cast|iterator|pair|tuple|less|greater|plus|tie)$)[a-z_]+"),
     (Library("CUB", "cuda"), r"(?:\w*::)*cub::Device\w+::\w+"),
-    (Library("CUDA runtime", "cuda"), r"cudaMem(?:cpy|set)\w*|(?:\w+::)*memcpy_and_sync"),
+    (Library("CUDA runtime", "cuda"), r"cudaMem(?:cpy|set)(?:2D|Peer)?(?:Async)?|(?:\w+::)*memcpy_and_sync"),
     (Library("MIOpen", "cuda"), r"miopen[A-Z]\w+"),
     (Library("BLAS", "cpu"), r"cblas_\w+"),
     (Library("BLAS or LAPACK", "cpu"), r"(?:[sdcz]|sb|sh)(?:(?:ge|gb|sy|he|tr|po|or|un|la)[a-z0-9]{1,4}|dot[uc]?|axpy|copy|scal|nrm2)_"),

@@ -6,12 +6,11 @@ import re
 from collections.abc import Sequence
 
 from opfinder.facts import Function, Mark
-from opfinder.model import Node, Place, Role, Trait
+from opfinder.model import REPEATED, Node, Place, Role, Trait
 from opfinder.resolve.steps import Link, Step
 from opfinder.resolve.tree import Branch
 from opfinder.workspace import Workspace
 
-REPEATED = "shown elsewhere"
 _CONDITION = re.compile(
     r"\bcase\s+(?P<label>(?:[^:]|::)+):|\b(?P<default>default)\s*:|\b(?:el)?if\b\s*(?:constexpr\s*)?"
 )
@@ -37,6 +36,7 @@ class NodeMaker:
         children: tuple[Node, ...] = (),
         main: bool = False,
         repeated: bool = False,
+        dtypes: tuple[str, ...] | None = None,
     ) -> Node:
         step, path = link.step, link.step.path
         function = step.fact if isinstance(step.fact, Function) else None
@@ -56,12 +56,16 @@ class NodeMaker:
             step.end_line or None,
             step.note or (REPEATED if repeated else _remark(step)),
             link.line or None,
-            self._condition(parent.path, link.branch) if link.branch and parent and parent.path else None,
+            self._branch_of(link, parent.path) if link.branch and parent and parent.path else None,
             Place(*function.macro) if function and function.macro else None,
-            tuple(function.dtypes) if function else (),
+            tuple(function.dtypes if function else ()) if dtypes is None else dtypes,
             tuple([Trait(*trait) for trait in function.traits]) if function else (),
             main,
         )
+
+    def _branch_of(self, link: Link, path: str) -> str | None:
+        condition = self._condition(path, link.branch)
+        return f"{condition}, or elsewhere" if condition and link.sites > 1 else condition
 
     def _condition(self, path: str, branch: int) -> str | None:
         if (path, branch) not in self._conditions:

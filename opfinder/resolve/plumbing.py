@@ -33,7 +33,9 @@ _PLUMBING_NAME = re.compile(
     |^(?:is|has|can|use|should|maybe|set)[A-Z]|^THPUtils_""",
     re.X,
 )
-_CHECK = re.compile(r"(?:^|_)(?:check(?!point)|validate|verify|assert)|Check(?!point)|^_*is_(?!nonzero)")
+_CHECK = re.compile(
+    r"(?:^|_)(?:check(?!point)|validate|verify|assert)|Check(?!point)|^_*is_(?!nonzero)|_choice"
+)
 _METADATA = (INT, INTS, DTYPE, STRING, "TensorOptions", "MemoryFormat")
 
 
@@ -68,8 +70,6 @@ def is_check(name: str) -> bool:
 @lru_cache(maxsize=1024)
 def stub_tier(name: str) -> int:
     """Also for a stub's kernel."""
-    if "choice" in name:  # of a backend
-        return Tier.PLUMBING
     return Tier.MOVEMENT if _MOVEMENT.fullmatch(re.sub(r"_(?:stub|kernel).*", "", name)) else Tier.WORK
 
 

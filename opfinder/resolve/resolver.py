@@ -113,16 +113,24 @@ class Resolver:
         if device not in DEFAULT_DEVICES or not isinstance(entry, Entry):
             return device
         keys = self.graph.dispatcher.keys(entry)
-        if device in keys:
-            return device
-        if "sparse" in start.intent.words and self.graph.dispatcher.key_for(entry, device):
+        is_dense = device in keys and f"sparse{device}" not in keys
+        if (
+            "sparse" in start.intent.words
+            and not is_dense
+            and self.graph.dispatcher.key_for(entry, f"sparse{device}")
+        ):
             return f"sparse{device}"
         others = [key for key in keys if backend(key) == device]
         return others[0] if others and not self.graph.dispatcher.key_for(entry, device) else device
 
     def _answer(self, start: Start, search: Search, callers: Callers | None) -> tuple[Node, ...]:
         steps, device = shortlist(search), backend(search.device)
-        own = [root for root in start.roots if root.device in ("", device) and not root.generated]
+        is_reached = not callers or not callers.backends or device in callers.backends
+        own = [
+            root
+            for root in start.roots
+            if (root.device == device if root.device else is_reached) and not root.generated
+        ]
         if start.is_internal and start.roots[0].role != "stub":
             steps = list(dict.fromkeys([*own[:1], *steps]))[:MOST] if own or start.roots[0].generated else []
         links = [
@@ -139,6 +147,7 @@ class Resolver:
                 ),
                 list(filter(None, [link.device or link.step.device])),
                 main=link.step in way,
+                dtypes=self.graph.dtypes(link.step),
             )
             for link in links
         )
@@ -152,7 +161,7 @@ class Resolver:
         tree = Tree(searches, placed, _FORWARD_NODES, self._fallbacks(start, searches, complete))
         if complete and (tree.is_cut_short or any(search.is_cut_short for search in searches)):
             start.notes.append(_CUT_SHORT)
-        return [tree.branch(root) for root in start.roots]
+        return [tree.branch(root, main=not turn) for turn, root in enumerate(start.roots)]
 
     def _fallbacks(self, start: Start, searches: list[Search], complete: bool) -> list[Search]:
         """The composite that stands beside an operator's own kernels, for the backends that have none."""
@@ -168,28 +177,26 @@ class Resolver:
         ]
 
     def _backward(self, forward: list[Search], placed: set[Step], complete: bool) -> list[Branch]:
-        roots = backward_steps(self.graph, forward)
+        is_main = backward_steps(self.graph, forward)
+        roots = list(is_main)
         if not roots or not complete:
-            return [Branch(Link(root), 0, main=not turn) for turn, root in enumerate(roots)]
+            return [Branch(Link(root), 0, main=is_main[root]) for root in roots]
         intent = Intent(words_of(roots[0].name))
         searches = [
             best_search(self.graph, roots, search.device, intent, Tier.WORK).explore(placed)
             for search in forward
         ]
         tree = Tree(searches, placed, _BACKWARD_NODES)
-        branches = [tree.branch(root) for root in roots]
-        for branch in branches[1:]:
-            branch.main = any(child.main for child in branch.children)
-        return branches
+        return [tree.branch(root, main=is_main[root]) for root in roots]
 
     def _backward_start(self, query: str, forward: dict[str, Search]) -> Start:
-        if not (roots := backward_steps(self.graph, list(forward.values()))):
+        if not (roots := list(backward_steps(self.graph, list(forward.values())))):
             raise NotFoundError(f"{query} has no backward: derivatives.yaml has no formula for what it runs")
         return Start(roots, Intent(words_of(roots[0].name)))
 
     def _first_operator(self, searches: dict[str, Search]) -> list[Step]:
         """For Python code: the first operator on the main way."""
-        ways = [search.way_to(best) for search in searches.values() if (best := search.best)]
+        ways = [main_way(search) for search in searches.values()]
         return [
             step for way in ways for step in way if step.role == "op" and way[0].role in ("python", "binding")
         ][:1]
@@ -209,9 +216,7 @@ class Resolver:
             others = f"it has kernels for {', '.join(keys)}" if keys else "the source registers none for it"
             notes.append(f"{entry.op} has no kernel for {' or '.join(missing)}; {others}")
         if flavoured := [search.device for device, search in searches.items() if search.device != device]:
-            notes.append(
-                f"shown for the dispatch keys {', '.join(flavoured)}, since it is not for dense tensors"
-            )
+            notes.append(f"shown for the dispatch keys {', '.join(flavoured)}; to pick others, use --device")
         return notes
 
     def _overrides(self, operators: list[Step]) -> list[str]:

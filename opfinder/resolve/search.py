@@ -11,7 +11,7 @@ from collections.abc import Container, Iterable, Sequence
 from typing import Final, NamedTuple
 
 from opfinder.facts import Entry, Mark, Use
-from opfinder.resolve.devices import backend
+from opfinder.resolve.devices import backend, inside
 from opfinder.resolve.graph import Graph
 from opfinder.resolve.libraries import is_auxiliary
 from opfinder.resolve.steps import Link, Step, Tier
@@ -20,6 +20,7 @@ from opfinder.schema import parse_schema
 
 UNLIKELY: Final = 100.0  # the price of a branch that an ordinary call does not take
 ALTERNATIVES_MARGIN: Final = 6.0
+_THIN_KERNEL_MARGIN = 25.0
 _MOST_STEPS = 450
 # Which operator a composite calls matters more than how far that operator's own kernel is.
 _NESTED_WEIGHT = 0.3
@@ -46,6 +47,7 @@ class Visit(NamedTuple):
     link: Link
     weight: float  # how much the choices below it count
     words: frozenset[str]  # the query's, and those of the nearest operator above
+    device: str  # what the operators that it calls dispatch on
 
 
 class Search:
@@ -55,6 +57,7 @@ class Search:
         self.followed: dict[Step, list[tuple[float, Link]]] = {}  # each step's links, with their prices
         self.endings: list[tuple[float, Step]] = []
         self.best: Step | None = None
+        self.deeper: Step | None = None  # where the work is, if the best ending is only a wrapper
         self.best_score = float("inf")
         self._graph, self._backend = graph, backend(device)
         self._asked_for = intent.hints.union(_RARE_WORDS.findall(" ".join([*intent.words, device])))
@@ -70,11 +73,26 @@ class Search:
 
     def settle(self) -> Search:
         """Goes on until nothing left can change the shortlist."""
+        self._run_to(ALTERNATIVES_MARGIN)
+        if self.best and self.visits[self.best].link.role == "kernel" and not self._works_itself(self.best):
+            self._run_to(_THIN_KERNEL_MARGIN)
+            below = [pair for pair in self.endings if self.best in self.way_to(pair[1])[:-1]]
+            self.deeper = min(below, key=lambda pair: pair[0])[1] if below else None
+        return self
+
+    def _run_to(self, margin: float) -> None:
         while self._queue and len(self.visits) < _MOST_STEPS:
-            if self._queue[0][0] > min(self.best_score + ALTERNATIVES_MARGIN, 2 * UNLIKELY):
+            if self._queue[0][0] > min(self.best_score + margin, 2 * UNLIKELY):
                 break
             self._advance((), may_end=True)
-        return self
+
+    def _works_itself(self, step: Step) -> bool:
+        """False for a wrapper that only calls other operators."""
+        callees = [link.step for price, link in self.followed.get(step, ()) if price < UNLIKELY]
+        own = [callee for callee in callees if callee in self.visits and self.visits[callee].parent is step]
+        if step.marks & (_WORKING | Mark.FUNCTOR) or step.role == "library":
+            return True
+        return any(self._works_itself(callee) for callee in own if callee.role not in ("op", "stub"))
 
     def explore(self, stop_at: Container[Step] = (), most: int = _MOST_STEPS) -> Search:
         """Goes on through the unlikely branches, for the whole trail."""
@@ -96,7 +114,10 @@ class Search:
         cost, _, parent, link = heapq.heappop(self._queue)
         if (step := link.step) in self.visits:
             return
-        weight, words = self.visits[parent][3:] if parent else (1.0, self.intent.words | self.intent.hints)
+        weight, words, device = (
+            self.visits[parent][3:] if parent else (1.0, self.intent.words | self.intent.hints, self.device)
+        )
+        device = inside(device) if link.device == device else device
         if step.role == "op" and link.line:
             weight *= _NESTED_WEIGHT
             words = (
@@ -104,7 +125,7 @@ class Search:
                 | (self.intent.words if self.is_named(step) else frozenset())
                 | self.intent.hints
             )
-        self.visits[step] = visit = Visit(cost, parent, link, weight, words)
+        self.visits[step] = visit = Visit(cost, parent, link, weight, words, device)
         self.followed[step] = followed = [] if step in stop_at else self._priced(step, visit)
         for price, onward in followed:
             if onward.step not in self.visits:
@@ -146,7 +167,7 @@ class Search:
 
     def _priced(self, step: Step, visit: Visit) -> list[tuple[float, Link]]:
         priced = []
-        for link in self._graph.links(step, self.device):
+        for link in self._graph.links(step, visit.device):
             if link.tier > self.tier:
                 continue
             device = link.step.device

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
+from itertools import islice
 
 from opfinder.facts import Entry, Mark, Use
 from opfinder.resolve.dispatcher import base_name
@@ -13,6 +15,7 @@ from opfinder.resolve.words import shared_words, strangeness, words_of
 from opfinder.schema import parse_schema
 
 MOST = 5
+_WRAPS = re.compile(r"[Ww]rap|[Pp]ack|^THP\w+_New|Args::")  # converts to or from a Python object
 _DEEPEST = 8
 _FUNCTOR = Mark.FUNCTOR | Mark.JITERATOR
 _MOST_FUNCTORS = 2  # with more to pick from, the source does not say which one an ordinary call gets
@@ -22,7 +25,9 @@ def main_way(search: Search) -> list[Step]:
     """From the entry to the best ending, and on to the library call or GPU kernel below it."""
     if not search.best or (search.best_score >= UNLIKELY and not _has_operator(search)):
         return _tail_calls(search)
-    way = search.way_to([*_arithmetic_below(search, search.best), search.best][0])
+    if search.tier == Tier.PLUMBING and search.visits[search.best].link.role == "impl":
+        return _tail_calls(search, search.best)
+    way = search.way_to([*_arithmetic_below(search, search.best), search.deeper or search.best][0])
     first = next((step for step in way if step.role == "op"), None)
     if first and search.visits[first].link.tier and not search.is_named(first):
         # A view or a copy made on the way is not the job of code that bears the query's name.
@@ -39,9 +44,14 @@ def shortlist(search: Search) -> list[Step]:
             step for step in way[-1:] if step.role not in ("op", "stub", "backward") and not step.generated
         ]
     way = search.way_to(best)
-    found = [*_composite(search, way), _owner(search, way), *_arithmetic_below(search, best)[:2]]
+    found = [
+        *composite(search, way),
+        _owner(search, way),
+        *_arithmetic_below(search, best)[:2],
+        *filter(None, [search.deeper]),
+    ]
     if best.role != "helper" or len(found) < 2:
-        found.insert(len(_composite(search, way)) + 1, best)
+        found.insert(len(composite(search, way)) + 1, best)
     for score, step in sorted(search.endings, key=lambda ending: ending[0]):
         other = search.way_to(step)
         if score <= search.best_score + ALTERNATIVES_MARGIN and step not in way and best not in other:
@@ -57,19 +67,37 @@ def _has_operator(search: Search) -> bool:
     return any(step.role in ("op", "stub") and visit.cost < UNLIKELY for step, visit in search.visits.items())
 
 
-def _tail_calls(search: Search) -> list[Step]:
+def _tail_calls(search: Search, start: Step | None = None) -> list[Step]:
     """For code that runs no kernel: as far as it hands its job on, by its result or by its name."""
-    way = list(search.visits)[:1]
+    way = search.way_to(start) if start else list(islice(search.visits, 1))
     while way:
         links = [
             link
-            for price, link in sorted(search.followed[way[-1]], key=lambda pair: pair[0])
+            for price, link in search.followed[way[-1]]
             if price < UNLIKELY and (visit := search.visits.get(link.step)) and visit.parent is way[-1]
+            if not link.line or (link.step.role not in ("op", "stub") and not link.step.marks & Mark.CLASS)
         ]
-        named = [link for link in links if not link.line or (search.is_named(link.step) and not link.depth)]
-        returned = [link for link in links if link.flags & Use.RETURNED and link.step.role != "op"]
-        returned = [link for link in returned if link.tier == Tier.WORK] or returned
-        if not (onward := named or (returned if len(returned) == 1 else [])):
+        named = [
+            link
+            for link in links
+            if not link.line
+            or (
+                link.depth < 2
+                and not link.inferred
+                and search.is_named(link.step)
+                and not link.step.marks & Mark.METHOD
+            )
+        ]
+        # Of the calls that make the result, the last is the outermost.
+        returned = [
+            link
+            for link in reversed(links)
+            if link.flags & Use.RETURNED and not _WRAPS.search(link.step.name)
+        ]
+        if not (
+            onward := sorted(named, key=lambda link: link.depth)
+            or sorted(returned, key=lambda link: link.tier)
+        ):
             break
         way.append(onward[0].step)
     return way
@@ -81,7 +109,7 @@ def _owner(search: Search, way: list[Step]) -> Step:
     return next((step for step in chosen if not step.generated), way[-1])
 
 
-def _composite(search: Search, way: list[Step]) -> list[Step]:
+def composite(search: Search, way: list[Step]) -> list[Step]:
     """A function that is made of several operators is itself the answer, unless one bears the query's name."""
     calls = [
         at for at, step in enumerate(way) if step.role in ("op", "stub") and search.visits[step].link.line

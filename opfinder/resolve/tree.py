@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 
-from opfinder.facts import Mark, Use
+from opfinder.facts import Entry, Mark, Use
+from opfinder.resolve.dispatcher import base_name
 from opfinder.resolve.search import UNLIKELY, Search
-from opfinder.resolve.shortlist import main_way
+from opfinder.resolve.shortlist import composite, main_way
 from opfinder.resolve.steps import Link, Step, Tier
 
 _MOST_SIBLINGS = 4
@@ -34,8 +36,15 @@ class Tree:
         self._searches, self._placed = [*searches, *asides], placed
         self._parents: dict[Step, Step | None] = {}
         self._main: set[tuple[Step | None, Step]] = set()
+        self._ways: dict[Search, list[Step]] = {}
+        self._composites: list[Step] = []
         for search in searches:
-            way = main_way(search)
+            way = self._ways[search] = main_way(search)
+            self._composites += (
+                takewhile(lambda step: step.role != "op", way[way.index(found[0]) :])
+                if way and (found := composite(search, way))
+                else ()
+            )
             for parent, step in zip([None, *way], way, strict=False):
                 self._parents.setdefault(step, parent)
                 self._main.add((parent, step))
@@ -48,13 +57,13 @@ class Tree:
         self._onward = self._worthwhile_links()
         self.is_cut_short = self._trim(most)
 
-    def branch(self, root: Step) -> Branch:
-        return self._grown(Branch(Link(root), 0, main=True), None)
+    def branch(self, root: Step, main: bool) -> Branch:
+        return self._grown(Branch(Link(root), 0, main=main or (None, root) in self._main), None)
 
     def _worthwhile_links(self) -> dict[Step, dict[Step, Branch]]:
         onward: dict[Step, dict[Step, Branch]] = {}
         for search in self._searches:
-            worthy = _leading_to_work(search, self._placed)
+            worthy = _leading_to_work(search, self._placed, self._ways.get(search, []))
             for step, followed in search.followed.items():
                 branches, base = onward.setdefault(step, {}), search.visits[step].cost
                 for price, link in followed:
@@ -90,40 +99,40 @@ class Tree:
         for child in children:
             child.main &= on_way
         if on_way:
-            for sibling in _siblings(children):
-                sibling.main = True
+            for sibling in _siblings(children, step in self._composites):
+                sibling.main = all(sibling.link.step is not above for _, above in self._main)
         # Source order reads best, but the dispatcher's links have none: meta, then device by device.
         children.sort(key=lambda child: child.link.line)
         branch.children = [self._grown(child, step) for child in children]
         return branch
 
 
-def _siblings(children: Iterable[Branch]) -> list[Branch]:
+def _siblings(children: Sequence[Branch], is_composite: bool) -> list[Branch]:
     """The other operators and stubs that an ordinary call may reach from a step on the main way."""
-    children = list(children)
-    base = min((child.cost for child in children), default=0.0)
-    names = {child.link.step.name.partition(".")[0] for child in children if child.main}
+    taken = [child for child in children if child.main]
+    limit = max((child.cost for child in taken), default=0.0) + UNLIKELY / 2
+    names = {base_name(child.link.step.name).rstrip("_") for child in taken if child.link.step.role == "op"}
     found = []
     for child in sorted(children, key=lambda child: child.cost):
-        link, name = child.link, child.link.step.name.partition(".")[0]
-        is_likely = (
-            child.cost - base < UNLIKELY / 2
-            and not link.flags & Use.CHECK
-            and link.flags & Use.RARE != Use.RARE
+        link, step = child.link, child.link.step
+        name = base_name(step.name).rstrip("_") or step.name
+        is_glue = isinstance(step.fact, Entry) and (
+            "pointwise" in step.fact.tags or base_name(step.name).endswith("_")
         )
+        is_likely = child.cost < limit and link.tier == Tier.WORK and not child.main
         if (
-            link.step.role in ("op", "stub")
+            step.role in ("op", "stub")
             and link.line
-            and link.tier == Tier.WORK
             and is_likely
             and name not in names
+            and (is_composite or not is_glue)
         ):
             names.add(name)
             found.append(child)
     return found[:_MOST_SIBLINGS]
 
 
-def _leading_to_work(search: Search, placed: set[Step]) -> set[Step]:
+def _leading_to_work(search: Search, placed: set[Step], way: list[Step]) -> set[Step]:
     callers: dict[Step, list[Step]] = {}
     for step, followed in search.followed.items():
         for _, link in followed:
@@ -131,7 +140,7 @@ def _leading_to_work(search: Search, placed: set[Step]) -> set[Step]:
     pending = [
         step for step in search.visits if _is_work(search, step) or (step in placed and step.role == "op")
     ]
-    pending += main_way(search)
+    pending += way
     worthy = set(pending)
     while pending:
         for caller in callers.get(pending.pop(), ()):

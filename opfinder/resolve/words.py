@@ -12,6 +12,7 @@ _FILLER = frozenset(
     """torch aten nn functional tensor scalar out impl stub kernel cpu cuda native symint linalg special ops default
     forward lastdim contiguous""".split()
 )
+_CHORES = frozenset({"postprocess", "preprocess", "prepare", "init", "setup", "fill"})
 _STEMS = {"convolution": "conv", "grad": "backward", "sampler": "sample"}
 _SHORTEST_PART = 4  # a shorter word is inside too many others
 
@@ -50,4 +51,5 @@ def strangeness(words: frozenset[str], name: str) -> float:
     wrong_dimension = 4.0 if any(map(_is_dimension, words)) else 0.6 + 0.3 * ("2d" not in dimensions)
     shared = shared_words(words, name)
     unlike = 6.0 / (1 + 3 * shared) + min(len(added - dimensions), 4) * (0.8 if shared else 0.2)
+    unlike += 3.0 * (not added.isdisjoint(_CHORES))
     return unlike + wrong_dimension * bool(dimensions)

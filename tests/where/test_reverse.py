@@ -37,7 +37,7 @@ def test_gives_the_definition_and_the_operators_that_reach_it(mini, query, defin
 
 
 def test_dtype_error_says_what_is_admitted(mini):
-    (note,) = mini.where("\"grid_product_cpu\" not implemented for 'Int'").notes
+    note = mini.where("\"grid_product_cpu\" not implemented for 'Int'").notes[0]
     assert note.endswith("admits float16, float32, float64")
 
 

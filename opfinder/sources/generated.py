@@ -45,6 +45,8 @@ def _defining_line(text: bytes, name: bytes) -> int | None:
     position = -1
     while name and (position := text.find(name, position + 1)) >= 0:
         before = text[text.rfind(b"\n", 0, position) + 1 : position].lstrip()
+        if before == b"TORCH_IMPL_FUNC(" and text.startswith(b")", position + len(name)):
+            return text.count(b"\n", 0, position) + 1
         if (
             re.fullmatch(_SPECIFIERS, before)
             and not before.startswith(_NOT_A_TYPE)

@@ -25,6 +25,8 @@ struct TORCH_API DivBackward0 : public TraceableFunction {
 };
 variable_list MulBackward0::apply(variable_list&& grads) {
 }
+TORCH_IMPL_FUNC(ufunc_add_CPU)(const at::Tensor & self, const at::Tensor & out) {
+}
 """
 
 
@@ -36,6 +38,8 @@ variable_list MulBackward0::apply(variable_list&& grads) {
         ("structured_div_out_functional", "final"),
         ("DivBackward0", "TraceableFunction"),
         ("MulBackward0::apply", "grads"),
+        ("ufunc_add_CPU", "TORCH_IMPL_FUNC"),
+        ("ufunc_add", None),
         ("THPVariable_declared", None),
         ("structured_div_out", None),
         ("Variable_div", None),

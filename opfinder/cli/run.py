@@ -75,7 +75,10 @@ def run(
     ulp: Annotated[
         int | None, typer.Option("--ulp", metavar="N", help="Tolerance in ULP; 0 asks for the same bits.")
     ] = None,
-    timeout: Annotated[float, typer.Option("--timeout", metavar="SECONDS", help="Time for one case.")] = 60,
+    timeout: Annotated[
+        float | None,
+        typer.Option("--timeout", metavar="SECONDS", help="Time for one case. Default: 60; 20 in a sweep."),
+    ] = None,
     every: Annotated[
         bool, typer.Option("--all", help="Sweep every operator, or those that OP matches.")
     ] = False,
@@ -109,7 +112,7 @@ def run(
         "rtol": rtol,
         "atol": atol,
         "ulp": ulp,
-        "timeout": timeout,
+        **({} if timeout is None else {"timeout": timeout}),
     }
     result: Run | Sweep
     with reporting_errors(as_json):

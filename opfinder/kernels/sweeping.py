@@ -47,7 +47,7 @@ def sweep(
     rtol: float | None = None,
     atol: float | None = None,
     ulp: int | None = None,
-    timeout: float = 60,
+    timeout: float = 20,
     ordinary: bool = False,
     progress: Callable[[int, int], None] | None = None,
 ) -> Sweep:
@@ -161,11 +161,15 @@ def _entry(item: _Item, bench: Bench, options: Options, chosen: bool) -> SweepEn
     try:
         description = bench.lead.describe([item.function]).get(item.function)
         for case in plan_operator(item.function, description, bench, options).cases:
-            if case.known and item.origin == "schema":
-                lost = next(iter(case.known.values()))
-                return replace(entry, skipped="crashes or hangs on the guessed inputs", detail=lost.message)
             if measurement.wants(case):
                 measurement.add(case)
+            # Each loss costs a start of torch, so one is enough.
+            if lost := next((f for f in measurement.failures if f.kind in ("crash", "timeout")), None):
+                if item.origin == "schema" and case.ordinary:
+                    return replace(
+                        entry, skipped="crashes or hangs on the guessed inputs", detail=lost.message
+                    )
+                break
     except NoInputsError as error:
         return replace(entry, skipped=error.reason, detail=error.detail)
     except OpfinderError as error:

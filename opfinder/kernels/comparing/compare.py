@@ -11,7 +11,7 @@ import numpy as np
 from opfinder.kernels.arrays import COMPLEX_PARTS, FLOATS, Array, Values, exact_values, is_inexact, shape_text
 from opfinder.kernels.results import ULP_BINS, Difference
 
-_CHUNK = 2**17
+_CHUNK = 2**14  # small enough for the temporaries to stay in the cache
 _BIN_TOPS = np.array([0, 1, 2, 4, 16, 256, 65536], np.uint64)
 # (rtol, atol) of torch.testing.assert_close. Integers and booleans must be equal.
 _TORCH_TOLERANCES = {
@@ -108,28 +108,28 @@ class _Tally:
         self._differing = self._nonfinite = self._zero_signs = self._beyond = self._max_ulp = 0
         self._max_abs = self._scale = 0.0
         self._histogram = np.zeros(len(ULP_BINS), np.int64)
-        self._worst = (-1.0, 0)  # severity, index
+        self._severity, self._worst_index = (-1, 0), 0
 
     def add(self, start: int, left: Values, right: Values) -> None:
-        # One row per element, one column per real part.
-        a, b = (side.view(side.real.dtype).reshape(len(side), -1) for side in (left, right))
+        # One row per real part, one column per element.
+        a, b = (side.view(side.real.dtype).reshape(len(side), -1).T for side in (left, right))
         changed = a.view(f"u{a.itemsize}") != b.view(f"u{b.itemsize}")
         if not changed.any():
             return
         magnitudes = np.abs(exact_values(b, self._part).astype(np.float64, copy=False))
         self._scale = max(self._scale, float(magnitudes.max(where=np.isfinite(magnitudes), initial=0)))
-        where = np.flatnonzero(changed.any(axis=1))
-        self._add_changed(start + where, a[where], b[where], changed[where])
+        where = np.flatnonzero(changed.any(axis=0))
+        self._add_changed(start + where, *(array.take(where, axis=1) for array in (a, b, changed)))
 
     def _add_changed(self, indices: Values, a: Values, b: Values, changed: Values) -> None:
         x, y = (exact_values(side, self._part).astype(np.float64, copy=False) for side in (a, b))
         changed = changed & ~(np.isnan(x) & np.isnan(y))
         finite = np.isfinite(x) & np.isfinite(y)
-        differing, nonfinite = changed.any(axis=1), (changed & ~finite).any(axis=1)
+        differing, nonfinite = changed.any(axis=0), (changed & ~finite).any(axis=0)
         measured = np.asarray(differing & ~nonfinite)
-        ulps = np.where(measured[:, None] & finite, ulp_distance(a, b, self._part), np.uint64(0)).max(axis=1)
+        ulps = np.where(measured & finite, ulp_distance(a, b, self._part), np.uint64(0)).max(axis=0)
         if is_inexact(self._dtype):
-            error = _length(np.where(measured[:, None] & finite, x - y, 0))
+            error = _length(np.where(measured & finite, x - y, 0))
         else:
             error = ulps.astype(np.float64)
         accepted = self._tolerance.accepts(self._dtype, error, _length(np.where(finite, y, 0)), ulps)
@@ -142,9 +142,12 @@ class _Tally:
         self._max_ulp = max(self._max_ulp, int(ulps.max()))
         self._max_abs = max(self._max_abs, min(float(error.max()), sys.float_info.max))
         self._histogram += np.bincount(np.searchsorted(_BIN_TOPS, ulps[measured]), minlength=len(ULP_BINS))
-        severity = np.where(differing, np.log1p(ulps.astype(np.float64)) + 100 * beyond + 100 * nonfinite, -1)
-        if severity.max() > self._worst[0]:
-            self._worst = float(severity.max()), int(indices[severity.argmax()])
+        for grade, among in ((2, nonfinite), (1, beyond), (0, differing)):
+            if (candidates := np.flatnonzero(among)).size:
+                worst = candidates[ulps[candidates].argmax()]
+                if (severity := (grade, int(ulps[worst]))) > self._severity:
+                    self._severity, self._worst_index = severity, int(indices[worst])
+                break
 
     def difference(self, elements: int) -> Difference:
         if not self._differing:
@@ -159,10 +162,10 @@ class _Tally:
             beyond=self._beyond,
             max_scaled=self._max_abs and self._max_abs / max(self._scale, self._max_abs),
             histogram=tuple(self._histogram.tolist()),
-            worst_index=self._worst[1],
+            worst_index=self._worst_index,
         )
 
 
 def _length(parts: Values) -> Values:
-    length: Values = np.abs(parts[:, 0]) if parts.shape[1] == 1 else np.hypot(parts[:, 0], parts[:, 1])
+    length: Values = np.abs(parts[0]) if len(parts) == 1 else np.hypot(parts[0], parts[1])
     return length

@@ -51,7 +51,7 @@ class Measurement:
         # What the CPU refuses may trip an assertion on a GPU, which takes a new process to clear.
         self._spare_gpu = options.brief
         self.seeded: list[Comparison] = []
-        self.random = False
+        self.random = self._is_ever_steady = False
         self.has_gradients = False
         self.cases = 0
 
@@ -77,7 +77,8 @@ class Measurement:
         return list(distinct.values())
 
     def wants(self, case: Case) -> bool:
-        return case.ordinary or not self._options.ordinary
+        """Special values teach nothing about a result that is random, and make some samplers hang."""
+        return case.ordinary or not (self._options.ordinary or (self.random and not self._is_ever_steady))
 
     def add(self, case: Case) -> dict[str, Outcome]:
         """Measures `case`, and returns each target's outcome."""
@@ -88,6 +89,7 @@ class Measurement:
         ran = {name: outcome for name, outcome in outcomes.items() if not outcome.failure}
         is_random = any(outcome.random for outcome in ran.values())
         self.random |= is_random
+        self._is_ever_steady |= bool(ran) and not is_random
         self.cases += bool(ran)
         if "target" in self._options.axes:
             self._between_targets(case, ran, reference, is_random)

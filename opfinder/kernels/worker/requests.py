@@ -27,7 +27,7 @@ def _run(request: Header, blobs: list[bytearray]) -> Iterator[Reply]:
     """One reply per program, so that after a crash the harness knows which one it was."""
     specs = request["inputs"].items()
     inputs = {name: tensors.from_bytes(spec, blobs[i]) for i, (name, spec) in enumerate(specs)}
-    for job in request["jobs"]:
+    for position, job in enumerate(request["jobs"]):
         place = torch.device(job["settings"]["device"])
         if place.type == "cuda":
             torch.cuda.set_device(place.index or 0)
@@ -40,6 +40,9 @@ def _run(request: Header, blobs: list[bytearray]) -> Iterator[Reply]:
         except (Exception, SystemExit) as error:
             reply = {"error": describe_error(error), "spoiled": _is_spoiled(place)}, []
         yield reply
+        if "error" in reply[0] and not position:  # the others are only variants of the first
+            yield from [reply] * (len(request["jobs"]) - 1)
+            return
 
 
 def _evaluate(evaluation: Evaluation, inspect: str | None, most_elements: int | None) -> Reply:

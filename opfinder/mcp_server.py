@@ -89,7 +89,7 @@ class _Tools:
         device: Annotated[str | None, Field(description="Only those with a kernel for this device.")] = None,
         limit: Annotated[int, Field(ge=1, le=500)] = 50,
     ) -> str:
-        """Operator schemas. The flags keep those that write an input, return a view, take out=, or are methods."""
+        """Operator schemas. Flags keep those that write an input, return a view, take out= or are methods."""
         with self._finder() as finder:
             found = finder.operators(
                 pattern, mutating=mutating, views=views, has_out=has_out, methods=methods, device=device
@@ -114,7 +114,7 @@ class _Tools:
             return _reply("\n".join(line.plain for line in lines), notices)
 
     def trace(self, code: str, setup: str = "", device: str = "cpu") -> str:
-        """Runs Python code with the user's rights. Gives the ATen ops that it calls and its effects on memory."""
+        """Runs Python code with the user's rights. Gives the ATen ops it calls and its effects on memory."""
         from opfinder.render.trace import print_trace
         from opfinder.tracing.api import trace
 

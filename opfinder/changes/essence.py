@@ -31,7 +31,7 @@ def cpp_essence(tokens: Iterable[str]) -> str:
 
 def entry_essence(lines: Iterable[str], devices: Collection[str]) -> list[str]:
     """Of an operator's yaml entry, what bears on the way that a call on `devices` takes."""
-    kept = []
+    kept: list[str] = []
     for line in lines:
         if match := _DISPATCH_LINE.fullmatch(line):
             keys = match[1].lower().replace(",", " ").split()

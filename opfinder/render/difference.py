@@ -165,7 +165,7 @@ def _patch_line(line: str) -> Text:
 
 
 def _totals(difference: Difference, how_to_see_all: str) -> Iterator[str]:
-    kinds = [change.kind for change in difference.changes]
+    kinds: list[str] = [change.kind for change in difference.changes]
     counts = {kind: kinds.count(kind) for kind in _KIND_STYLES}
     counts |= {"the same": difference.unchanged, "not compared": len(difference.uncompared)}
     if not any(counts.values()):

@@ -195,9 +195,11 @@ def test_a_link_in_a_fork_is_not_made(tree, repo, tmp_path):
 def test_a_real_tree_arrives_whole(real_tree, tmp_path):
     git(tmp_path, "init", "--bare", bare := tmp_path / "pytorch.git")
     options = ["--git-dir", bare, "--work-tree", real_tree, "-c", "core.compression=0"]
-    git(real_tree, *options, "add", "--force", "aten", "c10", "tools", "torch", "torchgen", "version.txt")
+    paths = [*list_tree(real_tree).files, "version.txt", "tools/build_libtorch.py"]
+    git(real_tree, *options, "update-index", "--add", "--", *paths)
     git(real_tree, *options, "commit", "--message", "2.6.0")
     git(bare, "tag", "v2.6.0")
+    git(bare, "config", "pack.window", "0")  # the search for deltas would take most of the time
     git(bare, "config", "uploadpack.allowFilter", "true")
     root = fetch("2.6.0", repo=str(bare)).root
     sizes = [{path: stamp[2] for path, stamp in list_tree(tree).files.items()} for tree in (root, real_tree)]

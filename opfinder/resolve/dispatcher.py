@@ -166,7 +166,7 @@ class Dispatcher:
         if "view_copy" in entry.tags and (
             view := self.operator(entry.op.replace("_copy", "", 1).removesuffix(".out"))
         ):
-            return self._generator.step(generated.VIEW_COPY, name, [Link(view)])
+            return self._steps.once(self._generator.step(generated.VIEW_COPY, name, [Link(view)]))
         return self._steps.once(Step("impl", name, note=NO_DEFINITION))
 
     def stubs(self, name: str) -> list[Step]:

@@ -64,6 +64,7 @@ class Start:
     operators: list[Step] = field(default_factory=list)  # the overloads of the name, the one taken first
     notes: list[str] = field(default_factory=list)
     is_internal: bool = False  # a stub or C++ function, whose callers are part of the answer
+    is_sparse: bool = False
     device: str = ""  # one that the query itself names
 
 
@@ -191,7 +192,7 @@ class Lookup:
             if entry and entry.fixed and not self._calls(bound.binding, f"aten::{bound.name}"):
                 entry.fixed = [link._replace(inferred=True) for link in entry.fixed]
         if bound.row and target.name == f"sp{bound.name}":  # sparse BLAS names its routines so
-            start.intent = Intent(start.intent.words | {"sparse"})
+            start.is_sparse = True
         return start
 
     def _calls(self, function: Step, operator: str, hops: int = 3) -> bool:
@@ -210,6 +211,7 @@ def _operator_start(roots: list[Step], chosen: list[Step], overloads: list[Step]
     start = Start(roots, operators=[*chosen, *(step for step in overloads if step not in chosen)])
     for step in chosen[:1]:
         start.intent = Intent(words_of(base_name(step.name)))
+        start.is_sparse = base_name(step.name).lstrip("_").startswith("sparse")
         start.tier = operator_tier(step.fact) if isinstance(step.fact, Entry) else Tier.WORK
     return start
 

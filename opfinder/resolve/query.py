@@ -12,20 +12,16 @@ from opfinder.resolve.expression import PythonName, Special, parse_expression
 LONGEST_QUERY = 8192  # a profiler's kernel names reach about 2,000 characters
 
 _QUOTES = {"'": "'", '"': '"', "`": "`", "\u2018": "\u2019", "\u201c": "\u201d"}
-_DTYPE_ERROR = re.compile(r"""["\u201c]?([\w:./-]+)["\u201d]?\s+not implemented for\s+['"\u2018]?(\w+)""")
-_MISSING_KERNEL = re.compile(
-    r"(?:Could not run|The operator) ['\"](\w+::[\w.]+)['\"](?:.*?(?:from the '(\w+)'|for the (\w+) device))?",
-    re.S,
-)
-_ASSERTION = re.compile(r"Assertion [`'](.+?)[`']\s+failed", re.S)
-_BACKWARD = re.compile(
-    r"(?:grad_fn\s*=\s*<|<|autograd::[\w:]*::|Function ')?(?:[\w:]*:\s*)?(\w+Backward\w*)\b"
-)
-_LOCATION = re.compile(r"""([^\s"'(]*\.(?:cpp|cc|cu|cuh|h|hpp|mm|py|yaml))(?::|#L|", line |\()(\d{1,9})""")
-_OPERATOR = re.compile(r"(\w+::\w+)(\.\w+)?\s*(?:\(.*)?", re.S)
-_CPP_NAME = re.compile(r"[A-Za-z_]\w*(?:::[A-Za-z_]\w*)*")
-_ANONYMOUS = re.compile(r"(?:\(anonymous namespace\)|<unnamed>|\{anonymous\}|_GLOBAL__N_\w*)::")
-_CPP_SIGNATURE = re.compile(r"void\s+\w|\w+<.*>\s*(?:\(.*)?$", re.S)
+# Left uncompiled: most queries are plain names, and need none of these.
+_DTYPE_ERROR = r"""["\u201c]?([\w:./-]+)["\u201d]?\s+not implemented for\s+['"\u2018]?(\w+)"""
+_MISSING_KERNEL = r"(?s)(?:Could not run|The operator) ['\"](\w+::[\w.]+)['\"](?:.*?(?:from the '(\w+)'|for the (\w+) device))?"
+_ASSERTION = r"(?s)Assertion [`'](.+?)[`']\s+failed"
+_BACKWARD = r"(?:grad_fn\s*=\s*<|<|autograd::[\w:]*::|Function ')?(?:[\w:]*:\s*)?(\w+Backward\w*)\b"
+_LOCATION = r"""([^\s"'(]*\.(?:cpp|cc|cu|cuh|h|hpp|mm|py|yaml))(?::|#L|", line |\()(\d{1,9})"""
+_OPERATOR = r"(?s)(\w+::\w+)(\.\w+)?\s*(?:\(.*)?"
+_CPP_NAME = r"[A-Za-z_]\w*(?:::[A-Za-z_]\w*)*"
+_ANONYMOUS = r"(?:\(anonymous namespace\)|<unnamed>|\{anonymous\}|_GLOBAL__N_\w*)::"
+_CPP_SIGNATURE = r"(?s)void\s+\w|\w+<.*>\s*(?:\(.*)?$"
 
 
 class OperatorName(NamedTuple):
@@ -71,12 +67,18 @@ def parse_query(text: str) -> Query:
         )
     if not (text := cleaned(text)):
         raise UsageError("the query is empty; name an operator, such as: opfinder where torch.div")
-    location = (found := _LOCATION.search(text)) and Location(found[1].replace("\\", "/"), int(found[2]))
-    if found := _ASSERTION.search(text):
+    if (
+        all(part.isidentifier() for part in text.split("."))
+        and "Backward" not in text
+        and not text.startswith("_Z")
+    ):
+        return PythonName(text)
+    location = (found := re.search(_LOCATION, text)) and Location(found[1].replace("\\", "/"), int(found[2]))
+    if found := re.search(_ASSERTION, text):
         return Assertion(found[1], location)
-    if "not implemented for" in text and (found := _DTYPE_ERROR.search(text)):
+    if "not implemented for" in text and (found := re.search(_DTYPE_ERROR, text)):
         return DtypeError(found[1], found[2])
-    if found := _MISSING_KERNEL.search(text):
+    if found := re.search(_MISSING_KERNEL, text):
         name, _, overload = found[1].partition(".")
         return OperatorName(name, overload, found[2] or found[3] or "")
     if location:
@@ -85,12 +87,12 @@ def parse_query(text: str) -> Query:
         return BackwardName(found[1])
     if re.fullmatch(r"_Z\w+(?:\.\w+)*", text):
         return CppNames(_mangled_names(text))
-    if (found := _OPERATOR.fullmatch(text)) and not found[1][0].isdigit():
+    if (found := re.fullmatch(_OPERATOR, text)) and not found[1][0].isdigit():
         return OperatorName(found[1], found[2] and found[2][1:])
-    if not _CPP_SIGNATURE.match(text) and (expression := parse_expression(text)):
+    if not re.match(_CPP_SIGNATURE, text) and (expression := parse_expression(text)):
         return expression
-    if "::" in text or _CPP_SIGNATURE.match(text):
-        return CppNames(tuple(dict.fromkeys(_CPP_NAME.findall(_ANONYMOUS.sub("", text)))))
+    if "::" in text or re.match(_CPP_SIGNATURE, text):
+        return CppNames(tuple(dict.fromkeys(re.findall(_CPP_NAME, re.sub(_ANONYMOUS, "", text)))))
     raise NotFoundError(f"cannot read {text[:60]!r}; give a name or one call, such as torch.div or 'x / y'")
 
 
@@ -108,7 +110,7 @@ def _backward_name(text: str) -> re.Match[str] | None:
     if "Backward" not in text:
         return None
     start = max(text.find("grad_fn"), text.find("Function '"), 0)
-    found = _BACKWARD.match(text, start)
+    found = re.compile(_BACKWARD).match(text, start)
     is_whole = found and (start or re.fullmatch(r"(?: object at \w+)?>?", text[found.end() :]))
     return found if is_whole else None
 

@@ -11,6 +11,7 @@ from opfinder.resolve.backward import backward_steps
 from opfinder.resolve.callers import Callers
 from opfinder.resolve.devices import COMPOSITE_KEYS, DEFAULT_DEVICES, backend, named_devices
 from opfinder.resolve.graph import Graph
+from opfinder.resolve.keys import key_notes, override_notes, searches_for
 from opfinder.resolve.nodes import NodeMaker
 from opfinder.resolve.operators import describe
 from opfinder.resolve.search import Search, best_search
@@ -23,6 +24,7 @@ from opfinder.workspace import Workspace
 
 # Together under the 1,000 nodes that an answer may have.
 _FORWARD_NODES, _BACKWARD_NODES, _CALLER_NODES = 640, 250, 250
+_BACKWARD_STEPS = 200
 _CUT_SHORT = "the trail is too long to show whole, so its least likely branches are left out"
 
 
@@ -36,7 +38,7 @@ class Resolver:
         start = self.starts.find(query)
         if start.device and tuple(devices) == DEFAULT_DEVICES:
             devices = named_devices([start.device])
-        searches = self._searches(start, devices)
+        searches = searches_for(self.graph, start, devices)
         if backward and start.roots[0].role != "backward":
             start = self._backward_start(query, searches)
             searches = {
@@ -56,7 +58,11 @@ class Resolver:
         else:
             branches += self._backward(list(searches.values()), placed, complete)
         operators = start.operators or self._first_operator(searches)
-        notes = [*start.notes, *self._gaps(start, searches, answer), *self._overrides(operators)]
+        notes = [
+            *start.notes,
+            *key_notes(self.graph, start, searches),
+            *override_notes(self.graph, operators),
+        ]
         return Answer(
             query,
             self._workspace.source,
@@ -91,37 +97,7 @@ class Resolver:
         )
 
     def kernels(self, start: Start, device: str) -> tuple[Node, ...]:
-        return self._answer(start, self._searches(start, [device])[device], None)
-
-    def _searches(self, start: Start, devices: Sequence[str]) -> dict[str, Search]:
-        keys = {device: self._dispatch_key(start, device) for device in devices}
-        entry = start.operators[0].fact if start.operators else None
-        if isinstance(entry, Entry) and tuple(devices) == DEFAULT_DEVICES:
-            dispatcher = self.graph.dispatcher
-            if not any(
-                dispatcher.key_for(entry, key) for key in keys.values()
-            ):  # such as an MPS-only operator
-                keys |= {key: key for key in dispatcher.keys(entry)[:1]}
-        return {
-            device: best_search(self.graph, start.roots, key, start.intent, start.tier)
-            for device, key in keys.items()
-        }
-
-    def _dispatch_key(self, start: Start, device: str) -> str:
-        """An operator that is only for sparse, nested or quantized tensors is shown for those."""
-        entry = start.operators[0].fact if start.operators else None
-        if device not in DEFAULT_DEVICES or not isinstance(entry, Entry):
-            return device
-        keys = self.graph.dispatcher.keys(entry)
-        is_dense = device in keys and f"sparse{device}" not in keys
-        if (
-            "sparse" in start.intent.words
-            and not is_dense
-            and self.graph.dispatcher.key_for(entry, f"sparse{device}")
-        ):
-            return f"sparse{device}"
-        others = [key for key in keys if backend(key) == device]
-        return others[0] if others and not self.graph.dispatcher.key_for(entry, device) else device
+        return self._answer(start, searches_for(self.graph, start, [device])[device], None)
 
     def _answer(self, start: Start, search: Search, callers: Callers | None) -> tuple[Node, ...]:
         steps, device = shortlist(search), backend(search.device)
@@ -183,7 +159,7 @@ class Resolver:
             return [Branch(Link(root), 0, main=is_main[root]) for root in roots]
         intent = Intent(words_of(roots[0].name))
         searches = [
-            best_search(self.graph, roots, search.device, intent, Tier.WORK).explore(placed)
+            best_search(self.graph, roots, search.device, intent, Tier.WORK).explore(placed, _BACKWARD_STEPS)
             for search in forward
         ]
         tree = Tree(searches, placed, _BACKWARD_NODES)
@@ -200,34 +176,6 @@ class Resolver:
         return [
             step for way in ways for step in way if step.role == "op" and way[0].role in ("python", "binding")
         ][:1]
-
-    def _gaps(
-        self, start: Start, searches: dict[str, Search], answer: dict[str, tuple[Node, ...]]
-    ) -> list[str]:
-        if not start.operators or not isinstance(entry := start.operators[0].fact, Entry):
-            return []
-        notes = []
-        keys = describe(self.graph, start.operators[0]).dispatch_keys if not all(answer.values()) else ()
-        if missing := [
-            device.upper()
-            for device, search in searches.items()
-            if not self.graph.dispatcher.key_for(entry, search.device)
-        ]:
-            others = f"it has kernels for {', '.join(keys)}" if keys else "the source registers none for it"
-            notes.append(f"{entry.op} has no kernel for {' or '.join(missing)}; {others}")
-        if flavoured := [search.device for device, search in searches.items() if search.device != device]:
-            notes.append(f"shown for the dispatch keys {', '.join(flavoured)}; to pick others, use --device")
-        return notes
-
-    def _overrides(self, operators: list[Step]) -> list[str]:
-        names = dict.fromkeys(
-            name for step in operators[:1] for name in (step.name, step.name.partition(".")[0])
-        )
-        return [
-            f"{path}:{override.line} can replace its {override.key or 'device'} kernel from Python"
-            for name in names
-            for path, override in self.graph.catalog.overrides[name]
-        ]
 
 
 def _rests_on_a_guess(search: Search, step: Step) -> bool:

@@ -70,23 +70,22 @@ def _has_operator(search: Search) -> bool:
 def _tail_calls(search: Search, start: Step | None = None) -> list[Step]:
     """For code that runs no kernel: as far as it hands its job on, by its result or by its name."""
     way = search.way_to(start) if start else list(islice(search.visits, 1))
+    branches = 1  # beyond one guess at a branch, it is no longer the ordinary way
     while way:
         links = [
             link
             for price, link in search.followed[way[-1]]
-            if price < UNLIKELY and (visit := search.visits.get(link.step)) and visit.parent is way[-1]
+            if price < UNLIKELY
+            and (visit := search.visits.get(link.step))
+            and visit.parent is way[-1]
+            and link.depth <= branches
             if not link.line or (link.step.role not in ("op", "stub") and not link.step.marks & Mark.CLASS)
         ]
         named = [
             link
             for link in links
             if not link.line
-            or (
-                link.depth < 2
-                and not link.inferred
-                and search.is_named(link.step)
-                and not link.step.marks & Mark.METHOD
-            )
+            or (not link.inferred and search.is_named(link.step) and not link.step.marks & Mark.METHOD)
         ]
         # Of the calls that make the result, the last is the outermost.
         returned = [
@@ -94,12 +93,14 @@ def _tail_calls(search: Search, start: Step | None = None) -> list[Step]:
             for link in reversed(links)
             if link.flags & Use.RETURNED and not _WRAPS.search(link.step.name)
         ]
+        returned = [link for link in returned if not link.inferred or len(returned) == len(links)]
         if not (
             onward := sorted(named, key=lambda link: link.depth)
             or sorted(returned, key=lambda link: link.tier)
         ):
             break
         way.append(onward[0].step)
+        branches -= onward[0].depth
     return way
 
 

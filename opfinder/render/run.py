@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from rich.text import Text
 
@@ -51,9 +50,7 @@ def _print_axes(screen: Screen, run: Run, verbose: bool) -> int:
         screen.row("", "", FIGURE_HEADINGS, "dim")
     hidden = 0
     for axis in run.verdicts:
-        found = [finding for finding in run.findings if finding.worst.axis == axis]
-        if axis == "reference":  # everyday accuracy says more than an overflow that float64 escapes
-            found = sorted(_merged(found), key=lambda finding: not finding.worst.ordinary)
+        found = words.rows(run, axis)
         shown = found if verbose else _first_rows(found, run)
         hidden += len(found) - len(shown)
         if not found:
@@ -61,17 +58,6 @@ def _print_axes(screen: Screen, run: Run, verbose: bool) -> int:
         for position, finding in enumerate(shown):
             _print_row(screen, "" if position else axis, finding, run)
     return hidden
-
-
-def _merged(references: Sequence[Finding]) -> list[Finding]:
-    """One row for the targets that are equally far from the reference."""
-    rows: dict[Comparison, Finding] = {}
-    for finding in references:
-        figures_alone = replace(finding.worst, a="", target=None)
-        if row := rows.get(figures_alone):
-            finding = replace(row, worst=replace(row.worst, a=f"{row.worst.a}, {finding.worst.a}"))
-        rows[figures_alone] = finding
-    return list(rows.values())
 
 
 def _first_rows(found: Sequence[Finding], run: Run) -> Sequence[Finding]:

@@ -27,6 +27,7 @@ pre { background: var(--well); padding: .8rem; border-radius: 6px; overflow-x: a
 th, td { text-align: left; vertical-align: top; padding: .35rem .7rem .35rem 0;
   border-bottom: 1px solid var(--rule) }
 th { color: var(--faint); font-weight: 500; white-space: nowrap }
+.figures { min-width: 46rem }
 .figures :is(th, td):nth-last-child(-n+3) { text-align: right; white-space: nowrap }
 small, footer, figcaption, dt { color: var(--faint) } small { display: block; font-size: .87rem }
 .identical { color: var(--good) } .within { color: var(--fair) } .beyond { color: var(--bad) }
@@ -46,6 +47,7 @@ def escape(text: str) -> str:
 
 
 def run_page(run: Run) -> str:
+    rows = [finding for axis in run.verdicts for finding in words.rows(run, axis)]
     body = [
         _title(
             run.op, words.headline(run), run.dtypes, words.counted(run.cases, "case"), run.seed, run.tolerance
@@ -56,13 +58,14 @@ def run_page(run: Run) -> str:
         _targets(run.targets),
         "<h2>Measured</h2>",
         f"<p>Tried {_prose(words.calls(run))}.</p>" if run.calls else "",
-        _table(("Axis", "Compared", "Verdict", *_FIGURE_HEADINGS), _axis_rows(run), "figures"),
+        _table(("Axis", "Compared", "Verdict", *_FIGURE_HEADINGS), _axis_rows(run, rows), "figures"),
+        *_kernels(run),
+        "<h2>Findings</h2>" * any(finding.reproduction for finding in rows),
         *(
             _finding(number, finding, run.source)
-            for number, finding in enumerate(run.findings)
+            for number, finding in enumerate(rows)
             if finding.reproduction
         ),
-        *_kernels(run),
     ]
     return _page(f"opfinder run {run.op}", body)
 
@@ -141,9 +144,9 @@ def _targets(targets: Sequence[TargetReport]) -> str:
     return "<h2>Targets</h2>" + _table(("Target", "Environment"), rows)
 
 
-def _compared(comparison: Comparison, anchor: str = "") -> str:
+def _compared(comparison: Comparison, anchor: str = "", cause: Sequence[str] = ()) -> str:
     sides = escape(words.sides(comparison))
-    details = "; ".join([words.circumstances(comparison), *words.oddities(comparison)])
+    details = "; ".join([words.circumstances(comparison), *words.oddities(comparison), *cause])
     return (f'<a href="#{anchor}">{sides}</a>' if anchor else sides) + f"<small>{escape(details)}</small>"
 
 
@@ -155,16 +158,19 @@ def _figures(comparison: Comparison) -> tuple[str, str, str]:
     )
 
 
-def _axis_rows(run: Run) -> Iterator[Sequence[str]]:
+def _axis_rows(run: Run, rows: Sequence[Finding]) -> Iterator[Sequence[str]]:
     for axis, verdict in run.verdicts.items():
-        found = [
-            (number, finding) for number, finding in enumerate(run.findings) if finding.worst.axis == axis
-        ]
+        found = [(number, finding) for number, finding in enumerate(rows) if finding.worst.axis == axis]
         if not found:
             yield axis, words.quiet_axis(run, axis), _verdict(verdict), "", "", ""
         for number, finding in found:
             anchor, worst = f"finding-{number}" if finding.reproduction else "", finding.worst
-            yield axis, _compared(worst, anchor), _verdict(worst.verdict), *_figures(worst)
+            yield (
+                axis,
+                _compared(worst, anchor, words.cause_summary(finding)),
+                _verdict(worst.verdict),
+                *_figures(worst),
+            )
 
 
 def _finding(number: int, finding: Finding, source: Source | None) -> str:

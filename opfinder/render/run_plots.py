@@ -14,7 +14,7 @@ _MOST_TICKS = 5
 
 
 def histogram(counts: Sequence[int]) -> str:
-    if not any(counts):
+    if sum(counts) < 2:
         return ""
     left = 8
     step, shapes = (_RIGHT - left) / len(counts), [_line(left, _BOTTOM, _RIGHT, _BOTTOM)]

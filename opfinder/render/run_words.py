@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Iterator
+from dataclasses import replace
 
 from opfinder.kernels.arrays import is_inexact
 from opfinder.kernels.execution.targets import DEFAULT_TARGETS
@@ -119,6 +120,22 @@ def operators(finding: Finding) -> Iterator[str]:
         if names:
             shown = [name.removeprefix("aten::") for name in names[:_MOST_OPERATORS]]
             yield f"only {side} runs {', '.join(shown)}{', ...' * (len(names) > _MOST_OPERATORS)}"
+
+
+def rows(run: Run, axis: Axis) -> list[Finding]:
+    """The findings of an axis, with one row for the targets that are equally far from the reference."""
+    found = [finding for finding in run.findings if finding.worst.axis == axis]
+    if axis != "reference":
+        return found
+    merged: dict[Comparison, Finding] = {}
+    for finding in found:
+        figures = replace(finding.worst, a="", target=None)
+        row = merged.get(figures)
+        merged[figures] = (
+            replace(row, worst=replace(row.worst, a=f"{row.worst.a}, {finding.worst.a}")) if row else finding
+        )
+    # Everyday accuracy says more than an overflow that float64 escapes.
+    return sorted(merged.values(), key=lambda finding: not finding.worst.ordinary)
 
 
 def quiet_axis(run: Run, axis: Axis) -> str:

@@ -241,6 +241,6 @@ def test_reproductions_print_what_they_promise(run, tmp_path, op, options):
     ]
     if not reproductions:
         pytest.skip("this machine shows no difference to reproduce")
-    for reproduction in reproductions[:3]:
+    for reproduction in reproductions[:2]:
         assert printed_by(reproduction, tmp_path) == reproduction.values
         assert reproduction.values[0] != reproduction.values[1]

@@ -11,7 +11,7 @@ import numpy as np
 from opfinder.kernels.arrays import COMPLEX_PARTS, FLOATS, Array, Values, exact_values, is_inexact, shape_text
 from opfinder.kernels.results import ULP_BINS, Difference
 
-_CHUNK = 2**14  # small enough for the temporaries to stay in the cache
+_CHUNK = 2**13  # small enough for the temporaries to stay in the cache, and for malloc to reuse them
 _BIN_TOPS = np.array([0, 1, 2, 4, 16, 256, 65536], np.uint64)
 # (rtol, atol) of torch.testing.assert_close. Integers and booleans must be equal.
 _TORCH_TOLERANCES = {

@@ -11,9 +11,9 @@ from opfinder.kernels.results import Cause
 # The first that holds in each group is stated. These explain a difference on their own:
 _COMPLETE = (
     circumstances.unsteady,
+    arithmetic.rounded_scalar,  # first, because in float16 a reciprocal can undo the rounding by chance
     arithmetic.reciprocal,
     arithmetic.rounded_reciprocal,
-    arithmetic.rounded_scalar,
 )
 # and these say which code is at work, and how its arithmetic differs.
 _WHERE = (circumstances.settings, circumstances.scalar_loop, circumstances.level, circumstances.build)

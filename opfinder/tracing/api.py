@@ -72,7 +72,7 @@ def trace(
                 raise KeyboardInterrupt
             raise UsageError(_why_not_started(outcome, exchange, python))
         result = replace(
-            result, torch=outcome.ready.torch, assumed={name: code for name, code, _ in assumptions}
+            result, torch=outcome.ready.torch, assumed={name: code for name, code, *_ in assumptions}
         )
         if reason := outcome.ready.unavailable:
             if confirm or gdb:

@@ -137,12 +137,17 @@ def assume(statements: Sequence[ast.stmt], overrides: Overrides) -> tuple[Assump
     )
     mask = _MASK._replace(shape=next(shapes, _MASK.shape))
     differentiates = _differentiates(nodes)
-    return tuple(
-        Assumption(
-            name, _code(name, mask if guess == _MASK else guess, overrides, differentiates), needed[name]
-        )
-        for name, guess in guesses.items()
-    )
+    assumptions = []
+    for name, guess in guesses.items():
+        if guess == _MASK:
+            guess = mask
+        elif guess.kind == "literal" and (name in overrides.shapes or name in overrides.dtypes):
+            guess = _ANY
+        elif name == "device":
+            guess = _Guess("literal", literal=repr(overrides.device))
+        code = guess.literal or _code(name, guess, overrides, differentiates)
+        assumptions.append(Assumption(name, code, needed[name], guess.kind not in ("literal", "array")))
+    return tuple(assumptions)
 
 
 def _by_name(name: str, otherwise: _Guess = _ANY) -> _Guess:
@@ -185,13 +190,6 @@ def _differentiates(nodes: Sequence[ast.AST]) -> bool:
 
 
 def _code(name: str, guess: _Guess, overrides: Overrides, differentiates: bool) -> str:
-    if name == "device":
-        return repr(overrides.device)
-    if guess.kind == "literal":
-        if name not in overrides.shapes and name not in overrides.dtypes:
-            return guess.literal
-        guess = _ANY
-
     def chosen(options: Mapping[str | None, _T], general: bool, otherwise: _T) -> _T:
         return options.get(name, options.get(None, otherwise) if general else otherwise)
 

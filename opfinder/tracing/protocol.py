@@ -32,10 +32,7 @@ class Assumption(NamedTuple):
     name: str
     code: str
     statement: int  # the first that needs it, counting those of the set-up too
-
-    @property
-    def is_tensor(self) -> bool:
-        return "torch." in self.code and "(" in self.code and not self.code.endswith(".numpy()")
+    is_tensor: bool
 
 
 class Program(NamedTuple):

@@ -61,8 +61,8 @@ def find_copies(recording: Recording) -> dict[str, str]:
         given = list(tensors_in(record.inputs))
         if record.schema and not record.schema.returns_alias:
             # A freed block's id comes back with the block, so each new tensor starts with a clean slate.
-            source = given[0] if record.name in _COPIES and given else None
-            name = (names.get(source.identity) or owners.get(source.storage)) if source else None
+            copied = given[0] if record.name in _COPIES and given else None
+            name = (names.get(copied.identity) or owners.get(copied.storage)) if copied else None
             reused = {tensor.storage for tensor in given}
             sources |= {
                 made.storage: name for made in tensors_in(record.outputs) if made.storage not in reused

@@ -11,7 +11,7 @@ from opfinder.tracing.assume import Overrides, assume, parse_dtypes, parse_shape
 
 def assumed(code, shape=(), dtype=(), **options):
     overrides = Overrides(parse_shapes(shape), parse_dtypes(dtype), **options)
-    return {name: value for name, value, _ in assume(ast.parse(code).body, overrides)}
+    return {name: value for name, value, *_ in assume(ast.parse(code).body, overrides)}
 
 
 @pytest.mark.parametrize(

@@ -66,7 +66,7 @@ class Session:
         self._exchange.send(Ended(raised))
 
     def _assume(self, index: int) -> None:
-        for name, code, statement in self._request.assumptions:
+        for name, code, statement, _ in self._request.assumptions:
             if statement == index and name not in self._namespace:  # `import *` may have bound it
                 self._exchange.send(Assumed(name))
                 self._namespace[name] = _assumed_value(code, name, self._request.device)

@@ -97,8 +97,10 @@ class Benchmark:
         table = (self.tree / corpus.OPERATOR_TABLE).read_text()
         names = [f"aten::{name}" for name in re.findall(r"^- func: ([\w.]+)", table, re.MULTILINE)]
         for label, options in (("", []), (", --json", ["--json"])):
+            start = os.times()
             cost = measure([*OPFINDER, "where", "--source", "bundled", *options, *names])
-            detail = f"{cost.seconds:.1f} s, {cost.megabytes:.0f} MB"
+            processor = sum(os.times()[2:4]) - sum(start[2:4])  # far below the wall time on a busy machine
+            detail = f"{cost.seconds:.1f} s ({processor:.1f} s of processor), {cost.megabytes:.0f} MB"
             report(
                 f"each of {len(names):,} entries{label}", cost.seconds / len(names) * 1000, 10, "ms", detail
             )

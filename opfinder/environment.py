@@ -1,6 +1,7 @@
 """What opfinder finds around it: the source in use and why, torch, the devices and the cache."""
 
 import json
+import os
 import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -50,7 +51,7 @@ def describe_environment(workspace: Workspace) -> Environment:
         device_error=device_error,
         cache=cache_folder(),
         cache_writable=cache_is_writable(),
-        cache_entries=tuple(cache_entries()),
+        cache_entries=tuple(cache_entries() if os.access(cache_folder(), os.R_OK | os.X_OK) else ()),
     )
 
 

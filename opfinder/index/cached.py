@@ -15,6 +15,7 @@ from opfinder.index.stamps import current_summary
 from opfinder.index.store import Layer
 
 _PACKAGE = Path(__file__).parent.parent
+_USED_BY_INDEXERS = ("dtypes", "facts", "model", "python_syntax", "schema")
 _ABANDONED_AFTER_SECONDS = 600
 
 
@@ -64,7 +65,8 @@ def open_layer(
 def code_version() -> str:
     """Changes with the code that makes and stores facts, so that an upgrade rebuilds the cache."""
     checksum = 0
-    files = [*_PACKAGE.glob("indexers/**/*.py"), *_PACKAGE.glob("index/*.py"), _PACKAGE / "facts.py"]
+    files = [*_PACKAGE.glob("indexers/**/*.py"), *_PACKAGE.glob("index/*.py")]
+    files += (_PACKAGE / f"{name}.py" for name in _USED_BY_INDEXERS)
     for file in sorted(map(str, files)):
         with suppress(OSError), open(file, "rb") as code:
             checksum = zlib.crc32(code.read(), checksum)

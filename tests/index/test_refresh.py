@@ -1,6 +1,7 @@
 """After any edit, the index must equal one built from nothing, having re-read as little as possible."""
 
 import os
+import re
 import shutil
 import time
 
@@ -132,12 +133,14 @@ def test_an_open_index_keeps_its_snapshot(tree):
 
 
 def test_a_change_to_the_indexers_rebuilds_the_cache(tree, tmp_path, monkeypatch):
-    package = write(tmp_path / "package", {"indexers/cpp.py": "one", "facts.py": "two"})
+    code = "".join(file.read_text() for file in cached._PACKAGE.glob("indexers/*.py"))
+    files = {"indexers/cpp.py", *(f"{name}.py" for name in re.findall(r"from opfinder\.(\w+) import", code))}
+    package = write(tmp_path / "package", dict.fromkeys(files, "as it was"))
     monkeypatch.setattr(cached, "_PACKAGE", package)
     monkeypatch.setattr(cached, "code_version", cached.code_version.__wrapped__)
     everything = reindexed(tree)[1]
     assert reindexed(tree)[1] == 0
-    for file in ("indexers/cpp.py", "facts.py"):
+    for file in files:
         write(package, {file: "changed"})
         assert reindexed(tree)[1] == everything
 

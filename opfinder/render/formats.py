@@ -58,7 +58,7 @@ def dot(answer: Answer, everything: bool = False) -> str:
             boxes.append(f"{ids[identity]} [{_box(node, identity in best)}]")
         ancestors[depth + 1 :] = [ids[identity]]
         edges.append(f"{ancestors[depth]} -> {ids[identity]}{' [style=dashed]' * node.inferred}")
-    statements = ["rankdir=LR", 'node [shape=box, fontname="monospace"]', *boxes, *dict.fromkeys(edges)]
+    statements = ['node [shape=box, fontname="monospace"]', *boxes, *dict.fromkeys(edges)]
     return "\n".join(["digraph trail {", *(f"  {statement};" for statement in statements), "}"])
 
 

@@ -1,5 +1,6 @@
 import pytest
 
+from opfinder.api import Finder
 from opfinder.workspace import open_workspace
 from tests.sources.trees import line_of, write
 
@@ -52,6 +53,19 @@ def test_a_built_checkout_gives_the_definition_or_nothing(tree, name, line_text)
     assert workspace.built(name, GLOBS) == (line_text and (name, SHARD, line_of(tree, SHARD, line_text)))
     assert SHARD not in workspace.index.paths()
     assert workspace.permalink(SHARD, 1) is None
+
+
+def test_a_query_follows_a_build_and_a_rebuild(tree):
+    def binding():
+        node = Finder(tree).where("torch.halve").nodes[0]
+        return node.name, node.generated, node.path, node.line
+
+    assert binding()[2] != SHARD
+    for line in (1, 5):
+        write(
+            tree, {SHARD: "\n" * (line - 1) + "static PyObject * THPVariable_halve(PyObject* self_)\n{\n}\n"}
+        )
+        assert binding() == ("THPVariable_halve", True, SHARD, line)
 
 
 def test_an_unbuilt_tree_has_no_generated_files(tree):

@@ -7,7 +7,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from opfinder.cli.common import ExtraOption, JsonOption, SourceOption, notice, open_finder, reporting_errors
+from opfinder.cli.common import (
+    ExtraOption,
+    JsonOption,
+    SourceOption,
+    complete_operator,
+    notice,
+    open_finder,
+    reporting_errors,
+)
 from opfinder.errors import UsageError
 
 if TYPE_CHECKING:
@@ -29,7 +37,11 @@ _INTERRUPTED = 130
 def run(
     op: Annotated[
         str | None,
-        typer.Argument(metavar="[OP]", help="An operator, an expression, or a pattern such as 'linalg.*'."),
+        typer.Argument(
+            metavar="[OP]",
+            help="An operator, an expression, or a pattern such as 'linalg.*'.",
+            autocompletion=complete_operator,
+        ),
     ] = None,
     devices: Annotated[
         list[str] | None,

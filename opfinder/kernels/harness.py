@@ -178,12 +178,19 @@ class Harness:
         problems += [
             f"{axis}: beyond tolerance" for axis in options.judged if verdicts[axis] == "beyond tolerance"
         ]
+        verdict = judgement.overall(verdicts, options.judged)
+        if (
+            not problems
+            and verdict == "not compared"
+            and not (measurement.random or measurement.uninitialised)
+        ):
+            problems.append("nothing was compared" if measurement.cases else "nothing ran")
         notices = []
         if options.conditions.backward and measurement.cases and not measurement.has_gradients:
             notices.append("no result has a gradient, so --backward compared none")
         return Run(
             op=subject.text,
-            verdict=judgement.overall(verdicts, options.judged),
+            verdict=verdict,
             ordinary_verdict=worst_verdict(
                 c.verdict for c in comparisons if c.ordinary and c.axis in options.judged
             ),
@@ -203,7 +210,7 @@ class Harness:
             random=measurement.random,
             seeded=tuple(measurement.seeded),
             uninitialised=measurement.uninitialised,
-            problems=tuple(problems or ([] if measurement.cases else ["nothing ran"])),
+            problems=tuple(problems),
             notices=tuple(notices),
             source=self._finder.source,
             parting=trails.parting(),

@@ -164,6 +164,10 @@ def test_tolerances_decide_the_verdict(run):
     assert run("x / 3", shapes=["67"], ulp=0).problems == ("spelling: beyond tolerance",)
 
 
+def test_a_gate_that_compares_nothing_fails(run):
+    assert run("-x", shapes=["8"], axes="spelling").problems == ("nothing was compared",)
+
+
 def test_a_dtype_that_no_target_supports_is_reported(run):
     report = run("x & y", dtypes="int32,float32", shapes=["8"], axes="target")
     assert {(f.kind, f.dtype, f.everywhere) for f in report.failures} == {("unsupported", "float32", True)}

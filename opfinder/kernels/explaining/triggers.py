@@ -55,7 +55,7 @@ def _ties(trial: Trial) -> Cause | None:
         return None
     floats = {name: array.values() for name, array in trial.inputs.items() if array.dtype in FLOATS}
     # A kernel may also order NaNs, or the two zeros, in its own way; that is not a tie.
-    tied = [name for name, values in floats.items() if len(np.unique(values, equal_nan=False)) < values.size]
+    tied = [name for name, values in floats.items() if len(np.unique(values)) < values.size]
     if any(np.isnan(floats[name]).any() for name in tied):
         return None
     if not _cures(trial, {name: _ranks(trial.inputs[name]) for name in tied}):

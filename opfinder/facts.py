@@ -131,7 +131,7 @@ class Entry(NamedTuple):
     tags: Sequence[str] = ()
     autogen: Sequence[str] = ()
     ufuncs: Sequence[str] = ()
-    manual_registration: bool = False
+    manual_registration: bool = False  # any kernels are registered elsewhere, so none is implied
 
 
 class UnknownKey(NamedTuple):

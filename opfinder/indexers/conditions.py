@@ -39,7 +39,7 @@ _RARE = re.compile(
 _USUAL = re.compile(
     r"kstrided|is_?floating|kfloat\b|::float\b|use_blas|numel\(\)\s*>\s*0|32bit_?index|inner_size\s==\s1|^true$"
 )
-_CUDA = re.compile(r"cuda|cudnn|\bforeach\b")
+_CUDA = re.compile(r"cuda|cudnn|fused_kernel|\bforeach\b")
 _CPU = re.compile(r"is_cpu\b|kcpu|::cpu\b|mkldnn|['\"]cpu")
 _ANY_IDIOM = re.compile("|".join(["!=", *(idiom.pattern for idiom in (_RARE, _USUAL, _CUDA, _CPU))]), re.X)
 

@@ -10,7 +10,7 @@ CPP = (".cpp", ".cc", ".cu", ".mm", *HEADERS)
 
 # Tests, mobile and ROCm backends, vendored libraries and generated instantiations lead to no eager kernel.
 _SKIPPED = re.compile(
-    r"""/(?:\.[^/]*|__pycache__|tests?|benchmarks|generated|hip|vulkan|metal|nnapi|functorch|qnnpack|vec|boxing
+    r"""/(?:\.[^/]*|__pycache__|tests?|benchmarks|generated|hip|native/vulkan|metal|nnapi|functorch|qnnpack|vec|boxing
     |op_registration|cutlass_extensions|flash_attn/kernels|mem_eff_attention/[^/]+|maskedtensor)$""",
     re.X,
 )
@@ -25,6 +25,7 @@ _PARTS = {
     "c10/util": r"generic_math\.h",
     "torch": r"(?!_\w+_docs|_meta_reg|overrides|hub|_lobpcg|_jit_int|_guards).*\.py",
     "torch/csrc": r".*\.cpp",
+    "torch/csrc/cuda": r"Module\.cpp",
     "torch/csrc/distributed/c10d": r"(?:Ops|Functional)\.cpp",
     "torch/csrc/inductor": r"(?:inductor_ops|resize_storage_bytes)\.cpp",
     "torch/cuda": r"(?:__init__|memory|random)\.py",

@@ -24,6 +24,7 @@ _ATTRIBUTE = re.compile(
 _STRUCTURED = re.compile(r"TORCH_(?:PRECOMPUTE_)?(META|IMPL)_FUNC2?\s*\(\s*(\w+)\s*(?:,\s*(\w+)\s*)?\)")
 _TWO_WORD_TYPE = re.compile(r"unsigned (int|long|char|short)(?=\s*,)")
 _BRACED_DEFAULT = re.compile(r"=\s*\{\}(?=\s*[,)])")
+_UNENDED_MACRO = re.compile(r"\)(?=\s*\n\}(?![;,)]))")  # as the last statement of a function
 _TEMPLATE_SLOT = re.compile(r"\$\{\w+\}")
 
 
@@ -35,6 +36,7 @@ def _structured_head(match: re.Match[str]) -> str:
 def parseable(text: str) -> str:
     text = _ATTRIBUTE.sub(lambda match: " " + newlines(match[0]), text)
     text = _STRUCTURED.sub(_structured_head, text)
+    text = _UNENDED_MACRO.sub(");", text)
     text = _TWO_WORD_TYPE.sub(r"unsigned_\1", text)
     text = _BRACED_DEFAULT.sub(lambda match: "=0" + newlines(match[0]), text)
     return _TEMPLATE_SLOT.sub("", text).encode("ascii", "replace").decode()

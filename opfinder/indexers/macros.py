@@ -12,8 +12,8 @@ from opfinder.indexers.text import Lines, arguments, replace_spans, without_comm
 
 SharedMacros = Mapping[str, Sequence[tuple[str, str]]]  # name -> header and encoded macro
 
-# About ten times what PyTorch's own files need.
-MOST_TOKENS_PER_FILE = 2_000_000
+# Well above what PyTorch's own files need.
+MOST_TOKENS_PER_FILE = 300_000
 DEEPEST_NESTING = 100
 
 _TOKEN = re.compile(

@@ -33,7 +33,7 @@ def index_native_functions(text: str, found: Extraction) -> None:
         found.add(
             f"op:{name}", entry, last_name(name), entry.delegate.partition(".")[0], *kernels, *entry.ufuncs
         )
-        for other in {generated.partition(".")[0] for generated in entry.autogen}:
+        for other in dict.fromkeys(generated.partition(".")[0] for generated in entry.autogen):
             found.add(f"autogen:aten::{other}", entry)
         for key in fields.nodes.keys() - _READ - _IGNORED:
             unknown.setdefault(key, fields.line)
@@ -56,5 +56,6 @@ def _entry(fields: Fields) -> Entry:
         fields.items("tags"),
         fields.items("autogen"),
         sorted({loops.text(kind).partition(" ")[0] for kind in loops.nodes}),
-        fields.text("manual_kernel_registration").lower() == "true",
+        fields.text("manual_kernel_registration").lower() == "true"
+        or ("dispatch" in fields.nodes and not table.nodes),
     )

@@ -87,5 +87,7 @@ def named_function(expression: str) -> str:
     """The function that a pointer expression names, under any casts and wrappers; empty for a lambda or null."""
     if "[" in expression:
         return ""
+    if boxed := re.search(r"makeFromBoxedFunction<\s*&?([\w:]+)", expression):
+        return boxed[1]
     names = _PATH.findall(re.sub(r"\s*::\s*", "::", without_template_arguments(expression)))
     return "" if not names or names[-1] in ("nullptr", "NULL") else str(names[-1])

@@ -21,7 +21,7 @@ _TABLE_OWNERS = (
     (METHODS, re.compile(r"variable_methods|extra_methods|THPVariable_\w+")),
     (FUNCTIONS, re.compile(r"torch_functions\w*")),
     (STORAGE, re.compile(r"THPStorage\w+")),
-    (EXTENSION, re.compile(r"TorchMethods|py_module|methods")),
+    (EXTENSION, re.compile(r"TorchMethods|py_module|methods|_THCPModule_methods")),
 )
 _GENERATED_PREFIX = "THPVariable_"
 
@@ -85,6 +85,8 @@ class Bindings:
             if isinstance(step.fact, Entry) and _offered(step.fact, owner) and not is_property
         ]
         callable_here = [step for step in overloads if step.name not in self._unbound_overloads] or overloads
+        if binding and all(isinstance(step.fact, Entry) and ordinariness(step.fact)[1] for step in overloads):
+            overloads = callable_here = []  # only the form for named dimensions is an operator
         chosen = taken(callable_here, arguments, owner == METHODS)
         others = [
             step

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 
 from opfinder.facts import Entry, last_name
-from opfinder.resolve.devices import backend
+from opfinder.resolve.devices import backend, is_device
 from opfinder.resolve.dispatcher import base_name
 from opfinder.resolve.graph import Graph
 from opfinder.resolve.internals import Internals
@@ -36,7 +36,7 @@ class Callers:
                     if caller.role in _ORIGINS:
                         self.origins.append(caller)
         self.is_cut_short = bool(pending)
-        self.backends -= {""}
+        self.backends = set(filter(is_device, self.backends))
         self.origins.sort(
             key=lambda step: (step.role != "op", self._length(step, skip_delegates=True), step.name)
         )

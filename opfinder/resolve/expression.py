@@ -108,6 +108,8 @@ def _call(node: ast.Call) -> PythonName | Special | None:
     nested = any(map(_computes, values))
     if isinstance(function, ast.Name) and function.id in _BUILTINS and node.args:
         return Special(f"__{function.id}__", Arguments([kind or TENSOR for kind in kinds]), nested=nested)
+    if dotted(function) in ("print", "str"):
+        return Special("__repr__", nested=nested)
     if not isinstance(function, ast.Name | ast.Attribute):
         return None
     name = dotted(function) or f".{getattr(function, 'attr', '')}"

@@ -39,6 +39,10 @@ class Graph:
             read = [
                 link for link in self._read(step, device) if all(link.step is not own.step for own in fixed)
             ]
+            if (
+                fixed
+            ):  # a hand-written binding's way to its operator is known; the rest of its body is parsing
+                read = [link._replace(flags=link.flags | Use.RARE) for link in read]
             links = self._links[key] = read + fixed
         return links
 

@@ -19,6 +19,8 @@ from opfinder.resolve.words import Intent, words_of
 
 _MOST_DEFINITIONS = 8
 _UFUNC = re.compile(r"CUDAFunctor(?:OnSelf|OnOther)?_(\w+)|ufunc_(\w+?)(?:_CPU|_CUDA)?|(\w+)_kernel")
+_SHARED_LOOP = re.compile(r"elementwise_kernel|apply_kernel|^gpu_\w*kernel")
+_MOST_NAMES = 40
 _LONGEST_ENTRY_LINES = 40
 
 
@@ -39,19 +41,31 @@ class Internals:
             if _is_within(function.scope.split("::"), qualifiers)
         ]
         exact = [pair for pair in found if pair[1].scope == "::".join(qualifiers)]
+        if any(function.marks & Mark.CLASS for _, function in found):  # a hand-written backward node
+            exact = [
+                pair
+                for pair in self._catalog.functions["apply"]
+                if last_name(pair[1].scope) == last_name(name)
+            ] or exact
         return self._functions(exact or found) or self._ufunc(last_name(name)) or self._library_calls(name)
 
     def signature(self, names: Sequence[str]) -> Start | None:
         """In a profiler's row the outer kernel is often a shared loop, and its template arguments say what it runs."""
-        starts = [
+        # A lone lower-case word is a keyword, a type or a namespace.
+        found = [
             start
-            for name in names
-            if "_" in name or name[-1:] != name.lower()[-1:] or name != name.lower()
+            for name in names[:_MOST_NAMES]
+            if not (name.isalpha() and name.islower())
             if (start := self.named(name))
         ]
-        starts = starts or [start for name in names[:2] if "::" in name and (start := self.named(name))]
-        telling = [start for start in starts if not is_plumbing_file(start.roots[0].path or "")]
-        return next(iter(telling or starts), None)
+        telling = [start for start in found if _says_what_runs(start.roots[0])]
+        if not telling:
+            return found[0] if found else None
+        start = next((start for start in telling if not _SHARED_LOOP.search(start.roots[0].name)), telling[0])
+        if telling[-1] is not start:
+            start.specific = telling[-1].roots
+            start.roots = [*start.roots, *start.specific]
+        return start
 
     def backward(self, name: str) -> Start | None:
         found = self._catalog.backward_nodes[name] or self._catalog.backward_nodes[name + "0"]
@@ -79,6 +93,8 @@ class Internals:
 
     def assertion(self, query: Assertion) -> Start | None:
         sites = self._catalog.assertions[assertion_key(query.condition).partition(":")[2]]
+        if query.function and (start := self.named(query.function)):
+            return start
         if not (location := query.location):
             return self._sites(sites)
         # The message may come from another version, whose lines differ: the text counts for more.
@@ -162,6 +178,8 @@ class Internals:
                 key=lambda pair: (
                     pair[1].marks & Mark.OTHER_BUILD,
                     device_of_path(pair[0]) not in ("", "cpu", "cuda"),
+                    pair[1].marks & Mark.METHOD,
+                    not pair[1].returns and bool(self._catalog.entries[f"aten::{pair[1].name}"]),
                     pair[1].element_type not in ("", "float"),
                 )
             )
@@ -192,6 +210,11 @@ class Internals:
 
 def _start(steps: list[Step]) -> Start:
     return Start(steps, Intent(words_of(last_name(steps[0].name))), is_internal=True)
+
+
+def _says_what_runs(step: Step) -> bool:
+    is_data = step.marks & (Mark.CLASS | Mark.FUNCTOR) == Mark.CLASS
+    return not is_data and not is_plumbing_file(step.path or "")
 
 
 def _is_within(scope: list[str], qualifiers: list[str]) -> bool:

@@ -51,6 +51,7 @@ _OTHER_LIBRARIES = frozenset(
         "torchvision",
     ]
 )
+_NAMESPACES = ("torch", "nn", "F", "optim", "aten", "_VF", "_C")  # any other first name may be a variable
 _TENSOR_NAMES = ("torch.tensor", "torch.FloatTensor", "torch.LongTensor", "torch.cuda.FloatTensor")
 
 
@@ -64,6 +65,7 @@ class Start:
     operators: list[Step] = field(default_factory=list)  # the overloads of the name, the one taken first
     notes: list[str] = field(default_factory=list)
     is_internal: bool = False  # a stub or C++ function, whose callers are part of the answer
+    specific: list[Step] = field(default_factory=list)  # the roots whose callers count, if not all
     is_sparse: bool = False
     device: str = ""  # one that the query itself names
 
@@ -105,6 +107,8 @@ class Lookup:
     def _qualified(self, query: PythonName) -> Start | None:
         first, _, rest = query.name.partition(".")
         owner, _, last = query.name.rpartition(".")
+        if not first:
+            return self._method(last, query)
         if first in _OTHER_LIBRARIES:
             return None
         full = f"{_NICKNAMES[first]}.{rest}" if first in _NICKNAMES else self._completed(first, rest)
@@ -112,7 +116,7 @@ class Lookup:
             return start
         if self._graph.catalog.entries[f"aten::{first}"] and (start := self.operator(f"aten::{first}", rest)):
             return start  # `div.Tensor`
-        if (not full or owner in _TENSOR_NAMES or first == "f") and (start := self._method(last, query)):
+        if (first not in _NAMESPACES or owner in _TENSOR_NAMES) and (start := self._method(last, query)):
             return start
         # An operator asked for in a namespace that lacks it is still that operator.
         home = full.rpartition(".")[0]
@@ -188,7 +192,7 @@ class Lookup:
             start.tier = max(
                 start.tier, Tier.MOVEMENT if target.owner == METHODS and not bound.taken else Tier.WORK
             )
-            start.intent = Intent(words_of(target.name) or frozenset([target.name]))
+            start.intent = Intent(words_of(target.name))
             if entry and entry.fixed and not self._calls(bound.binding, f"aten::{bound.name}"):
                 entry.fixed = [link._replace(inferred=True) for link in entry.fixed]
         if bound.row and target.name == f"sp{bound.name}":  # sparse BLAS names its routines so

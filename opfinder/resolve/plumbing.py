@@ -34,7 +34,7 @@ _PLUMBING_NAME = re.compile(
     re.X,
 )
 _CHECK = re.compile(
-    r"(?:^|_)(?:check(?!point)|validate|verify|assert)|Check(?!point)|^_*is_(?!nonzero)|_choice"
+    r"(?:^|_)(?:check(?!point)|validate|verify|assert)|Check(?!point)|^_*is_(?!nonzero)|_choice|_error$"
 )
 _METADATA = (INT, INTS, DTYPE, STRING, "TensorOptions", "MemoryFormat")
 

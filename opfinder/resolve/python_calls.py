@@ -136,8 +136,11 @@ class PythonCalls:
                     link_to(step, call, tie=True, tier=links[0].tier, flags=Use.RARE) for step in bound.others
                 )
             return Resolved(links, parse_schema(entries[0][1].schema).result)
-        if not bound.binding and inferred:
-            bound = bound._replace(binding=self._bindings.only_one_named(target.name))
+        if not bound.binding and (inferred or "." in target.name):
+            bound, inferred = (
+                bound._replace(binding=self._bindings.only_one_named(target.name.rpartition(".")[2])),
+                True,
+            )
         if bound.binding:
             tier = (
                 Tier.PLUMBING

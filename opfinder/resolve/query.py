@@ -16,7 +16,7 @@ _QUOTES = {"'": "'", '"': '"', "`": "`", "\u2018": "\u2019", "\u201c": "\u201d"}
 _DTYPE_ERROR = r"""["\u201c]?([\w:./-]+)["\u201d]?\s+not implemented for\s+['"\u2018]?(\w+)"""
 _MISSING_KERNEL = r"(?s)(?:Could not run|The operator) ['\"](\w+::[\w.]+)['\"](?:.*?(?:from the '(\w+)'|for the (\w+) device))?"
 _ASSERTION = r"(?s)Assertion [`'](.+?)[`']\s+failed"
-_BACKWARD = r"(?:grad_fn\s*=\s*<|<|autograd::[\w:]*::|Function ')?(?:[\w:]*:\s*)?(\w+Backward\w*)\b"
+_BACKWARD = r"(?:<|autograd::[\w:]*::|Function ')?(?:[\w:]*:\s*)?(\w+Backward\w*)\b"
 _LOCATION = r"""([^\s"'(]*\.(?:cpp|cc|cu|cuh|h|hpp|mm|py|yaml))(?::|#L|", line |\()(\d{1,9})"""
 _OPERATOR = r"(?s)(\w+::\w+)(\.\w+)?\s*(?:\(.*)?"
 _CPP_NAME = r"[A-Za-z_]\w*(?:::[A-Za-z_]\w*)*"
@@ -55,6 +55,7 @@ class DtypeError(NamedTuple):
 class Assertion(NamedTuple):
     condition: str
     location: Location | None
+    function: str = ""
 
 
 Query = PythonName | Special | OperatorName | CppNames | BackwardName | Location | DtypeError | Assertion
@@ -75,7 +76,8 @@ def parse_query(text: str) -> Query:
         return PythonName(text)
     location = (found := re.search(_LOCATION, text)) and Location(found[1].replace("\\", "/"), int(found[2]))
     if found := re.search(_ASSERTION, text):
-        return Assertion(found[1], location)
+        function = re.search(r":\d+: (\w+): block", text)
+        return Assertion(found[1], location, function[1] if function else "")
     if "not implemented for" in text and (found := re.search(_DTYPE_ERROR, text)):
         return DtypeError(found[1], found[2])
     if found := re.search(_MISSING_KERNEL, text):
@@ -83,8 +85,13 @@ def parse_query(text: str) -> Query:
         return OperatorName(name, overload, found[2] or found[3] or "")
     if location:
         return location
-    if found := _backward_name(text):
+    if found := re.search(r"grad_fn\s*=\s*<(\w+)", text) or _backward_name(text):
         return BackwardName(found[1])
+    text = re.sub(_ANONYMOUS, "", text)
+    if re.fullmatch(r"[a-z]+(?: [a-z\d]+){1,4}", text.lower()) and not {"in", "not", "void"} & set(
+        text.split()
+    ):
+        return PythonName(text.replace(" ", "_"))  # `cross entropy`
     if re.fullmatch(r"_Z\w+(?:\.\w+)*", text):
         return CppNames(_mangled_names(text))
     if (found := re.fullmatch(_OPERATOR, text)) and not found[1][0].isdigit():
@@ -92,7 +99,7 @@ def parse_query(text: str) -> Query:
     if not re.match(_CPP_SIGNATURE, text) and (expression := parse_expression(text)):
         return expression
     if "::" in text or re.match(_CPP_SIGNATURE, text):
-        return CppNames(tuple(dict.fromkeys(re.findall(_CPP_NAME, re.sub(_ANONYMOUS, "", text)))))
+        return CppNames(tuple(dict.fromkeys(re.findall(_CPP_NAME, text))))
     raise NotFoundError(f"cannot read {text[:60]!r}; give a name or one call, such as torch.div or 'x / y'")
 
 
@@ -109,7 +116,7 @@ def cleaned(text: str) -> str:
 def _backward_name(text: str) -> re.Match[str] | None:
     if "Backward" not in text:
         return None
-    start = max(text.find("grad_fn"), text.find("Function '"), 0)
+    start = max(text.find("Function '"), 0)
     found = re.compile(_BACKWARD).match(text, start)
     is_whole = found and (start or re.fullmatch(r"(?: object at \w+)?>?", text[found.end() :]))
     return found if is_whole else None

@@ -45,7 +45,11 @@ class Resolver:
                 device: best_search(self.graph, start.roots, search.device, start.intent, start.tier)
                 for device, search in searches.items()
             }
-        callers = Callers(self.graph, self.starts.internals, start.roots) if start.is_internal else None
+        callers = (
+            Callers(self.graph, self.starts.internals, start.specific or start.roots)
+            if start.is_internal
+            else None
+        )
         answer = {device: self._answer(start, search, callers) for device, search in searches.items()}
 
         placed = set[Step]()
@@ -75,7 +79,7 @@ class Resolver:
 
     def callers(self, query: str) -> Answer:
         start = self.starts.find(query, prefer_internal=True)
-        targets = start.roots if start.is_internal else start.operators[:1]
+        targets = (start.specific or start.roots) if start.is_internal else start.operators[:1]
         if not targets:
             raise NotFoundError(
                 f"{query} is Python code; callers takes an operator, a stub or a C++ function"
@@ -101,7 +105,7 @@ class Resolver:
 
     def _answer(self, start: Start, search: Search, callers: Callers | None) -> tuple[Node, ...]:
         steps, device = shortlist(search), backend(search.device)
-        is_reached = not callers or not callers.backends or device in callers.backends
+        is_reached = not callers or len(start.roots) > 1 or not callers.backends or device in callers.backends
         own = [
             root
             for root in start.roots

@@ -120,6 +120,9 @@ class Search:
         device = inside(device) if link.device == device else device
         if step.role == "op" and link.line:
             weight *= _NESTED_WEIGHT
+            device = (
+                self.device if self._is_asked_for(step.name) else device
+            )  # `_sparse_addmm` is still sparse
             words = (
                 words_of(step.name)
                 | (self.intent.words if self.is_named(step) else frozenset())
@@ -196,6 +199,9 @@ class Search:
         if not link.line:
             return price  # the dispatcher's choice, not a call
         price += 0.0 if link.flags & Use.RETURNED else 0.5
+        price += 10.0 * bool(caller.marks & Mark.GLOBAL)  # a GPU kernel's helpers are only its parts
+        if link.inferred and not link.tie and _RARE_WORDS.search(step.name.lower()):
+            price += 10.0  # of the classes that a receiver may have, the special ones are the least likely
         if step.role not in ("op", "stub") and link.role != "kernel":
             return price
         hints = self.intent.hints
@@ -219,14 +225,14 @@ def best_search(graph: Graph, roots: Sequence[Step], device: str, intent: Intent
         if best.best_score < Work.COMPOSITE:
             break
         other = Search(graph, roots, device, intent, lower).settle()
-        if other.best and not _makes_the_result(other, other.best):
+        if other.best and not makes_the_result(other, other.best):
             other.best, other.best_score, other.endings = None, float("inf"), []
         if other.best_score < Work.COMPOSITE or best.best_score >= UNLIKELY:
             best = other if other.best_score <= best.best_score else best
     return best
 
 
-def _makes_the_result(search: Search, ending: Step) -> bool:
+def makes_the_result(search: Search, ending: Step) -> bool:
     """Python and binding code fills and copies for many reasons; only what it returns is its work."""
     for step in search.way_to(ending):
         link = search.visits[step].link

@@ -6,10 +6,11 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
-from opfinder.facts import Entry, Mark, Use
+from opfinder.facts import Entry, Mark, Use, last_name
 from opfinder.resolve.dispatcher import base_name
 from opfinder.resolve.libraries import is_auxiliary
-from opfinder.resolve.search import ALTERNATIVES_MARGIN, UNLIKELY, Search
+from opfinder.resolve.plumbing import is_check
+from opfinder.resolve.search import ALTERNATIVES_MARGIN, UNLIKELY, Search, makes_the_result
 from opfinder.resolve.steps import Step, Tier
 from opfinder.resolve.words import shared_words, strangeness, words_of
 from opfinder.schema import parse_schema
@@ -17,6 +18,7 @@ from opfinder.schema import parse_schema
 MOST = 5
 _WRAPS = re.compile(r"[Ww]rap|[Pp]ack|^THP\w+_New|Args::")  # converts to or from a Python object
 _DEEPEST = 8
+_MOST_CALLS_OF_A_WRAPPER = 15
 _FUNCTOR = Mark.FUNCTOR | Mark.JITERATOR
 _MOST_FUNCTORS = 2  # with more to pick from, the source does not say which one an ordinary call gets
 
@@ -40,9 +42,8 @@ def main_way(search: Search) -> list[Step]:
 def shortlist(search: Search) -> list[Step]:
     way, best = main_way(search), search.best
     if not best or best not in way:
-        return [
-            step for step in way[-1:] if step.role not in ("op", "stub", "backward") and not step.generated
-        ]
+        ends = way[:1] if way and way[-1].role == "python" else way[-1:]
+        return [step for step in ends if step.role not in ("op", "stub", "backward") and not step.generated]
     way = search.way_to(best)
     found = [
         *composite(search, way),
@@ -85,7 +86,12 @@ def _tail_calls(search: Search, start: Step | None = None) -> list[Step]:
             link
             for link in links
             if not link.line
-            or (not link.inferred and search.is_named(link.step) and not link.step.marks & Mark.METHOD)
+            or (
+                not link.inferred
+                and search.is_named(link.step)
+                and not link.step.marks & Mark.METHOD
+                and not is_check(last_name(link.step.name))
+            )
         ]
         # Of the calls that make the result, the last is the outermost.
         returned = [
@@ -93,7 +99,11 @@ def _tail_calls(search: Search, start: Step | None = None) -> list[Step]:
             for link in reversed(links)
             if link.flags & Use.RETURNED and not _WRAPS.search(link.step.name)
         ]
-        returned = [link for link in returned if not link.inferred or len(returned) == len(links)]
+        returned = [
+            link for link in returned if not link.inferred or link.role or len(returned) == len(links)
+        ]
+        if not named and len(search.followed[way[-1]]) > _MOST_CALLS_OF_A_WRAPPER:
+            break
         if not (
             onward := sorted(named, key=lambda link: link.depth)
             or sorted(returned, key=lambda link: link.tier)
@@ -126,9 +136,12 @@ def composite(search: Search, way: list[Step]) -> list[Step]:
         base_name(other.step.name).removesuffix("_")
         for price, other in search.followed[caller]
         if other.step.role == "op" and other.tier == Tier.WORK and price < UNLIKELY
-        if other.branch == link.branch or (not other.branch and other.line < link.line)
+        if other.branch == link.branch
+        or (not other.branch and (other.line < link.line or not link.flags & Use.RETURNED))
     }
-    return [own] if len(together) > 1 and link.tier == Tier.WORK and own.role != "backward" else []
+    if len(together) > 1 and link.tier == Tier.WORK and own.role != "backward":
+        return [own]
+    return way[:1] if caller.role == "python" and not makes_the_result(search, way[at]) else []
 
 
 def _arithmetic_below(search: Search, top: Step) -> list[Step]:

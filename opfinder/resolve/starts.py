@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from opfinder.errors import NotFoundError
 from opfinder.resolve.bindings import Arguments
 from opfinder.resolve.expression import PythonName, Special
@@ -21,6 +23,15 @@ from opfinder.resolve.query import (
 )
 from opfinder.resolve.suggestions import near_names, respelled
 
+# What a profiler shows for a call into a library, and where PyTorch makes such calls.
+_LIBRARY_KERNELS = (
+    (
+        "cuDNN",
+        r"^cudnn::|implicit_(?:gemm|convolve)|xmma_(?:fprop|[dw]grad)|_s?cudnn_",
+        "cudnnBackendExecute",
+    ),
+    ("cuBLAS", r"^(?:ampere|volta|turing|maxwell|sm\d+|cutlass)\w*gemm|^nvjet|^gemv2", "cublasSgemm"),
+)
 _CPP_API = ("at", "torch", "Tensor")
 
 
@@ -50,6 +61,7 @@ class Starts:
                     (None if stub else self.lookup.python(query))
                     or self.internals.backward(name)
                     or self.internals.named(name)
+                    or self._generated_binding(name)
                 )
             case PythonName():
                 return self.lookup.python(query)
@@ -65,6 +77,10 @@ class Starts:
                 return self.internals.assertion(query)
             case Location():
                 return self.internals.location(query)
+
+    def _generated_binding(self, name: str) -> Start | None:
+        operator = name.removeprefix("THPVariable_")
+        return self.lookup.python(PythonName(operator)) if operator != name else None
 
     def _operator(self, query: OperatorName) -> Start | None:
         namespace, _, name = query.name.partition("::")
@@ -107,6 +123,7 @@ class Starts:
             return start
         for name in respelled(self._graph.catalog, query.name):
             if name != query.name and (start := self._read(query._replace(name=name))):
+                start.notes.append(f"read as {name}")
                 return start
         return None
 
@@ -125,6 +142,12 @@ class Starts:
         name = next(iter(query.names), "") if isinstance(query, CppNames) else getattr(query, "name", "")
         if isinstance(query, CppNames) and name == "void" and query.names[1:]:
             name = query.names[1]
+        for library, pattern, call in _LIBRARY_KERNELS:
+            if re.search(pattern, name):
+                return NotFoundError(
+                    f"{name[:100]} looks like a kernel inside {library}, whose source is not PyTorch's",
+                    [call],
+                )
         suggestions = near_names(self._graph.catalog, name)
         advice = "" if suggestions else "; to list the operators run: opfinder ops"
         return NotFoundError(f"{source} has nothing named {name.lstrip('.')[:100]}{advice}", suggestions)

@@ -21,6 +21,7 @@ from opfinder.kernels.execution.targets import DEFAULT_TARGETS, parse_targets
 from opfinder.kernels.inputs.plan import NoInputsError, plan_operator
 from opfinder.kernels.options import Names, Options, parse_options
 from opfinder.kernels.programs.namespaces import OPS_PREFIX, aten_name
+from opfinder.kernels.programs.subject import parse_subject
 from opfinder.kernels.results import FAILED, VERDICTS, Comparison, Sweep, SweepEntry, worst_verdict
 
 _MOST_LANES = 4  # beyond that, the lanes wait for the one process that compares
@@ -159,8 +160,10 @@ def _entry(item: _Item, bench: Bench, options: Options, chosen: bool) -> SweepEn
     pairs = judgement.pairs([runner.report for runner in bench.runners], chosen)
     measurement = Measurement(bench, options, pairs)
     try:
-        description = bench.lead.describe([item.function]).get(item.function)
-        for case in plan_operator(item.function, description, bench, options).cases:
+        # As `run aten::name` does, prefer a binding: it picks an overload much faster than torch.ops.
+        functions = parse_subject(item.name).functions if item.origin == "schema" else (item.function,)
+        function, description = next(iter(bench.lead.describe(functions).items()), (item.function, None))
+        for case in plan_operator(function, description, bench, options).cases:
             if measurement.wants(case):
                 measurement.add(case)
             # Each loss costs a start of torch, so one is enough.

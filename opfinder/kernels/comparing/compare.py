@@ -111,11 +111,11 @@ class _Tally:
         self._severity, self._worst_index = (-1, 0), 0
 
     def add(self, start: int, left: Values, right: Values) -> None:
+        if left.tobytes() == right.tobytes():
+            return
         # One row per real part, one column per element.
         a, b = (side.view(side.real.dtype).reshape(len(side), -1).T for side in (left, right))
         changed = a.view(f"u{a.itemsize}") != b.view(f"u{b.itemsize}")
-        if not changed.any():
-            return
         magnitudes = np.abs(exact_values(b, self._part).astype(np.float64, copy=False))
         self._scale = max(self._scale, float(magnitudes.max(where=np.isfinite(magnitudes), initial=0)))
         where = np.flatnonzero(changed.any(axis=0))

@@ -8,8 +8,8 @@ from opfinder.kernels.arrays import Shape
 
 Shapes = tuple[Shape, ...]
 
-# Either side of 8, 16, 32 and 64 lanes, and of the 32768 elements at which torch starts threads.
-LENGTHS = (1, 7, 17, 33, 65, 32767, 32769)
+SHORT_LENGTHS = (1, 7, 17, 33, 65)  # either side of 8, 16, 32 and 64 lanes
+THREADED_LENGTHS = (32767, 32769)  # either side of the size at which torch starts threads
 # One sum agrees between thread counts by chance about one time in ten, so there are several.
 LONG_LENGTHS = (65537, 2**18 + 1, 2**20)
 

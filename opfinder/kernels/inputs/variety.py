@@ -71,6 +71,10 @@ class Variety:
             values.UNIT if self.fit.in_unit_interval and is_inexact(self.dtype) else values.usual(self.dtype)
         )
 
+    @property
+    def _lengths(self) -> tuple[int, ...]:
+        return shapes.SHORT_LENGTHS if self.brief else (0, *shapes.SHORT_LENGTHS, *shapes.THREADED_LENGTHS)
+
     def _unusual(self, elementwise: bool) -> list[Pattern]:
         return [pattern for pattern in values.unusual(self.dtype, elementwise) if pattern is not self._usual]
 
@@ -103,7 +107,7 @@ class Variety:
         for pattern in self._unusual(elementwise=True):
             yield self._case(self._vectors(_BRIEF_LENGTH), pattern)
         yield from self._specials(usual)
-        for length in (*shapes.LENGTHS, shapes.LONG_LENGTHS[0]):
+        for length in (*self._lengths, shapes.LONG_LENGTHS[0]):
             yield self._case(self._vectors(length), self._usual, twins=False)
 
     def _specials(self, usual: Case) -> Iterator[Case]:
@@ -154,11 +158,11 @@ class Variety:
         for family in families:
             for sizes in (*family.large, family.small):
                 yield self._case(sizes, self._usual)
-        for family in families[:2]:
+        for family in families[:2][-1 if self.brief else 0 :]:
             for pattern in self._unusual(elementwise=False):
                 yield self._case(family.small, pattern)
         if shapes.vectors(len(self.fit.template.operands)) in families:
-            for length in shapes.LENGTHS[:-2] if self.brief else (0, *shapes.LENGTHS):
+            for length in self._lengths:
                 yield self._case(self._vectors(length), self._usual, twins=False)
             for length in shapes.LONG_LENGTHS[: 1 if self.brief else None]:
                 yield self._case(self._vectors(length), self._usual, twins=not self.brief)

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 from opfinder.errors import NotFoundError, UsageError
 from opfinder.facts import Entry
 from opfinder.model import Answer, Node, Operator
-from opfinder.resolve.devices import DEFAULT_DEVICES, is_device, named_devices
+from opfinder.resolve.linking.devices import DEFAULT_DEVICES, is_device, named_devices
 from opfinder.resolve.operators import describe
+from opfinder.resolve.queries.suggestions import completions
 from opfinder.resolve.resolver import Resolver
-from opfinder.resolve.suggestions import completions
 from opfinder.workspace import Progress, open_workspace
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class Finder:
         backward: bool = False,
         complete: bool = True,
     ) -> Answer:
-        """Without `complete`, the answer is the same but the trail lacks unlikely branches, which is faster."""
+        """`complete=False` is faster: the same answer, with a trail that lacks the unlikely branches."""
         return self._resolver.where(query, self._devices(devices), backward, complete)
 
     def callers(self, name: str) -> Answer:
@@ -79,7 +79,7 @@ class Finder:
         methods: bool = False,
         device: str | None = None,
     ) -> tuple[Operator, ...]:
-        """`pattern` is a part of the name, or a glob. With `methods`, Tensor methods that are no operator too."""
+        """`pattern` is a part of the name, or a glob. `methods` also lists those that are no operator."""
         from opfinder.resolve.listing import all_operators, tensor_methods
 
         keys = self._devices([device]) if device else ()

@@ -1,4 +1,4 @@
-"""Operator schemas, such as `add_.Tensor(Tensor(a!) self, Tensor other) -> Tensor(a!)`, and C++ type names."""
+"""Operator schemas, such as `add_.Tensor(Tensor(a!) self, Tensor other) -> Tensor(a!)`, and C++ types."""
 
 from __future__ import annotations
 

@@ -15,7 +15,7 @@ from opfinder import Finder
 from opfinder.errors import NotFoundError
 from opfinder.facts import Mark, last_name
 from opfinder.model import walk
-from opfinder.resolve.catalog import Catalog
+from opfinder.resolve.linking.catalog import Catalog
 
 HERE = Path(__file__).parent
 MOVES_DATA = {"copy_kernel", "direct_copy_kernel", "fill_kernel"}  # trails leave these out on purpose
@@ -23,7 +23,9 @@ MOVES_DATA = {"copy_kernel", "direct_copy_kernel", "fill_kernel"}  # trails leav
 
 def watched_functions(finder):
     catalog = Catalog(finder.workspace.index)
-    kernels = {last_name(found.kernel) for _, found in catalog.stub_kernels.everything() if found.key == "cpu"}
+    kernels = {
+        last_name(found.kernel) for _, found in catalog.stub_kernels.everything() if found.key == "cpu"
+    }
     impls = {function.name for _, function in catalog.functions.everything() if function.marks & Mark.IMPL}
     kernels |= {f"{ufunc}_kernel" for _, entry in catalog.entries.everything() for ufunc in entry.ufuncs}
     return kernels - MOVES_DATA, impls
@@ -32,7 +34,9 @@ def watched_functions(finder):
 def record(log, names):
     command = ["gdb", "-batch", "-x", HERE / "watch.py", "--args", sys.executable, HERE / "samples.py"]
     environment = {**os.environ, "OPFINDER_ACCURACY_LOG": str(log)}
-    subprocess.run(command, input=json.dumps(sorted(names)), text=True, env=environment, check=True, capture_output=True)
+    subprocess.run(
+        command, input=json.dumps(sorted(names)), text=True, env=environment, check=True, capture_output=True
+    )
 
 
 def entered_functions(log):
@@ -54,7 +58,9 @@ def score(finder, samples, kernels):
         if not set.union(*runs):
             continue
         try:
-            answer = finder.where(f"torch.Tensor.{name}" if name.startswith("__") else f"torch.{name}", ["cpu"])
+            answer = finder.where(
+                f"torch.Tensor.{name}" if name.startswith("__") else f"torch.{name}", ["cpu"]
+            )
         except NotFoundError:
             yield "the name resolves", name, {name}
             continue

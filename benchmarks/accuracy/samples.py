@@ -31,7 +31,9 @@ def hand_addresses_to_gdb(names):
     owners = {}
     for symbol in functions:
         owners.setdefault(symbol.address, set()).add(symbol.name)
-    watched = {hex(base + at): min(found) for at, found in owners.items() if len(found) == 1 and found <= names}
+    watched = {
+        hex(base + at): min(found) for at, found in owners.items() if len(found) == 1 and found <= names
+    }
     with open(f"{LOG}.addresses", "w") as file:
         json.dump(watched, file)
     signal.raise_signal(signal.SIGTRAP)

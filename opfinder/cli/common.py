@@ -67,7 +67,7 @@ def open_finder(source: str | None, extra: list[Path] | None = None) -> Finder:
 def complete_operator(incomplete: str) -> list[str]:
     """From the bundled index, since a shell cannot wait for a checkout to be indexed."""
     from opfinder.index.store import Index, bundled_layer
-    from opfinder.resolve.catalog import Catalog
-    from opfinder.resolve.suggestions import completions
+    from opfinder.resolve.linking.catalog import Catalog
+    from opfinder.resolve.queries.suggestions import completions
 
     return completions(Catalog(Index([bundled_layer()])), incomplete)

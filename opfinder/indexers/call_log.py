@@ -9,17 +9,20 @@ from opfinder.indexers.conditions import branch_flags
 
 # Reading a tensor's metadata is no step of a trail, but the result's kind helps to pick overloads.
 _ACCESSORS = {
-    INT: """size sym_size stride sym_stride dim ndim ndimension numel sym_numel storage_offset sym_storage_offset
-        element_size itemsize nbytes get_device ninputs noutputs ntensors toInt toLong toInt64 toSymInt length""",
+    INT: """size sym_size stride sym_stride dim ndim ndimension numel sym_numel storage_offset
+        sym_storage_offset element_size itemsize nbytes get_device ninputs noutputs ntensors toInt toLong
+        toInt64 toSymInt length""",
     INTS: "sizes sym_sizes strides sym_strides shape vec intlist symintlist",
     FLOAT: "toDouble toFloat",
-    BOOL: """defined has_value empty toBool isNone is_contiguous is_cuda is_cpu is_sparse is_complex is_floating_point
-        is_mkldnn is_quantized is_nested is_meta is_mps is_conj is_neg is_same requires_grad has_names""",
+    BOOL: """defined has_value empty toBool isNone is_contiguous is_cuda is_cpu is_sparse is_complex
+        is_floating_point is_mkldnn is_quantized is_nested is_meta is_mps is_conj is_neg is_same
+        requires_grad has_names""",
     DTYPE: "scalar_type common_dtype",
     "TensorOptions": "options dtype",
     "MemoryFormat": "suggest_memory_format",
     "": """device layout type begin end cbegin cend push_back emplace_back reserve insert data c_str data_ptr
-        const_data_ptr mutable_data_ptr accessor packed_accessor32 packed_accessor64 append unsafeGetTensorImpl""",
+        const_data_ptr mutable_data_ptr accessor packed_accessor32 packed_accessor64 append
+        unsafeGetTensorImpl""",
 }
 ACCESSOR_KINDS = {name: kind for kind, names in _ACCESSORS.items() for name in names.split()}
 _WORD = re.compile(r"[A-Za-z_]\w*")

@@ -202,7 +202,7 @@ class FileExpansion:
 
     def _expand(self, text: str) -> str:
         names = {name for name in set(_SHOUTED_CALL.findall(text)) if self._lent_macro(name)}
-        # An object-like macro that is no statement is a constant or a portability alias: better left as named.
+        # An object-like macro that is no statement is a constant or an alias, better left as named.
         names |= {
             name for name, (macro, *_) in self._own.items() if macro.params is not None or ";" in macro.body
         }

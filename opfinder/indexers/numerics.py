@@ -1,4 +1,4 @@
-"""Reads from a function's text whether it does arithmetic, in which dtypes, and what bears on its rounding."""
+"""Whether a function does arithmetic, in which dtypes, and what bears on its rounding."""
 
 import re
 from collections.abc import Iterator
@@ -62,7 +62,8 @@ _SWITCH = re.compile(r"AT_DISPATCH_(?!\w*(?:INDEX|INDICES|LAYOUT|MASK))(\w+)\s*(
 _AUXILIARY_INPUT = re.compile(r"(?:ind(?:ex|ices)|mask|offsets|target)\w*\s*(?:\.|->)\s*scalar_type")
 # A kernel often takes these out of its switch, to compute them in float.
 _SPECIAL_CASE = re.compile(
-    r"if \(\(?[\w.]*type(?:\(\))? == (?:at::)?(?:k|ScalarType::)(Half|BFloat16|ComplexHalf)\)\s*\{(?!\s*(?:TORCH_|AT_ERROR))"
+    r"if \(\(?[\w.]*type(?:\(\))? == (?:at::)?(?:k|ScalarType::)(Half|BFloat16|ComplexHalf)\)"
+    r"\s*\{(?!\s*(?:TORCH_|AT_ERROR))"
 )
 
 

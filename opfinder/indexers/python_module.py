@@ -81,7 +81,7 @@ class ModuleReader:
         return {alias.asname or alias.name: f"{module}.{alias.name}" for alias in node.names}
 
     def _overrides(self, node: ast.AST, looped: dict[str, list[str]]) -> None:
-        """`register_op_override("aten", op, key)`, where the op may be the variable of a loop over literals."""
+        """`register_op_override("aten", op, key)`, where the op may come from a loop over literals."""
         if isinstance(node, ast.For):
             looped = looped | _loop_literals(node)
         elif isinstance(node, ast.Call) and dotted(node.func).endswith("register_op_override"):
@@ -110,7 +110,7 @@ def _loop_literals(loop: ast.For) -> dict[str, list[str]]:
 
 
 def _aliased(value: ast.expr) -> list[str]:
-    """What `name = value` stands for: another name, a name in a wrapper, or the two that a flag picks from."""
+    """What `name = value` stands for: a name, perhaps in a wrapper, or two that a flag picks from."""
     if name := dotted(value):
         return [name]
     if not isinstance(value, ast.Call):

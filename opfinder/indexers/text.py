@@ -44,7 +44,7 @@ def without_comments(text: str) -> str:
 
 
 def arguments(text: str, opening: int, templates: bool = True) -> tuple[list[str], int]:
-    """The comma-separated items in the bracket at `opening`, and the offset after it; -1 if it never closes."""
+    """The comma-separated items in the bracket at `opening`, and the offset after it (-1 if unclosed)."""
     items, start, depth, angles = list[str](), opening + 1, 0, 0
     for match in _BRACKET.finditer(text, opening):
         token = match[0]
@@ -84,7 +84,7 @@ def without_template_arguments(name: str) -> str:
 
 
 def named_function(expression: str) -> str:
-    """The function that a pointer expression names, under any casts and wrappers; empty for a lambda or null."""
+    """The function that a pointer names, under any casts and wrappers; empty for a lambda or null."""
     if "[" in expression:
         return ""
     if boxed := re.search(r"makeFromBoxedFunction<\s*&?([\w:]+)", expression):

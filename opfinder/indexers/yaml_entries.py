@@ -1,4 +1,4 @@
-"""Reads a YAML list of mappings, with the line of each. The node tree is enough, and half the cost of values."""
+"""Reads a YAML list of mappings, with the line of each. Composing nodes is enough, and is faster."""
 
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -44,7 +44,9 @@ def source_json(source: Source) -> dict[str, Any]:
 
 
 def operator_json(operator: Operator) -> dict[str, Any]:
-    return {**vars(operator), "binding": operator.binding and operator.binding._asdict()}
+    fields = {**vars(operator), "binding": operator.binding and operator.binding._asdict()}
+    fields["signature"] = fields.pop("schema")  # `schema` is the number of the JSON format
+    return fields
 
 
 def answer_json(answer: Answer) -> dict[str, Any]:

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from opfinder.facts import Entry
 from opfinder.indexers.corpus import OPERATOR_TABLE
-from opfinder.resolve.dispatcher import NO_DEFINITION
-from opfinder.resolve.graph import Graph
-from opfinder.resolve.steps import Step
+from opfinder.resolve.linking.dispatcher import NO_DEFINITION
+from opfinder.resolve.linking.graph import Graph
+from opfinder.resolve.linking.steps import Step
 
 DEFINED, GENERATED, UNIMPLEMENTED, MISSING = "defined", "generated", "no implementation", "not found"
 _OUT_OF_TREE = ("xpu", "mtia", "hpu")  # their kernels live in other repositories

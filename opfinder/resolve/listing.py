@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from opfinder.model import Operator, Place
-from opfinder.resolve.bindings import owner_of
-from opfinder.resolve.graph import Graph
+from opfinder.resolve.linking.bindings import owner_of
+from opfinder.resolve.linking.graph import Graph
+from opfinder.resolve.linking.python_names import METHODS, TENSOR_CLASS, Compiled
+from opfinder.resolve.linking.steps import Step
 from opfinder.resolve.operators import describe
-from opfinder.resolve.python_names import METHODS, TENSOR_CLASS, Compiled
-from opfinder.resolve.steps import Step
 
 
 def operator_steps(graph: Graph) -> Iterator[Step]:

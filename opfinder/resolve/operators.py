@@ -6,8 +6,8 @@ import re
 
 from opfinder.facts import Entry
 from opfinder.model import Operator
-from opfinder.resolve.graph import Graph
-from opfinder.resolve.steps import Step
+from opfinder.resolve.linking.graph import Graph
+from opfinder.resolve.linking.steps import Step
 from opfinder.schema import Argument, Schema, parse_schema
 
 # Normalisation updates its running statistics, and observers their range, without marking them as written.

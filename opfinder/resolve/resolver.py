@@ -7,19 +7,19 @@ from collections.abc import Sequence
 from opfinder.errors import NotFoundError
 from opfinder.facts import Entry
 from opfinder.model import Answer, Node
-from opfinder.resolve.backward import backward_steps
-from opfinder.resolve.callers import Callers
-from opfinder.resolve.devices import COMPOSITE_KEYS, DEFAULT_DEVICES, backend, named_devices
-from opfinder.resolve.graph import Graph
-from opfinder.resolve.keys import key_notes, override_notes, searches_for
-from opfinder.resolve.nodes import NodeMaker
+from opfinder.resolve.linking.devices import COMPOSITE_KEYS, DEFAULT_DEVICES, backend, named_devices
+from opfinder.resolve.linking.graph import Graph
+from opfinder.resolve.linking.steps import Link, Step, Tier
+from opfinder.resolve.linking.words import Intent, words_of
 from opfinder.resolve.operators import describe
-from opfinder.resolve.search import Search, best_search
-from opfinder.resolve.shortlist import MOST, main_way, shortlist
-from opfinder.resolve.starts import Start, Starts
-from opfinder.resolve.steps import Link, Step, Tier
-from opfinder.resolve.tree import Branch, Tree
-from opfinder.resolve.words import Intent, words_of
+from opfinder.resolve.queries.starts import Start, Starts
+from opfinder.resolve.trails.backward import backward_steps
+from opfinder.resolve.trails.callers import Callers
+from opfinder.resolve.trails.keys import key_notes, override_notes, searches_for
+from opfinder.resolve.trails.nodes import NodeMaker
+from opfinder.resolve.trails.search import Search, best_search
+from opfinder.resolve.trails.shortlist import MOST, main_way, shortlist
+from opfinder.resolve.trails.tree import Branch, Tree
 from opfinder.workspace import Workspace
 
 # Together under the 1,000 nodes that an answer may have.

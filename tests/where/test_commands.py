@@ -38,7 +38,17 @@ def test_json_has_a_line_for_each_query_and_a_failure_stops_nothing(cli):
     assert (failed["query"], failed["suggestions"][0]) == ("dvi", "div")
     assert answered["source"] == {"version": "2.6.0", "kind": "bundled", "root": None}
     kernel = answered["answer"]["cpu"][0]
-    assert kernel.keys() >= {"role", "name", "devices", "path", "line", "url", "generated", "inferred", "children"}
+    assert kernel.keys() >= {
+        "role",
+        "name",
+        "devices",
+        "path",
+        "line",
+        "url",
+        "generated",
+        "inferred",
+        "children",
+    }
     assert (kernel["name"], kernel["children"]) == ("neg_kernel", [])
 
 
@@ -91,11 +101,19 @@ def test_callers_prints_the_ways(cli):
         (["--views"], ["aten::peek.int"]),
         (["soften", "--has-out"], ["aten::soften", "aten::soften.out"]),
         (["--device", "mps"], ["aten::blend.Tensor", "aten::blend.out", "aten::blend_.Tensor"]),
-        (["--methods", "__*"], [f"Tensor.__{name}__" for name in "getitem len mul neg rtruediv setitem truediv".split()]),
+        (
+            ["--methods", "__*"],
+            [
+                f"Tensor.__{name}__"
+                for name in ["getitem", "len", "mul", "neg", "rtruediv", "setitem", "truediv"]
+            ],
+        ),
     ],
 )
 def test_ops_filters(cli, mini_tree, arguments, expected):
-    assert [found["op"] for found in objects(cli("ops", *arguments, "--json", "--source", mini_tree))] == expected
+    assert [
+        found["op"] for found in objects(cli("ops", *arguments, "--json", "--source", mini_tree))
+    ] == expected
 
 
 def test_ops_places_a_hand_written_method_at_its_binding(cli, mini_tree):

@@ -33,7 +33,14 @@ def test_code_that_a_macro_makes_has_its_use_and_the_macro(mini, query, name, us
         ("aten::blend.Scalar", "blend", ["aten::blend.Tensor"]),
         ("grid_product_anywhere", "grid_product_anywhere", ["aten::mul.Tensor"]),
     ],
-    ids=["lambda, method, operator", "_outf", "passed", "at::cpu, at::native", "by a result's type", "at::_ops"],
+    ids=[
+        "lambda, method, operator",
+        "_outf",
+        "passed",
+        "at::cpu, at::native",
+        "by a result's type",
+        "at::_ops",
+    ],
 )
 def test_redispatch(mini, query, function, callees):
     children = node(mini.where(query), function).children

@@ -72,7 +72,9 @@ def test_backward_has_its_formula_helpers_and_kernels(mini):
     backward = answer.nodes[1]
     assert (backward.role, backward.name) == ("backward", "BlendBackward0")
     assert line_of(answer, backward).startswith("- name: blend.Tensor(")
-    assert [child.name for child in backward.children] == ["blend_self_backward"]  # not the forward-mode formula
+    assert [child.name for child in backward.children] == [
+        "blend_self_backward"
+    ]  # not the forward-mode formula
     assert best(mini.where("blend", backward=True)) == {"cpu": "wobble_kernel", "cuda": "wobble_kernel_cuda"}
 
 

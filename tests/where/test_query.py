@@ -5,11 +5,43 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from opfinder.errors import NotFoundError, OpfinderError, UsageError
-from opfinder.resolve.query import LONGEST_QUERY, parse_query
+from opfinder.resolve.queries.query import LONGEST_QUERY, parse_query
 from tests.where.trails import best
 
 PIECES = [
-    *"torch . F nn x y 3 ( ) [ ] , = : :: / ** @ - ~ < > ' \" ` * _ blend wobble aten Backward0".split(),
+    *[
+        "torch",
+        ".",
+        "F",
+        "nn",
+        "x",
+        "y",
+        "3",
+        "(",
+        ")",
+        "[",
+        "]",
+        ",",
+        "=",
+        ":",
+        "::",
+        "/",
+        "**",
+        "@",
+        "-",
+        "~",
+        "<",
+        ">",
+        "'",
+        '"',
+        "`",
+        "*",
+        "_",
+        "blend",
+        "wobble",
+        "aten",
+        "Backward0",
+    ],
     *(" ", "\n", "\\", "\0", "\udcff", "grad_fn=<", "void ", "_Z", "Blend.cpp:", "Assertion `", "` failed"),
     *(" not implemented for ", "Could not run '", "out=", "finish='matte'", "not ", " in ", "lambda", "..."),
 ]
@@ -19,11 +51,45 @@ QUERIES = st.one_of(st.text(max_size=40), st.lists(st.sampled_from(PIECES), max_
 @pytest.mark.parametrize(
     "query",
     [
-        *("blend", "BLEND", "Torch.Blend", "  torch.blend  ", "`torch.blend`", "'blend'", "\u201cblend\u201d"),
-        *("```blend```", "torch . blend", "torch.blend()", "torch.blend(", "torch.blend(...)", "\ufeffblend\r\n"),
-        *(">>> z = torch.blend(x, y)", "x.blend(y);", ".blend()", "Tensor.blend", "tensor.blend", "self.w.blend(y)"),
-        *("torch.blend(input, other, *, out=None) \u2192 Tensor", "torch.Tensor.blend", "(x + 1).blend(y)", "/"),
-        *("aten::blend", "aten::blend.Tensor", "ATEN::BLEND.TENSOR", "at::blend(a, b)", "torch::blend", "aten.blend"),
+        *(
+            "blend",
+            "BLEND",
+            "Torch.Blend",
+            "  torch.blend  ",
+            "`torch.blend`",
+            "'blend'",
+            "\u201cblend\u201d",
+        ),
+        *(
+            "```blend```",
+            "torch . blend",
+            "torch.blend()",
+            "torch.blend(",
+            "torch.blend(...)",
+            "\ufeffblend\r\n",
+        ),
+        *(
+            ">>> z = torch.blend(x, y)",
+            "x.blend(y);",
+            ".blend()",
+            "Tensor.blend",
+            "tensor.blend",
+            "self.w.blend(y)",
+        ),
+        *(
+            "torch.blend(input, other, *, out=None) \u2192 Tensor",
+            "torch.Tensor.blend",
+            "(x + 1).blend(y)",
+            "/",
+        ),
+        *(
+            "aten::blend",
+            "aten::blend.Tensor",
+            "ATEN::BLEND.TENSOR",
+            "at::blend(a, b)",
+            "torch::blend",
+            "aten.blend",
+        ),
         *("torch.ops.aten.blend.Tensor", "aten::blend.Tensor(Tensor self, Tensor other) -> Tensor"),
     ],
 )

@@ -21,7 +21,10 @@ def real(real_tree):
 @pytest.mark.parametrize(
     ("query", "kernels"),
     [
-        *((query, DIVIDE) for query in ("torch.div", "div", "x / y", "x.div(y)", "aten::div.Tensor", "x /= 2")),
+        *(
+            (query, DIVIDE)
+            for query in ("torch.div", "div", "x / y", "x.div(y)", "aten::div.Tensor", "x /= 2")
+        ),
         ("torch.div(a, b, rounding_mode='floor')", ("div_floor_kernel", "div_floor_kernel_cuda")),
         ("a @ b", ("mm_out_cpu", "mm_out_cuda")),
         ("F.linear", ("addmm_out_cpu", "addmm_out_cuda")),
@@ -67,7 +70,9 @@ def test_trails_in_the_bundled_index(bundled, query, expected):
 
 def test_undeclared_writes_are_flagged(bundled):
     flagged = {found.op for found in bundled.operators(mutating=True) if found.undeclared_writes}
-    assert flagged >= {f"aten::{name}" for name in ("native_batch_norm", "instance_norm", "batch_norm_update_stats")}
+    assert flagged >= {
+        f"aten::{name}" for name in ("native_batch_norm", "instance_norm", "batch_norm_update_stats")
+    }
     assert "aten::native_batch_norm_backward" not in flagged
 
 
@@ -94,7 +99,9 @@ def test_every_place_names_its_node(real, query):
     for node in walk(answer.nodes):
         if node.path and not (node.generated or node.macro or node.role in ("backward", "library")):
             name = re.split(r"[:.]+", node.name)[1 if node.role == "op" else -1]
-            assert name.partition("_")[0] in line_of(answer, node) or line_of(answer, node).strip()[:4].isupper(), node
+            assert (
+                name.partition("_")[0] in line_of(answer, node) or line_of(answer, node).strip()[:4].isupper()
+            ), node
 
 
 @pytest.mark.real_source

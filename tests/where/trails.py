@@ -9,7 +9,9 @@ def names(answer, role=None):
 
 def node(answer, name):
     """The mention that is expanded, if one is."""
-    return max((found for found in walk(answer.nodes) if found.name == name), key=lambda found: len(found.children))
+    return max(
+        (found for found in walk(answer.nodes) if found.name == name), key=lambda found: len(found.children)
+    )
 
 
 def best(answer):

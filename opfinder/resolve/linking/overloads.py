@@ -77,7 +77,7 @@ def cpp_cost(entry: Entry, given: Sequence[str], form: str) -> int:
 
 
 def python_cost(entry: Entry, given: Sequence[str], keywords: Sequence[str], is_method: bool) -> int:
-    """The values of `keywords` are the last of `given`. Missing arguments cost little: people leave them out."""
+    """`given` ends with the values of `keywords`. Missing arguments cost little: people leave them out."""
     schema = parse_schema(entry.schema)
     positional = [argument for argument in schema.inputs if not argument.keyword_only]
     if is_method:

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from opfinder.facts import Function, Mark
 from opfinder.model import REPEATED, Node, Place, Role, Trait
-from opfinder.resolve.steps import Link, Step
-from opfinder.resolve.tree import Branch
+from opfinder.resolve.linking.steps import Link, Step
+from opfinder.resolve.trails.tree import Branch
 from opfinder.workspace import Workspace
 
 _CONDITION = re.compile(
@@ -93,7 +93,7 @@ def _remark(step: Step) -> str | None:
 
 
 def condition_at(text: str, path: str) -> str | None:
-    """The condition of the `if` or `case` on the first line of `text`; None for a `?:` or one made by a macro."""
+    """The condition of the `if` or `case` on the first line of `text`; None if a macro made it."""
     is_python = path.endswith(".py")
     text = re.sub(r"#.*" if is_python else r"//.*|/\*.*?\*/", "", text)
     if not (match := _CONDITION.search(text.partition("\n")[0])):

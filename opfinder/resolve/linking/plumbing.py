@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 
 from opfinder.facts import BOOL, DTYPE, INT, INTS, STRING, TENSOR, Entry, Function, Mark
-from opfinder.resolve.steps import Tier
+from opfinder.resolve.linking.steps import Tier
 from opfinder.schema import parse_schema
 
 _ALLOCATION = re.compile(

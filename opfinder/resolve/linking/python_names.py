@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from opfinder.facts import Definition
-from opfinder.resolve.catalog import Catalog
+from opfinder.resolve.linking.catalog import Catalog
 
 TENSOR_CLASS = "torch._tensor.Tensor"
 # What the compiled extension offers, by the `python_module` of its operators.

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from itertools import islice
 
 from opfinder.facts import Entry, Mark, Use, last_name
-from opfinder.resolve.dispatcher import base_name
-from opfinder.resolve.libraries import is_auxiliary
-from opfinder.resolve.plumbing import is_check
-from opfinder.resolve.search import ALTERNATIVES_MARGIN, UNLIKELY, Search, makes_the_result
-from opfinder.resolve.steps import Step, Tier
-from opfinder.resolve.words import shared_words, strangeness, words_of
+from opfinder.resolve.linking.dispatcher import base_name
+from opfinder.resolve.linking.libraries import is_auxiliary
+from opfinder.resolve.linking.plumbing import is_check
+from opfinder.resolve.linking.steps import Step, Tier
+from opfinder.resolve.linking.words import shared_words, strangeness, words_of
+from opfinder.resolve.trails.search import ALTERNATIVES_MARGIN, UNLIKELY, Search, makes_the_result
 from opfinder.schema import parse_schema
 
 MOST = 5
@@ -82,17 +82,7 @@ def _tail_calls(search: Search, start: Step | None = None) -> list[Step]:
             and link.depth <= branches
             if not link.line or (link.step.role not in ("op", "stub") and not link.step.marks & Mark.CLASS)
         ]
-        named = [
-            link
-            for link in links
-            if not link.line
-            or (
-                not link.inferred
-                and search.is_named(link.step)
-                and not link.step.marks & Mark.METHOD
-                and not is_check(last_name(link.step.name))
-            )
-        ]
+        named = [link for link in links if not link.line or _is_named_alike(search, link.step)]
         # Of the calls that make the result, the last is the outermost.
         returned = [
             link
@@ -114,6 +104,11 @@ def _tail_calls(search: Search, start: Step | None = None) -> list[Step]:
     return way
 
 
+def _is_named_alike(search: Search, step: Step) -> bool:
+    name = last_name(step.name)
+    return bool(shared_words(search.intent.words, name)) and not is_check(name)
+
+
 def _owner(search: Search, way: list[Step]) -> Step:
     """The last function on the way that the dispatcher or a stub chose."""
     chosen = (step for step in reversed(way) if search.visits[step].link.role in ("kernel", "impl"))
@@ -121,7 +116,7 @@ def _owner(search: Search, way: list[Step]) -> Step:
 
 
 def composite(search: Search, way: list[Step]) -> list[Step]:
-    """A function that is made of several operators is itself the answer, unless one bears the query's name."""
+    """A function made of several operators is itself the answer, unless one bears the query's name."""
     calls = [
         at for at, step in enumerate(way) if step.role in ("op", "stub") and search.visits[step].link.line
     ]

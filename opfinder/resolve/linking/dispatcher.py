@@ -6,13 +6,13 @@ from collections.abc import Iterator
 
 from opfinder.facts import Entry, Mark, Registration, Use, last_name
 from opfinder.model import Role
-from opfinder.resolve import generated
-from opfinder.resolve.catalog import Catalog, calls_of
-from opfinder.resolve.devices import IMPLICIT, backend, key_order
-from opfinder.resolve.functions import FunctionFinder, Located, Viewpoint, usual_and_other
-from opfinder.resolve.generated import Generated
-from opfinder.resolve.overloads import fit_cost
-from opfinder.resolve.steps import Link, Step, Steps, device_of_path
+from opfinder.resolve.linking import generated
+from opfinder.resolve.linking.catalog import Catalog, calls_of
+from opfinder.resolve.linking.devices import IMPLICIT, backend, key_order
+from opfinder.resolve.linking.functions import FunctionFinder, Located, Viewpoint, usual_and_other
+from opfinder.resolve.linking.generated import Generated
+from opfinder.resolve.linking.overloads import fit_cost
+from opfinder.resolve.linking.steps import Link, Step, Steps, device_of_path
 from opfinder.schema import parse_schema
 
 NO_DEFINITION = "no definition found in the indexed source"

@@ -1,4 +1,4 @@
-"""Compares names by their words. PyTorch names a kernel after its operator, which is the best sign of the main way."""
+"""Compares names by their words. A kernel named after the operator is the best sign of the main way."""
 
 from __future__ import annotations
 
@@ -9,8 +9,29 @@ from typing import NamedTuple
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\dd")
 # These say nothing, or name the ordinary case.
 _FILLER = frozenset(
-    """torch aten nn functional tensor scalar out impl stub kernel cpu cuda native symint linalg special ops default
-    forward lastdim contiguous""".split()
+    [
+        "torch",
+        "aten",
+        "nn",
+        "functional",
+        "tensor",
+        "scalar",
+        "out",
+        "impl",
+        "stub",
+        "kernel",
+        "cpu",
+        "cuda",
+        "native",
+        "symint",
+        "linalg",
+        "special",
+        "ops",
+        "default",
+        "forward",
+        "lastdim",
+        "contiguous",
+    ]
 )
 _CHORES = frozenset({"postprocess", "preprocess", "prepare", "init", "setup", "fill"})
 _STEMS = {"convolution": "conv", "grad": "backward", "sampler": "sample"}

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from opfinder.facts import Function, Mark, last_name
 from opfinder.indexers.corpus import HEADERS
-from opfinder.resolve.catalog import Catalog
-from opfinder.resolve.overloads import MISMATCH, fit_cost
-from opfinder.resolve.steps import device_of_path
+from opfinder.resolve.linking.catalog import Catalog
+from opfinder.resolve.linking.overloads import MISMATCH, fit_cost
+from opfinder.resolve.linking.steps import device_of_path
 
 Located = tuple[str, Function]
 _UNUSABLE = Mark.PLACEHOLDER | Mark.OTHER_BUILD
@@ -132,7 +132,7 @@ def _in_scope(path: str, function: Function, qualifiers: list[str], origin: View
 def usual_and_other(
     found: list[Located], template: str, caller: Function | None
 ) -> tuple[list[Located], list[Located]]:
-    """Splits versions of a function for different dtypes into the one that is asked for, else float32's, and the rest."""
+    """Of a function's versions for several dtypes: the one asked for, else float32's; and the rest."""
     if len(found) < 2:
         return found, []
     for wanted in (template, caller.element_type if caller else ""):

@@ -1,4 +1,4 @@
-"""From a name in the compiled Python extension to its hand-written or generated binding, and its operators."""
+"""From a name in the compiled Python extension to its binding and its operators."""
 
 from __future__ import annotations
 
@@ -8,14 +8,14 @@ from functools import cached_property
 from typing import NamedTuple
 
 from opfinder.facts import Binding, Entry, Use
-from opfinder.resolve import generated
-from opfinder.resolve.catalog import Catalog
-from opfinder.resolve.dispatcher import Dispatcher
-from opfinder.resolve.functions import FunctionFinder, Viewpoint
-from opfinder.resolve.generated import Generated
-from opfinder.resolve.overloads import ordinariness, python_cost
-from opfinder.resolve.python_names import EXTENSION, FUNCTIONS, METHODS, OPS, STORAGE, Compiled
-from opfinder.resolve.steps import Link, Step, Steps
+from opfinder.resolve.linking import generated
+from opfinder.resolve.linking.catalog import Catalog
+from opfinder.resolve.linking.dispatcher import Dispatcher
+from opfinder.resolve.linking.functions import FunctionFinder, Viewpoint
+from opfinder.resolve.linking.generated import Generated
+from opfinder.resolve.linking.overloads import ordinariness, python_cost
+from opfinder.resolve.linking.python_names import EXTENSION, FUNCTIONS, METHODS, OPS, STORAGE, Compiled
+from opfinder.resolve.linking.steps import Link, Step, Steps
 
 _TABLE_OWNERS = (
     (METHODS, re.compile(r"variable_methods|extra_methods|THPVariable_\w+")),

@@ -7,14 +7,17 @@ import unicodedata
 from typing import NamedTuple
 
 from opfinder.errors import NotFoundError, UsageError
-from opfinder.resolve.expression import PythonName, Special, parse_expression
+from opfinder.resolve.queries.expression import PythonName, Special, parse_expression
 
 LONGEST_QUERY = 8192  # a profiler's kernel names reach about 2,000 characters
 
 _QUOTES = {"'": "'", '"': '"', "`": "`", "\u2018": "\u2019", "\u201c": "\u201d"}
 # Left uncompiled: most queries are plain names, and need none of these.
 _DTYPE_ERROR = r"""["\u201c]?([\w:./-]+)["\u201d]?\s+not implemented for\s+['"\u2018]?(\w+)"""
-_MISSING_KERNEL = r"(?s)(?:Could not run|The operator) ['\"](\w+::[\w.]+)['\"](?:.*?(?:from the '(\w+)'|for the (\w+) device))?"
+_MISSING_KERNEL = (
+    r"(?s)(?:Could not run|The operator) ['\"](\w+::[\w.]+)['\"]"
+    r"(?:.*?(?:from the '(\w+)'|for the (\w+) device))?"
+)
 _ASSERTION = r"(?s)Assertion [`'](.+?)[`']\s+failed"
 _BACKWARD = r"(?:<|autograd::[\w:]*::|Function ')?(?:[\w:]*:\s*)?(\w+Backward\w*)\b"
 _LOCATION = r"""([^\s"'(]*\.(?:cpp|cc|cu|cuh|h|hpp|mm|py|yaml))(?::|#L|", line |\()(\d{1,9})"""

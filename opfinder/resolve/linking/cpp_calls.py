@@ -21,14 +21,14 @@ from opfinder.facts import (
     Use,
     last_name,
 )
-from opfinder.resolve.bindings import Arguments, taken
-from opfinder.resolve.catalog import Catalog
-from opfinder.resolve.dispatcher import Dispatcher
-from opfinder.resolve.functions import FunctionFinder, Located, Viewpoint, usual_and_other
-from opfinder.resolve.libraries import library_of
-from opfinder.resolve.overloads import MISMATCH, cpp_cost
-from opfinder.resolve.plumbing import function_tier, is_check, operator_tier, stub_tier
-from opfinder.resolve.steps import Link, Step, Steps, Tier, link_to
+from opfinder.resolve.linking.bindings import Arguments, taken
+from opfinder.resolve.linking.catalog import Catalog
+from opfinder.resolve.linking.dispatcher import Dispatcher
+from opfinder.resolve.linking.functions import FunctionFinder, Located, Viewpoint, usual_and_other
+from opfinder.resolve.linking.libraries import library_of
+from opfinder.resolve.linking.overloads import MISMATCH, cpp_cost
+from opfinder.resolve.linking.plumbing import function_tier, is_check, operator_tier, stub_tier
+from opfinder.resolve.linking.steps import Link, Step, Steps, Tier, link_to
 from opfinder.schema import TUPLE, parse_schema
 
 _BINARY = {
@@ -238,9 +238,9 @@ class CppCalls:
     def _as_kernel(self, link: Link) -> Link:
         """A stub's kernel is still that when it is called directly."""
         step = link.step
-        if step.device and isinstance(step.fact, Function) and not step.fact.returns and "ernel" in step.name:
-            if device := self._dispatcher.registered_device(step.path or "", step.name):
-                return link._replace(role="kernel", device=device, tier=stub_tier(step.name))
+        may_be_one = step.device and "kernel" in step.name.lower()  # spares a look at every file's facts
+        if may_be_one and (device := self._dispatcher.registered_device(step.path or "", step.name)):
+            return link._replace(role="kernel", device=device, tier=stub_tier(step.name))
         return link
 
     def _function_tier(self, path: str, function: Function) -> int:

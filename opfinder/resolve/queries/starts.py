@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 
 from opfinder.errors import NotFoundError
-from opfinder.resolve.bindings import Arguments
-from opfinder.resolve.expression import PythonName, Special
-from opfinder.resolve.graph import Graph
-from opfinder.resolve.internals import Internals
-from opfinder.resolve.lookup import Lookup
-from opfinder.resolve.lookup import Start as Start
-from opfinder.resolve.query import (
+from opfinder.resolve.linking.bindings import Arguments
+from opfinder.resolve.linking.graph import Graph
+from opfinder.resolve.queries.expression import PythonName, Special
+from opfinder.resolve.queries.internals import Internals
+from opfinder.resolve.queries.lookup import Lookup
+from opfinder.resolve.queries.lookup import Start as Start
+from opfinder.resolve.queries.query import (
     Assertion,
     BackwardName,
     CppNames,
@@ -21,7 +21,7 @@ from opfinder.resolve.query import (
     Query,
     parse_query,
 )
-from opfinder.resolve.suggestions import near_names, respelled
+from opfinder.resolve.queries.suggestions import near_names, respelled
 
 # What a profiler shows for a call into a library, and where PyTorch makes such calls.
 _LIBRARY_KERNELS = (

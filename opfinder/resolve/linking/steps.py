@@ -125,6 +125,9 @@ class Steps:
             Step("op", entry.op, path, entry.line, entry)
         )
 
+    def backward(self, path: str, derivative: Derivative) -> Step:
+        return self.once(Step("backward", derivative.node, path, derivative.line, derivative))
+
     def python(self, path: str, definition: Definition) -> Step:
         return self.once(Step("python", definition.name, path, definition.line, definition))
 

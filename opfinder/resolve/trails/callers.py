@@ -6,12 +6,12 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 
 from opfinder.facts import Entry, last_name
-from opfinder.resolve.devices import backend, is_device
-from opfinder.resolve.dispatcher import base_name
-from opfinder.resolve.graph import Graph
-from opfinder.resolve.internals import Internals
-from opfinder.resolve.steps import Link, Step
-from opfinder.resolve.tree import Branch
+from opfinder.resolve.linking.devices import backend, is_device
+from opfinder.resolve.linking.dispatcher import base_name
+from opfinder.resolve.linking.graph import Graph
+from opfinder.resolve.linking.steps import Link, Step
+from opfinder.resolve.queries.internals import Internals
+from opfinder.resolve.trails.tree import Branch
 
 _MOST_STEPS = 300
 _ORIGINS = ("op", "backward")

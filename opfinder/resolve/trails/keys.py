@@ -1,16 +1,16 @@
-"""Chooses the dispatch key to search for each device that was asked for, and says where there is no kernel."""
+"""Chooses the dispatch key to search for each device, and says where there is no kernel."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
 from opfinder.facts import Entry
-from opfinder.resolve.devices import DEFAULT_DEVICES, backend
-from opfinder.resolve.graph import Graph
-from opfinder.resolve.lookup import Start
+from opfinder.resolve.linking.devices import DEFAULT_DEVICES, backend
+from opfinder.resolve.linking.graph import Graph
+from opfinder.resolve.linking.steps import Step
 from opfinder.resolve.operators import describe
-from opfinder.resolve.search import UNLIKELY, Search, Work, best_search
-from opfinder.resolve.steps import Step
+from opfinder.resolve.queries.lookup import Start
+from opfinder.resolve.trails.search import UNLIKELY, Search, Work, best_search
 
 
 def searches_for(graph: Graph, start: Start, devices: Sequence[str]) -> dict[str, Search]:

@@ -5,15 +5,15 @@ from __future__ import annotations
 from opfinder.dtypes import in_dtype_order
 from opfinder.facts import Definition, Derivative, Entry, Function, Mark, Use
 from opfinder.index.store import Index
-from opfinder.resolve.bindings import Bindings
-from opfinder.resolve.catalog import Catalog, calls_of
-from opfinder.resolve.cpp_calls import CppCalls
-from opfinder.resolve.dispatcher import Dispatcher
-from opfinder.resolve.functions import FunctionFinder, Viewpoint
-from opfinder.resolve.generated import BuiltLookup, Generated
-from opfinder.resolve.python_calls import PythonCalls
-from opfinder.resolve.python_names import PythonNames
-from opfinder.resolve.steps import Link, Step, Steps
+from opfinder.resolve.linking.bindings import Bindings
+from opfinder.resolve.linking.catalog import Catalog, calls_of
+from opfinder.resolve.linking.cpp_calls import CppCalls
+from opfinder.resolve.linking.dispatcher import Dispatcher
+from opfinder.resolve.linking.functions import FunctionFinder, Viewpoint
+from opfinder.resolve.linking.generated import BuiltLookup, Generated
+from opfinder.resolve.linking.python_calls import PythonCalls
+from opfinder.resolve.linking.python_names import PythonNames
+from opfinder.resolve.linking.steps import Link, Step, Steps
 
 _SPECIAL_CASES = {"float16", "bfloat16", "complex32"}
 _UNLIKELY = Use.RARE | Use.OTHER_BUILD | Use.CHECK

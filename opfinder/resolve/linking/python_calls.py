@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from opfinder.facts import TENSOR, UNKNOWN, Call, Definition, Entry, Use
 from opfinder.python_syntax import special_method
-from opfinder.resolve.bindings import Arguments, Bindings
-from opfinder.resolve.catalog import Catalog, calls_of
-from opfinder.resolve.cpp_calls import ELEMENT_KINDS, Resolved
-from opfinder.resolve.plumbing import is_check, is_plumbing_name, operator_tier
-from opfinder.resolve.python_names import METHODS, TENSOR_CLASS, Compiled, Meaning, PythonNames, Written
-from opfinder.resolve.steps import Link, Step, Steps, Tier, link_to
+from opfinder.resolve.linking.bindings import Arguments, Bindings
+from opfinder.resolve.linking.catalog import Catalog, calls_of
+from opfinder.resolve.linking.cpp_calls import ELEMENT_KINDS, Resolved
+from opfinder.resolve.linking.plumbing import is_check, is_plumbing_name, operator_tier
+from opfinder.resolve.linking.python_names import (
+    METHODS,
+    TENSOR_CLASS,
+    Compiled,
+    Meaning,
+    PythonNames,
+    Written,
+)
+from opfinder.resolve.linking.steps import Link, Step, Steps, Tier, link_to
 from opfinder.schema import parse_schema
 
 # What using an instance runs: a module or autograd function, an optimizer, a distribution.
@@ -97,7 +102,7 @@ class PythonCalls:
         ]
         return Resolved(links, found[0].result if found else UNKNOWN)
 
-    def _class_member(self, scope: str, written: str) -> Sequence[Meaning]:
+    def _class_member(self, scope: str, written: str) -> list[Meaning]:
         receiver, _, name = written.partition(".")
         for path, owner in self._catalog.definitions[scope]:
             if owner.kind == "class":

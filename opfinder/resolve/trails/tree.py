@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 
 from opfinder.facts import Entry, Mark, Use
-from opfinder.resolve.dispatcher import base_name
-from opfinder.resolve.search import UNLIKELY, Search
-from opfinder.resolve.shortlist import composite, main_way
-from opfinder.resolve.steps import Link, Step, Tier
+from opfinder.resolve.linking.dispatcher import base_name
+from opfinder.resolve.linking.steps import Link, Step, Tier
+from opfinder.resolve.trails.search import UNLIKELY, Search
+from opfinder.resolve.trails.shortlist import composite, main_way
 
 _MOST_SIBLINGS = 4
 _HELPERS_SHOWN_DEEP = 5
@@ -28,7 +28,7 @@ class Branch:
 
 
 class Tree:
-    """`placed` holds the steps that an earlier tree expanded, and gains this one's. `asides` have no main way."""
+    """`placed` holds the steps that earlier trees expanded, and grows. `asides` have no main way."""
 
     def __init__(
         self, searches: Sequence[Search], placed: set[Step], most: int, asides: Sequence[Search] = ()

@@ -11,11 +11,11 @@ from collections.abc import Container, Iterable, Sequence
 from typing import Final, NamedTuple
 
 from opfinder.facts import Entry, Mark, Use
-from opfinder.resolve.devices import backend, inside
-from opfinder.resolve.graph import Graph
-from opfinder.resolve.libraries import is_auxiliary
-from opfinder.resolve.steps import Link, Step, Tier
-from opfinder.resolve.words import Intent, shared_words, strangeness, words_of
+from opfinder.resolve.linking.devices import backend, inside
+from opfinder.resolve.linking.graph import Graph
+from opfinder.resolve.linking.libraries import is_auxiliary
+from opfinder.resolve.linking.steps import Link, Step, Tier
+from opfinder.resolve.linking.words import Intent, shared_words, strangeness, words_of
 from opfinder.schema import parse_schema
 
 UNLIKELY: Final = 100.0  # the price of a branch that an ordinary call does not take

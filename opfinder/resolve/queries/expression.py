@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from opfinder.facts import DTYPE, INT, INTS, LIST, TENSOR, TENSORS, UNKNOWN
 from opfinder.python_syntax import LITERAL_KINDS, SYMBOLS, dotted, special_method
-from opfinder.resolve.bindings import Arguments
+from opfinder.resolve.linking.bindings import Arguments
 
 _BUILTINS = ("abs", "len", "float", "int", "bool", "complex", "reversed", "iter", "repr", "pow")
 _DTYPE = re.compile(r"torch\.(?:b?float\d*|u?int\d*|complex\d+|bool|half|double|long|short)")

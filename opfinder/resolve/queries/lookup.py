@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from opfinder.facts import TENSOR, Entry
-from opfinder.resolve.bindings import Arguments, Bound, taken
-from opfinder.resolve.dispatcher import base_name
-from opfinder.resolve.expression import PythonName, Special
-from opfinder.resolve.graph import Graph
-from opfinder.resolve.plumbing import operator_tier
-from opfinder.resolve.python_names import METHODS, TENSOR_CLASS, Compiled, Meaning, Written
-from opfinder.resolve.steps import Link, Step, Tier
-from opfinder.resolve.words import Intent, words_of
+from opfinder.resolve.linking.bindings import Arguments, Bound, taken
+from opfinder.resolve.linking.dispatcher import base_name
+from opfinder.resolve.linking.graph import Graph
+from opfinder.resolve.linking.plumbing import operator_tier
+from opfinder.resolve.linking.python_names import METHODS, TENSOR_CLASS, Compiled, Meaning, Written
+from opfinder.resolve.linking.steps import Link, Step, Tier
+from opfinder.resolve.linking.words import Intent, words_of
+from opfinder.resolve.queries.expression import PythonName, Special
 
 # What a name can be short for, likeliest first.
 HOMES = (

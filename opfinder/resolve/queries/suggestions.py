@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from opfinder.resolve.catalog import Catalog
+from opfinder.resolve.linking.catalog import Catalog
 
 _MOST = 5
 _MODULES = {

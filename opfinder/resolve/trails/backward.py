@@ -5,17 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from opfinder.facts import Derivative, Entry
-from opfinder.resolve.devices import backend
-from opfinder.resolve.graph import Graph
-from opfinder.resolve.search import UNLIKELY, Search
-from opfinder.resolve.shortlist import main_way
-from opfinder.resolve.steps import Step
+from opfinder.resolve.linking.devices import backend
+from opfinder.resolve.linking.graph import Graph
+from opfinder.resolve.linking.steps import Step
+from opfinder.resolve.trails.search import UNLIKELY, Search
+from opfinder.resolve.trails.shortlist import main_way
 
 _MOST = 12
-
-
-def backward_step(graph: Graph, path: str, derivative: Derivative) -> Step:
-    return graph.steps.once(Step("backward", derivative.node, path, derivative.line, derivative))
 
 
 def backward_steps(graph: Graph, searches: Sequence[Search]) -> dict[Step, bool]:
@@ -38,7 +34,7 @@ def _recorded(graph: Graph, search: Search) -> Iterator[tuple[tuple[bool, float]
         if not isinstance(entry, Entry) or graph.dispatcher.is_implicit(entry, search.device):
             seen_by_autograd.add(step)
         elif found := _derivative(graph, entry, search.device):
-            yield (step not in way, visit.cost), backward_step(graph, *found)
+            yield (step not in way, visit.cost), graph.steps.backward(*found)
 
 
 def _derivative(graph: Graph, entry: Entry, device: str) -> tuple[str, Derivative] | None:

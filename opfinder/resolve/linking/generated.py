@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from opfinder.model import Place, Role
-from opfinder.resolve.catalog import Catalog
-from opfinder.resolve.steps import Link, Step
+from opfinder.resolve.linking.catalog import Catalog
+from opfinder.resolve.linking.steps import Link, Step
 
 BuiltLookup = Callable[[str, Sequence[str]], Place | None]
 

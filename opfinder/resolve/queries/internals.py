@@ -8,14 +8,13 @@ from collections.abc import Iterable, Sequence
 from opfinder.errors import NotFoundError
 from opfinder.facts import Definition, Derivative, Entry, Function, Mark, Site, assertion_key, last_name
 from opfinder.index.store import Row
-from opfinder.resolve.backward import backward_step
-from opfinder.resolve.graph import Graph
-from opfinder.resolve.libraries import library_of
-from opfinder.resolve.lookup import Start
-from opfinder.resolve.plumbing import function_tier, is_plumbing_file
-from opfinder.resolve.query import Assertion, DtypeError, Location
-from opfinder.resolve.steps import Step, Tier, device_of_path
-from opfinder.resolve.words import Intent, words_of
+from opfinder.resolve.linking.graph import Graph
+from opfinder.resolve.linking.libraries import library_of
+from opfinder.resolve.linking.plumbing import function_tier, is_plumbing_file
+from opfinder.resolve.linking.steps import Step, Tier, device_of_path
+from opfinder.resolve.linking.words import Intent, words_of
+from opfinder.resolve.queries.lookup import Start
+from opfinder.resolve.queries.query import Assertion, DtypeError, Location
 
 _MOST_DEFINITIONS = 8
 _UFUNC = re.compile(r"CUDAFunctor(?:OnSelf|OnOther)?_(\w+)|ufunc_(\w+?)(?:_CPU|_CUDA)?|(\w+)_kernel")
@@ -50,7 +49,7 @@ class Internals:
         return self._functions(exact or found) or self._ufunc(last_name(name)) or self._library_calls(name)
 
     def signature(self, names: Sequence[str]) -> Start | None:
-        """In a profiler's row the outer kernel is often a shared loop, and its template arguments say what it runs."""
+        """A profiler's kernel is often a shared loop, whose template arguments say what it runs."""
         # A lone lower-case word is a keyword, a type or a namespace.
         found = [
             start
@@ -70,7 +69,7 @@ class Internals:
     def backward(self, name: str) -> Start | None:
         found = self._catalog.backward_nodes[name] or self._catalog.backward_nodes[name + "0"]
         steps = [
-            backward_step(self._graph, path, derivative)
+            self._graph.steps.backward(path, derivative)
             for _, node in found
             for path, derivative in self._catalog.derivatives[node.op]
             if derivative.node == node.node
@@ -155,7 +154,7 @@ class Internals:
         if isinstance(fact, Entry):
             return graph.steps.operator(row.path, fact)
         if isinstance(fact, Derivative) and fact.node:
-            return backward_step(graph, row.path, fact)
+            return graph.steps.backward(row.path, fact)
         if isinstance(fact, Definition) and fact.kind in ("function", "class"):
             return graph.steps.python(row.path, fact)
         return graph.dispatcher.stub(name, catalog.stubs.read(row)[1].namespace) if kind == "stub" else None

@@ -119,7 +119,9 @@ class Harness:
         if self._bench.available:
             vet(saved, typed, subject, self._bench.lead.describe)
         conditions = replace(self._options.conditions, seed=heading.seed, backward=heading.backward)
-        self._options = replace(self._options, conditions=conditions)
+        axes = tuple(axis for axis in self._options.axes if axis in ("target", "reference"))
+        judged = tuple(axis for axis in self._options.judged if axis in axes)
+        self._options = replace(self._options, conditions=conditions, axes=axes, judged=judged)
         pairs = [(theirs, ours) for theirs in heading.targets for ours in here if ours.available]
         plan = Plan(heading.dtypes, saved.cases() if self._bench.available else iter(()))
         return self._measure(subject, plan, [*heading.targets, *here], pairs, trails)

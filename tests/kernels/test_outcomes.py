@@ -131,6 +131,16 @@ def test_a_result_that_changes_from_run_to_run_is_named_so(run):
     assert causes(report, "target") == {"unsteady"}
 
 
+def test_the_out_and_in_place_forms_are_among_the_spellings(run):
+    tried = {comparison.b for comparison in run("x * y", shapes=["8"], axes="spelling").comparisons}
+    assert {
+        "torch.mul(x, y)",
+        "torch.mul(x, y, out=...)",
+        "x.clone().mul_(y)",
+        "x * x.new_tensor(3)",
+    } <= tried
+
+
 def test_an_unexplained_difference_has_no_cause(run):
     report = run(
         "import os; x * (os.getpid() % 1000)", "cpu,cpu", shapes=["32"], axes="target", ordinary=True

@@ -26,7 +26,13 @@ def spellings(case: Case) -> Iterator[Twin]:
             found.setdefault(code, "reflected" if is_reflected else kind)
     for code, kind in found.items():
         if code != case.code:
-            yield Twin("spelling", kind, case.code, code, code)
+            yield Twin(
+                "spelling",
+                kind,
+                case.code,
+                code.replace(f"out=torch.ones_like({case.code})", "out=..."),
+                code,
+            )
 
 
 def times_reciprocal(code: str, *, of_tensors: bool = False) -> str:
@@ -51,7 +57,8 @@ def _forms(operation: Operation, case: Case) -> Iterator[tuple[str, str]]:
     yield "function", operation.as_call(function)
     if operator := operation.as_operator():
         yield "operator", operator
-    yield "out=", operation.as_call(function, f"out=torch.empty_like({case.code})")
+    # Filled, so that a kernel which leaves it unwritten differs in the same way every time.
+    yield "out=", operation.as_call(function, f"out=torch.ones_like({case.code})")
     if code := in_place(case):
         yield "in place", code
 

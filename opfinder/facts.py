@@ -132,6 +132,7 @@ class Entry(NamedTuple):
     autogen: Sequence[str] = ()
     ufuncs: Sequence[str] = ()
     manual_registration: bool = False  # any kernels are registered elsewhere, so none is implied
+    iterates: bool = False  # a structured operator on TensorIterator
 
 
 class UnknownKey(NamedTuple):

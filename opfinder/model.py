@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 Role = Literal["python", "binding", "op", "meta", "impl", "stub", "kernel", "helper", "library", "backward"]
 SourceKind = Literal["bundled", "folder", "tarball", "checkout", "fetched"]
 TraitKind = Literal["scalar-branch", "scalar-reciprocal", "vectorized", "parallel", "atomic", "tf32"]
+ELSEWHERE = ", or elsewhere"  # ends the condition of a call that other branches make too
 REPEATED = "shown elsewhere"  # the note of a node whose children are at another mention of it
 
 

@@ -15,11 +15,11 @@ _READ = {
         "tags",
         "autogen",
     ),
-    *("ufunc_inner_loop", "manual_kernel_registration"),
+    *("ufunc_inner_loop", "manual_kernel_registration", "structured_inherits"),
 }
 # These shape the generated code, but not where it leads.
 _IGNORED = {
-    *("device_check", "device_guard", "structured_inherits", "precomputed", "manual_cpp_binding"),
+    *("device_check", "device_guard", "precomputed", "manual_cpp_binding"),
     *("cpp_no_default_args", "category_override", "use_const_ref_for_mutable_tensors"),
 }
 
@@ -58,4 +58,5 @@ def _entry(fields: Fields) -> Entry:
         sorted({loops.text(kind).partition(" ")[0] for kind in loops.nodes}),
         fields.text("manual_kernel_registration").lower() == "true"
         or ("dispatch" in fields.nodes and not table.nodes),
+        fields.text("structured_inherits") == "TensorIteratorBase",
     )

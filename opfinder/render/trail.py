@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from rich.text import Text
 
-from opfinder.model import REPEATED, Answer, Node
+from opfinder.model import ELSEWHERE, REPEATED, Answer, Node
 from opfinder.render.remarks import dtype_summary, operator_summary
 from opfinder.render.terminal import console, place, printable
 
@@ -38,8 +38,11 @@ class _Page:
             Text(query if query != "..." else printable(answer.query[:50]) + "...", "bold"),
             Text(f"PyTorch {answer.source.version}", "dim"),
         )
-        label_width = max((len(label) for label, _ in self._leading), default=0)
+        label_width = max((len(label) for label, _ in self._leading if len(label) <= _LABEL_WIDTH), default=3)
         for label, node in self._leading:
+            if len(label) > label_width:
+                yield Text(label, "green")
+                label = ""
             name = Text.assemble(
                 (label.ljust(label_width + 1), "green"), (printable(node.name), "bold"), _marks(node)
             )
@@ -48,7 +51,7 @@ class _Page:
         forward = answer.nodes[0].role != "backward"
         for root in answer.nodes:
             if self._everything or (root.main and not (forward and root.role == "backward")):
-                yield from self._tree(root, "", "")
+                yield from self._tree(root, "", "  " * (self._everything and len(answer.nodes) > 1))
         yield from self._footer(forward)
 
     def _headline_nodes(self) -> Iterator[tuple[str, Node]]:
@@ -56,7 +59,11 @@ class _Page:
         groups: dict[tuple[object, ...], tuple[list[str], list[Node]]] = {}
         for device, nodes in self._answer.answer.items():
             is_shared = bool(nodes) and not nodes[0].devices and len(self._answer.answer) > 1
-            below = [node for node in nodes[1:2] if node.main and (node.role == "library" or not is_shared)]
+            below = [
+                node
+                for node in nodes[1:2]
+                if node.main and (node.role == "library" or (node.role == "kernel" and not is_shared))
+            ]
             shown = list(nodes) if self._everything else [*nodes[:1], *below]
             groups.setdefault(tuple(map(_identity, shown)), ([], shown))[0].append(device.upper())
         for devices, shown in groups.values():
@@ -100,14 +107,14 @@ class _Page:
         )
         is_aside = not self._everything and not children and node.role in ("op", "stub") and node.called_at
         if is_aside:
-            yield Text.assemble(left, self._clipped(f"  {condition or ''}", left.cell_len))
+            yield Text.assemble(
+                left, self._clipped(f"  {condition}" if _is_plain(condition) else "", left.cell_len)
+            )
         elif not self._everything and _identity(node) in self._placed:
             yield left  # its place is at the top
         else:
             yield from self._row(left, place(node, self._answer.source))
-        is_telling = (
-            is_choice and node.role in ("op", "stub") and not (condition or "").startswith("if not (")
-        )
+        is_telling = is_choice and node.role in ("op", "stub") and _is_plain(condition)
         details = [condition] if condition and not is_aside and (self._everything or is_telling) else []
         if node.macro and (self._everything or _identity(node) in self._placed):
             details.append(f"made by {node.macro.name}")
@@ -137,7 +144,7 @@ class _Page:
             node for node in answer.nodes if node.role == "backward" and node.name not in answer.reached_from
         ]
         lines: list[Text] = []
-        if forward and backward and not self._everything:
+        if forward and any(node.main for node in backward) and not self._everything:
             lines += self._backward(backward)
         if not self._everything:
             lines += self._labelled("dtypes", list(self._dtypes()))
@@ -186,6 +193,11 @@ class _Page:
 
 def _identity(node: Node) -> tuple[object, ...]:
     return node.name, node.path, node.line
+
+
+def _is_plain(condition: str | None) -> bool:
+    """An `else`, or one of several calls, says little without the code around it."""
+    return bool(condition and not condition.startswith("if not (") and not condition.endswith(ELSEWHERE))
 
 
 def _marks(node: Node) -> Text:

@@ -18,7 +18,7 @@ from opfinder.resolve.trails.callers import Callers
 from opfinder.resolve.trails.keys import key_notes, override_notes, searches_for
 from opfinder.resolve.trails.nodes import NodeMaker
 from opfinder.resolve.trails.search import Search, best_search
-from opfinder.resolve.trails.shortlist import MOST, main_way, shortlist
+from opfinder.resolve.trails.shortlist import MOST, shortlist, shown_way
 from opfinder.resolve.trails.tree import Branch, Tree
 from opfinder.workspace import Workspace
 
@@ -65,7 +65,7 @@ class Resolver:
         notes = [
             *start.notes,
             *key_notes(self.graph, start, searches),
-            *override_notes(self.graph, operators),
+            *override_notes(self.graph, searches.values()),
         ]
         return Answer(
             query,
@@ -118,13 +118,10 @@ class Resolver:
             for step in steps
             if step in search.visits
         ]
-        way = main_way(search)
+        way, _ = shown_way(search)
         return tuple(
             self._nodes.node(
-                link._replace(
-                    line=0,
-                    inferred=_rests_on_a_guess(search, link.step),
-                ),
+                link._replace(line=0, inferred=_rests_on_a_guess(search, link.step)),
                 list(filter(None, [link.device or link.step.device])),
                 main=link.step in way,
                 dtypes=self.graph.dtypes(link.step),
@@ -176,7 +173,7 @@ class Resolver:
 
     def _first_operator(self, searches: dict[str, Search]) -> list[Step]:
         """For Python code: the first operator on the main way."""
-        ways = [main_way(search) for search in searches.values()]
+        ways = [shown_way(search)[0] for search in searches.values()]
         return [
             step for way in ways for step in way if step.role == "op" and way[0].role in ("python", "binding")
         ][:1]

@@ -114,7 +114,9 @@ def test_missing_definition_is_said_and_never_guessed(mini):
 
 
 def test_python_override_is_noted(mini):
-    assert "torch/_native/wobble.py:2 can replace its CUDA kernel from Python" in mini.where("wobble").notes
+    note = "torch/_native/wobble.py:2 can replace the CUDA kernel of aten::wobble from Python"
+    assert note in mini.where("wobble").notes
+    assert note in mini.where("F.shake").notes
 
 
 def test_coverage_lists_gaps_and_unknown_keys(mini):

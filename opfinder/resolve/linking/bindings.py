@@ -16,6 +16,7 @@ from opfinder.resolve.linking.generated import Generated
 from opfinder.resolve.linking.overloads import ordinariness, python_cost
 from opfinder.resolve.linking.python_names import EXTENSION, FUNCTIONS, METHODS, OPS, STORAGE, Compiled
 from opfinder.resolve.linking.steps import Link, Step, Steps
+from opfinder.schema import parse_schema
 
 _TABLE_OWNERS = (
     (METHODS, re.compile(r"variable_methods|extra_methods|THPVariable_\w+")),
@@ -163,4 +164,6 @@ def taken(overloads: list[Step], arguments: Arguments | None, is_method: bool) -
     if arguments is None or not entries:
         return [step for step, _ in entries[:1]] or overloads[:1]
     costs = [python_cost(entry, arguments.kinds, arguments.keywords, is_method) for _, entry in entries]
-    return [step for (step, _), cost in zip(entries, costs, strict=True) if cost == min(costs)]
+    best = [pair for pair, cost in zip(entries, costs, strict=True) if cost == min(costs)]
+    best.sort(key=lambda pair: len(parse_schema(pair[1].schema).inputs) != len(arguments.kinds))
+    return [step for step, _ in best]

@@ -225,7 +225,8 @@ class CppCalls:
             link_to(
                 self._steps.function(path, function),
                 call,
-                inferred=inferred or len(usual) > 1,
+                inferred=inferred or len({path for path, _ in usual}) > 1,
+                tie=len(usual) > 1,
                 tier=self._function_tier(path, function),
                 flags=flags | _implied_flags(function),
             )

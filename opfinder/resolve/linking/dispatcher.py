@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from opfinder.facts import Entry, Mark, Registration, Use, last_name
+from opfinder.facts import TENSORS, Entry, Mark, Registration, Use, last_name
 from opfinder.model import Role
 from opfinder.resolve.linking import generated
 from opfinder.resolve.linking.catalog import Catalog, calls_of
@@ -97,6 +97,12 @@ class Dispatcher:
     def is_implicit(self, entry: Entry, device: str) -> bool:
         """Such an operator is only a way of calling others; autograd never sees it."""
         return (self.key_for(entry, device) or "").startswith(IMPLICIT)
+
+    def is_pointwise(self, entry: Entry) -> bool:
+        """Older versions have no such tag, but build these operators on TensorIterator."""
+        out = delegate.fact if (delegate := self._delegate(entry)) else entry
+        takes_indices = any(argument.kind == TENSORS for argument in parse_schema(entry.schema).inputs)
+        return "pointwise" in entry.tags or (isinstance(out, Entry) and out.iterates and not takes_indices)
 
     def operator_links(self, entry: Entry, device: str) -> list[Link]:
         if not (key := self.key_for(entry, device)):

@@ -50,6 +50,11 @@ def fit_cost(given: Sequence[str], wanted: Sequence[str]) -> int:
     return sum(map(conversion_cost, given, wanted))
 
 
+def _argument_cost(given: str, wanted: Argument) -> int:
+    lacks_value = given == NONE and not wanted.optional and wanted.kind != "TensorOptions"
+    return MISMATCH if lacks_value else conversion_cost(given, wanted.kind)
+
+
 def _count_cost(given: int, wanted: Sequence[Argument]) -> int:
     missing = sum(not argument.has_default for argument in wanted[given:])
     return MISMATCH * (missing + max(given - len(wanted), 0))
@@ -71,7 +76,7 @@ def cpp_cost(entry: Entry, given: Sequence[str], form: str) -> int:
     schema = parse_schema(entry.schema)
     spelled_out = (*schema.inputs, *schema.outs)
     return min(
-        fit_cost(given, [argument.kind for argument in wanted]) + _count_cost(len(given), wanted)
+        sum(map(_argument_cost, given, wanted)) + _count_cost(len(given), wanted)
         for wanted in (_cpp_parameters(schema, form), *([spelled_out] if form == "function" else ()))
     )
 
@@ -97,7 +102,7 @@ def python_cost(entry: Entry, given: Sequence[str], keywords: Sequence[str], is_
             cost += MISMATCH
     for kind, argument in pairs:
         wraps_number = argument.kind == TENSOR and kind in (INT, FLOAT, BOOL, SCALAR)
-        cost += 4 if wraps_number else conversion_cost(kind, argument.kind)
+        cost += 4 if wraps_number else _argument_cost(kind, argument)
     return cost + 3 * sum(
         not argument.has_default and argument.name not in _OPTIONS for argument in unfilled.values()
     )

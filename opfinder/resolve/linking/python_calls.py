@@ -133,8 +133,14 @@ class PythonCalls:
         if entries:
             tie = len(entries) > 1 or (arguments is None and bool(bound.others))
             links = [
-                link_to(step, call, inferred=inferred, tie=tie, tier=operator_tier(entry))
-                for step, entry in entries
+                link_to(
+                    step,
+                    call._replace(depth=call.depth + 3 * turn),
+                    inferred=inferred,
+                    tie=tie,
+                    tier=operator_tier(entry),
+                )
+                for turn, (step, entry) in enumerate(entries)
             ]
             if arguments is None:
                 links += (

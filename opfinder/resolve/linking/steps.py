@@ -58,7 +58,7 @@ class Link(NamedTuple):
     role: Role | None = None  # what this link makes of the step: a function is an impl to its operator
     device: str = ""  # the dispatch key, in lower case, that registers the step
     sites: int = 1
-    tie: bool = False  # inferred only in which overload of the operator it is
+    tie: bool = False  # inferred only in which overload it is
 
 
 def link_to(

@@ -34,7 +34,7 @@ _FILLER = frozenset(
     ]
 )
 _CHORES = frozenset({"postprocess", "preprocess", "prepare", "init", "setup", "fill"})
-_STEMS = {"convolution": "conv", "grad": "backward", "sampler": "sample"}
+_STEMS = {"convolution": "conv", "sampler": "sample"}
 _SHORTEST_PART = 4  # a shorter word is inside too many others
 
 

@@ -13,6 +13,7 @@ from opfinder.resolve.linking.python_names import METHODS, TENSOR_CLASS, Compile
 from opfinder.resolve.linking.steps import Link, Step, Tier
 from opfinder.resolve.linking.words import Intent, words_of
 from opfinder.resolve.queries.expression import PythonName, Special
+from opfinder.schema import parse_schema
 
 # What a name can be short for, likeliest first.
 HOMES = (
@@ -216,7 +217,10 @@ def _operator_start(roots: list[Step], chosen: list[Step], overloads: list[Step]
     for step in chosen[:1]:
         start.intent = Intent(words_of(base_name(step.name)))
         start.is_sparse = base_name(step.name).lstrip("_").startswith("sparse")
-        start.tier = operator_tier(step.fact) if isinstance(step.fact, Entry) else Tier.WORK
+        if isinstance(entry := step.fact, Entry):
+            # Working out sizes and strides is all that a view does.
+            is_view = entry.dispatch and parse_schema(entry.schema).returns_view
+            start.tier = Tier.PLUMBING if is_view else operator_tier(entry)
     return start
 
 

@@ -9,7 +9,7 @@ from opfinder.resolve.linking.devices import backend
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.linking.steps import Step
 from opfinder.resolve.trails.search import UNLIKELY, Search
-from opfinder.resolve.trails.shortlist import main_way
+from opfinder.resolve.trails.shortlist import shown_way
 
 _MOST = 12
 
@@ -26,7 +26,8 @@ def backward_steps(graph: Graph, searches: Sequence[Search]) -> dict[Step, bool]
 
 def _recorded(graph: Graph, search: Search) -> Iterator[tuple[tuple[bool, float], Step]]:
     """Autograd sees an operator only if every operator above it is an implicit composite."""
-    way, seen_by_autograd = set(main_way(search)), set[Step | None]([None])
+    way, is_composite = shown_way(search)
+    seen_by_autograd = set[Step | None]([None])
     for step, visit in search.visits.items():  # parents come first
         if visit.parent not in seen_by_autograd or visit.cost >= UNLIKELY or step.role == "backward":
             continue
@@ -34,7 +35,11 @@ def _recorded(graph: Graph, search: Search) -> Iterator[tuple[tuple[bool, float]
         if not isinstance(entry, Entry) or graph.dispatcher.is_implicit(entry, search.device):
             seen_by_autograd.add(step)
         elif found := _derivative(graph, entry, search.device):
-            yield (step not in way, visit.cost), graph.steps.backward(*found)
+            is_part = is_composite and all(
+                above in way or above.role == "op" or search.visits[above].link.role
+                for above in search.way_to(step)
+            )
+            yield (step not in way and not is_part, visit.cost), graph.steps.backward(*found)
 
 
 def _derivative(graph: Graph, entry: Entry, device: str) -> tuple[str, Derivative] | None:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from opfinder.facts import Entry
 from opfinder.resolve.linking.devices import DEFAULT_DEVICES, backend
 from opfinder.resolve.linking.graph import Graph
-from opfinder.resolve.linking.steps import Step
 from opfinder.resolve.operators import describe
 from opfinder.resolve.queries.lookup import Start
 from opfinder.resolve.trails.search import UNLIKELY, Search, Work, best_search
+from opfinder.resolve.trails.shortlist import main_way
 
 
 def searches_for(graph: Graph, start: Start, devices: Sequence[str]) -> dict[str, Search]:
@@ -70,9 +70,9 @@ def key_notes(graph: Graph, start: Start, searches: dict[str, Search]) -> Iterat
         yield f"shown for the dispatch key {' and '.join(flavoured)}; to pick another, use --device"
 
 
-def override_notes(graph: Graph, operators: list[Step]) -> Iterator[str]:
-    for name in dict.fromkeys(
-        name for step in operators[:1] for name in (step.name, step.name.partition(".")[0])
-    ):
-        for path, override in graph.catalog.overrides[name]:
-            yield f"{path}:{override.line} can replace its {override.key or 'device'} kernel from Python"
+def override_notes(graph: Graph, searches: Iterable[Search]) -> Iterator[str]:
+    operators = (step.name for search in searches for step in main_way(search) if step.role == "op")
+    for op in dict.fromkeys(operators):
+        for path, override in graph.catalog.overrides[op]:
+            kernel = " ".join(filter(None, [override.key, "kernel"]))
+            yield f"{path}:{override.line} can replace the {kernel} of {op} from Python"

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 from opfinder.facts import Function, Mark
-from opfinder.model import REPEATED, Node, Place, Role, Trait
+from opfinder.model import ELSEWHERE, REPEATED, Node, Place, Role, Trait
 from opfinder.resolve.linking.steps import Link, Step
 from opfinder.resolve.trails.tree import Branch
 from opfinder.workspace import Workspace
@@ -65,7 +65,7 @@ class NodeMaker:
 
     def _branch_of(self, link: Link, path: str) -> str | None:
         condition = self._condition(path, link.branch)
-        return f"{condition}, or elsewhere" if condition and link.sites > 1 else condition
+        return condition + ELSEWHERE if condition and link.sites > 1 else condition
 
     def _condition(self, path: str, branch: int) -> str | None:
         if (path, branch) not in self._conditions:

@@ -60,7 +60,8 @@ class Search:
         self.deeper: Step | None = None  # where the work is, if the best ending is only a wrapper
         self.best_score = float("inf")
         self._graph, self._backend = graph, backend(device)
-        self._asked_for = intent.hints.union(_RARE_WORDS.findall(" ".join([*intent.words, device])))
+        words = intent.words if "conv" in intent.words else intent.words - {"transpose"}  # rare only there
+        self._asked_for = intent.hints.union(_RARE_WORDS.findall(" ".join([*words, device])))
         self._not_here = {"cpu": Use.NOT_CPU, "cuda": Use.NOT_CUDA}.get(self._backend, Use.RARE)
         self._queue: list[tuple[float, int, Step | None, Link]] = [
             (float(turn), turn, None, Link(root)) for turn, root in enumerate(roots)
@@ -143,7 +144,8 @@ class Search:
     def _work(self, visit: Visit) -> float | None:
         link, step = visit.link, visit.link.step
         if step.role == "library":
-            return Work.AUXILIARY_CALL if is_auxiliary(step.name) else Work.LIBRARY_CALL
+            is_alike = any(step.name.startswith(word) for word in visit.words)
+            return Work.AUXILIARY_CALL if is_auxiliary(step.name) else Work.LIBRARY_CALL - 0.9 * is_alike
         if step.generated or not step.path:
             return None
         if link.role == "kernel":
@@ -213,7 +215,7 @@ class Search:
             price += 1.5 * self._graph.dispatcher.is_implicit(step.fact, self.device)  # often a fallback
             price += 3.0 * bool(caller.device)  # a device's own code mostly does its own work
             price += 6.0 * (
-                "pointwise" in step.fact.tags and not shared_words(words, step.name)
+                not shared_words(words, step.name) and self._graph.dispatcher.is_pointwise(step.fact)
             )  # glue around the work
         return price
 

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import takewhile
 
-from opfinder.facts import Entry, Mark, Use
+from opfinder.facts import Definition, Entry, Mark, Use
 from opfinder.resolve.linking.dispatcher import base_name
 from opfinder.resolve.linking.steps import Link, Step, Tier
 from opfinder.resolve.trails.search import UNLIKELY, Search
-from opfinder.resolve.trails.shortlist import composite, main_way
+from opfinder.resolve.trails.shortlist import shown_way
 
-_MOST_SIBLINGS = 4
+_MOST_SIBLINGS, _MOST_PARTS = 4, 10
 _HELPERS_SHOWN_DEEP = 5
 _WORKING = Mark.LOOPS | Mark.GLOBAL | Mark.FUNCTOR | Mark.JITERATOR
 
@@ -39,12 +38,9 @@ class Tree:
         self._ways: dict[Search, list[Step]] = {}
         self._composites: list[Step] = []
         for search in searches:
-            way = self._ways[search] = main_way(search)
-            self._composites += (
-                takewhile(lambda step: step.role != "op", way[way.index(found[0]) :])
-                if way and (found := composite(search, way))
-                else ()
-            )
+            way, is_composite = shown_way(search)
+            self._ways[search] = way
+            self._composites += way[-1:] if is_composite else ()
             for parent, step in zip([None, *way], way, strict=False):
                 self._parents.setdefault(step, parent)
                 self._main.add((parent, step))
@@ -99,7 +95,7 @@ class Tree:
         for child in children:
             child.main &= on_way
         if on_way:
-            for sibling in _siblings(children, step in self._composites):
+            for sibling in _siblings(branch, children, step in self._composites):
                 sibling.main = all(sibling.link.step is not above for _, above in self._main)
         # Source order reads best, but the dispatcher's links have none: meta, then device by device.
         children.sort(key=lambda child: child.link.line)
@@ -107,10 +103,12 @@ class Tree:
         return branch
 
 
-def _siblings(children: Sequence[Branch], is_composite: bool) -> list[Branch]:
+def _siblings(branch: Branch, children: Sequence[Branch], is_composite: bool) -> list[Branch]:
     """The other operators and stubs that an ordinary call may reach from a step on the main way."""
     taken = [child for child in children if child.main]
-    limit = max((child.cost for child in taken), default=0.0) + UNLIKELY / 2
+    limit = branch.cost + UNLIKELY / 2
+    if isinstance(fact := branch.link.step.fact, Definition) and fact.kind == "class":
+        return [child for child in children if not child.main]  # the layers of a module
     names = {base_name(child.link.step.name).rstrip("_") for child in taken if child.link.step.role == "op"}
     found = []
     for child in sorted(children, key=lambda child: child.cost):
@@ -129,7 +127,7 @@ def _siblings(children: Sequence[Branch], is_composite: bool) -> list[Branch]:
         ):
             names.add(name)
             found.append(child)
-    return found[:_MOST_SIBLINGS]
+    return found[: _MOST_PARTS if is_composite else _MOST_SIBLINGS]
 
 
 def _leading_to_work(search: Search, placed: set[Step], way: list[Step]) -> set[Step]:

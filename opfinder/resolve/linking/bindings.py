@@ -16,7 +16,6 @@ from opfinder.resolve.linking.generated import Generated
 from opfinder.resolve.linking.overloads import ordinariness, python_cost
 from opfinder.resolve.linking.python_names import EXTENSION, FUNCTIONS, METHODS, OPS, STORAGE, Compiled
 from opfinder.resolve.linking.steps import Link, Step, Steps
-from opfinder.schema import parse_schema
 
 _TABLE_OWNERS = (
     (METHODS, re.compile(r"variable_methods|extra_methods|THPVariable_\w+")),
@@ -86,13 +85,16 @@ class Bindings:
             if isinstance(step.fact, Entry) and _offered(step.fact, owner) and not is_property
         ]
         callable_here = [step for step in overloads if step.name not in self._unbound_overloads] or overloads
-        if binding and all(isinstance(step.fact, Entry) and ordinariness(step.fact)[1] for step in overloads):
+        if binding and all(
+            isinstance(step.fact, Entry) and ordinariness(step.fact).has_named_dimensions
+            for step in overloads
+        ):
             overloads = callable_here = []  # only the form for named dimensions is an operator
         chosen = taken(callable_here, arguments, owner == METHODS)
         others = [
             step
             for step in callable_here
-            if step not in chosen and isinstance(step.fact, Entry) and not any(ordinariness(step.fact)[:2])
+            if step not in chosen and isinstance(step.fact, Entry) and _is_plain(step.fact)
         ]
         return Bound(binding, chosen, overloads, name, row, others)
 
@@ -144,6 +146,11 @@ class Bindings:
         return Bound(None, [step for step in overloads if step.name == wanted], overloads, name)
 
 
+def _is_plain(entry: Entry) -> bool:
+    found = ordinariness(entry)
+    return not found.is_out and not found.has_named_dimensions
+
+
 def _matches(pattern: str, name: str) -> bool:
     try:
         return bool(re.fullmatch(pattern, name))
@@ -165,5 +172,7 @@ def taken(overloads: list[Step], arguments: Arguments | None, is_method: bool) -
         return [step for step, _ in entries[:1]] or overloads[:1]
     costs = [python_cost(entry, arguments.kinds, arguments.keywords, is_method) for _, entry in entries]
     best = [pair for pair, cost in zip(entries, costs, strict=True) if cost == min(costs)]
-    best.sort(key=lambda pair: len(parse_schema(pair[1].schema).inputs) != len(arguments.kinds))
+    best.sort(
+        key=lambda pair: ordinariness(pair[1]).required != len(arguments.kinds)
+    )  # every argument is needed
     return [step for step, _ in best]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 from opfinder.facts import BOOL, DTYPE, FLOAT, INT, INTS, LIST, NONE, SCALAR, STRING, TENSOR, TENSORS, Entry
 from opfinder.schema import Argument, Schema, parse_schema
@@ -108,11 +109,19 @@ def python_cost(entry: Entry, given: Sequence[str], keywords: Sequence[str], is_
     )
 
 
-def ordinariness(entry: Entry) -> tuple[object, ...]:
+class Ordinariness(NamedTuple):
+    is_out: bool
+    has_named_dimensions: bool
+    lacks_self: bool
+    required: int
+    numbers: int
+
+
+def ordinariness(entry: Entry) -> Ordinariness:
     """Sorts first the overload that a bare name most likely means."""
     schema = parse_schema(entry.schema)
     required = [argument for argument in schema.inputs if not argument.has_default]
-    return (
+    return Ordinariness(
         bool(schema.outs),
         any(argument.kind.startswith("Dimname") for argument in schema.inputs),
         not any(argument.name == "self" for argument in required),

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from opfinder.facts import Entry, Mark, Use
 from opfinder.resolve.linking.dispatcher import base_name
 from opfinder.resolve.linking.libraries import is_auxiliary
-from opfinder.resolve.linking.steps import Step, Tier
+from opfinder.resolve.linking.steps import Link, Step, Tier
 from opfinder.resolve.linking.words import shared_words, strangeness, words_of
 from opfinder.resolve.trails.search import ALTERNATIVES_MARGIN, UNLIKELY, Search, makes_the_result
 from opfinder.resolve.trails.tail_calls import tail_calls

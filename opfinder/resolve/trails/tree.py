@@ -104,30 +104,31 @@ class Tree:
 
 
 def _siblings(branch: Branch, children: Sequence[Branch], is_composite: bool) -> list[Branch]:
-    """The other operators and stubs that an ordinary call may reach from a step on the main way."""
-    taken = [child for child in children if child.main]
-    limit = branch.cost + UNLIKELY / 2
+    """What else an ordinary call may reach from a step on the main way."""
+    others = [child for child in children if not child.main]
     if isinstance(fact := branch.link.step.fact, Definition) and fact.kind == "class":
-        return [child for child in children if not child.main]  # the layers of a module
-    names = {base_name(child.link.step.name).rstrip("_") for child in taken if child.link.step.role == "op"}
-    found = []
-    for child in sorted(children, key=lambda child: child.cost):
-        link, step = child.link, child.link.step
-        name = base_name(step.name).rstrip("_") or step.name
-        is_glue = isinstance(step.fact, Entry) and (
-            "pointwise" in step.fact.tags or base_name(step.name).endswith("_")
-        )
-        is_likely = child.cost < limit and link.tier == Tier.WORK and not child.main
-        if (
-            step.role in ("op", "stub")
-            and link.line
-            and is_likely
-            and name not in names
-            and (is_composite or not is_glue)
-        ):
-            names.add(name)
-            found.append(child)
-    return found[: _MOST_PARTS if is_composite else _MOST_SIBLINGS]
+        return others  # the layers of a module
+    first = {_family(child.link.step): child for child in children if child.main}
+    for child in sorted(others, key=lambda child: child.cost):
+        link = child.link
+        is_likely = link.line and link.tier == Tier.WORK and child.cost < branch.cost + UNLIKELY / 2
+        if is_likely and (is_composite or _is_a_choice(link.step)):
+            first.setdefault(_family(link.step), child)
+    return [child for child in first.values() if not child.main][
+        : _MOST_PARTS if is_composite else _MOST_SIBLINGS
+    ]
+
+
+def _family(step: Step) -> str:
+    """The same for an operator's overloads and its in-place form."""
+    return base_name(step.name).rstrip("_") if step.role == "op" else step.name
+
+
+def _is_a_choice(step: Step) -> bool:
+    """Pointwise and in-place operators beside the main one only add a bias or the like."""
+    if isinstance(step.fact, Entry):
+        return "pointwise" not in step.fact.tags and not base_name(step.name).endswith("_")
+    return step.role == "stub"
 
 
 def _leading_to_work(search: Search, placed: set[Step], way: list[Step]) -> set[Step]:

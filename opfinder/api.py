@@ -85,9 +85,10 @@ class Finder:
         keys = self._devices([device]) if device else ()
         return tuple(
             operator
-            for operator in (tensor_methods if methods else all_operators)(self._graph)
-            if _matches(operator.op, pattern)
-            and (not mutating or operator.writes or operator.undeclared_writes)
+            for operator in (tensor_methods if methods else all_operators)(
+                self._graph, lambda op: _matches(op, pattern)
+            )
+            if (not mutating or operator.writes or operator.undeclared_writes)
             and (not views or operator.returns_view)
             and (not has_out or operator.out)
             and (not keys or any(key.lower() in keys for key in operator.dispatch_keys))

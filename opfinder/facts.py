@@ -26,6 +26,8 @@ DTYPE: Final = "d"
 NONE: Final = "n"
 LIST: Final = "x"  # a braced list whose elements are unknown
 
+_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
 
 class Use:
     """Bit flags for how a call is made. Plain ints, because enum flags are slow in the hot loops."""
@@ -66,7 +68,7 @@ class Call(NamedTuple):
     flags: int = 0
     depth: int = 0  # the number of enclosing branches that may or may not be taken
     branch: int = 0  # the line of the innermost `if` or `case`; negative in its `else`
-    template: str = ""  # the first template argument
+    template: str = ""  # the first template argument; in Python, the string that selects its branch
     keywords: Sequence[str] = ()
 
 
@@ -176,18 +178,21 @@ class Generator(NamedTuple):
 
 
 def encode(fact: tuple[Any, ...]) -> str:
-    return json.dumps(_trimmed(fact), separators=(",", ":"))
-
-
-def _trimmed(fact: tuple[Any, ...]) -> list[Any]:
     """Drops the trailing empty fields, which are most of them."""
     fields = list(fact)
     required = len(fact) - len(fact._field_defaults)  # type: ignore[attr-defined]
     while len(fields) > required and not fields[-1]:
         fields.pop()
     if calls := getattr(fact, "calls", None):
-        fields[fact._fields.index("calls")] = [_trimmed(call) for call in calls]  # type: ignore[attr-defined]
-    return fields
+        fields[fact._fields.index("calls")] = list(map(_trimmed, calls))  # type: ignore[attr-defined]
+    return _to_json(fields)
+
+
+def _trimmed(call: Call) -> tuple[object, ...]:
+    end = len(call)
+    while end > 2 and not call[end - 1]:
+        end -= 1
+    return call[:end]
 
 
 def last_name(name: str) -> str:

@@ -24,6 +24,7 @@ from opfinder.indexers.call_log import ACCESSOR_KINDS, CallLog, Context
 from opfinder.python_syntax import LITERAL_KINDS, SYMBOLS, dotted
 
 _ANNOTATIONS = {"Tensor": TENSOR, "int": INT, "float": FLOAT, "bool": BOOL, "str": STRING, "dtype": DTYPE}
+_OTHER_MODE_DEPTH = 5  # `if mode == "cubic"` is less likely than the branch for the default mode
 _CONVERSIONS = {"len": INT, "int": INT, "float": FLOAT, "bool": BOOL, "str": STRING}
 _BUILTINS = frozenset(
     [
@@ -70,6 +71,15 @@ def _annotated_kind(annotation: ast.expr | None) -> str:
     return kind
 
 
+def _string_defaults(args: ast.arguments) -> dict[str, str]:
+    pairs = zip(reversed(args.args), reversed(args.defaults), strict=False)
+    return {
+        arg.arg: value.value
+        for arg, value in pairs
+        if isinstance(value, ast.Constant) and isinstance(value.value, str)
+    }
+
+
 class PythonReader:
     """Names are logged as written; `self.foo` and `super.foo` are left for the resolver to look up."""
 
@@ -79,6 +89,8 @@ class PythonReader:
         self.log = CallLog()
         self._imports_of, self._imported = imports, dict[str, str]()
         self._variables: dict[str, Value] = {}
+        self._mode = ""
+        self._defaults = _string_defaults(function.args)
         self._parameters(function.args)
         self._variables.pop("self", None)
         if self_is_tensor:
@@ -150,7 +162,7 @@ class PythonReader:
         starred = any(isinstance(arg, ast.Starred) for arg in node.args)
         line = function.end_lineno or node.lineno
         return self.log.add(
-            name, line, args, Use.PASSED if starred or "*" in keywords else 0, keywords=keywords
+            name, line, args, Use.PASSED if starred or "*" in keywords else 0, self._mode, keywords
         )
 
     def _operator(self, symbol: str | None, line: int, operands: list[Value]) -> Value:
@@ -220,11 +232,18 @@ class PythonReader:
     def _if(self, node: ast.If | ast.IfExp) -> Value:
         outer = self.log.context
         self._block([node.test], outer.flagged(Use.CHECK))
-        taken, skipped = outer.split(ast.unparse(node.test), node.lineno if isinstance(node, ast.If) else 0)
+        condition = ast.unparse(node.test)
+        taken, skipped = outer.split(condition, node.lineno if isinstance(node, ast.If) else 0)
         if isinstance(node, ast.IfExp):
             values = self._block([node.body], taken), self._block([node.orelse], skipped)
             return values[values[0] in (UNKNOWN, NONE)]
+        outer_mode = self._mode
+        for name, mode in re.findall(r"(\w+) == '([\w-]+)'", condition):
+            if name in self._defaults:
+                self._mode = mode
+                taken = taken._replace(depth=taken.depth + _OTHER_MODE_DEPTH * (mode != self._defaults[name]))
         self._block(node.body, taken)
+        self._mode = outer_mode
         chained = len(node.orelse) == 1 and isinstance(node.orelse[0], ast.If)
         self._block(node.orelse, skipped._replace(depth=outer.depth) if chained else skipped)
         if isinstance(node.body[-1], ast.Return):  # the rest of the block is the `else`

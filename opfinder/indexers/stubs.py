@@ -30,7 +30,7 @@ class _Namespaces:
 
 def index_stubs(path: str, text: str, expansion: FileExpansion, found: Extraction) -> str:
     """Returns the text without these macros, which lack semicolons and so derail the parser."""
-    if "_DISPATCH" not in text:
+    if "_DISPATCH(" not in text and "_DISPATCH (" not in text:  # most mentions are dtype switches
         return text
     lines, namespaces, spans, seen = Lines(text), _Namespaces(text), [], set()
     for match in _STUB_MACRO.finditer(text):

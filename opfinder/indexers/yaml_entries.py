@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import yaml
+from yaml.scanner import ScannerError
 
 from opfinder.indexers.extraction import Extraction
 
+_MOST_BROKEN_ENTRIES = 20
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -35,21 +37,38 @@ def _fields(node: yaml.Node | None, line: int) -> Fields:
 
 
 def entries(text: str, required: str, found: Extraction) -> Iterator[Fields]:
-    try:
-        root = yaml.compose(text, _LOADER)
-    except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        where = f"line {mark.line + 1}: " if mark else ""
-        found.problems.append(
-            f"{where}broken YAML ({getattr(error, 'problem', None) or 'unreadable character'})"
-        )
-        return
-    if not isinstance(root, yaml.SequenceNode):
-        found.problems.append("line 1: expected a YAML list of entries")
-        return
-    for node in root.value:
+    for node in _items(text, found):
         fields = _fields(node, node.start_mark.line + 1)
         if "(" in fields.text(required):
             yield fields._replace(line=fields.nodes[required].start_mark.line + 1)
         else:
             found.problems.append(f"line {fields.line}: an entry has no `{required}:` with a schema")
+
+
+def _items(text: str, found: Extraction) -> list[yaml.Node]:
+    """An entry that is broken is blanked out, so that the others are still read."""
+    for _ in range(_MOST_BROKEN_ENTRIES):
+        try:
+            root = yaml.compose(text, _LOADER)
+        except yaml.YAMLError as error:
+            mark = getattr(error, "problem_mark", None)
+            problem = f"broken YAML ({getattr(error, 'problem', None) or 'unreadable character'})"
+            found.problems.append(f"line {mark.line + 1}: {problem}" if mark else problem)
+            start = getattr(error, "context_mark", None) if isinstance(error, ScannerError) else None
+            if not mark or text == (text := _without_entry_at((start or mark).line, text)):
+                break
+        else:
+            if isinstance(root, yaml.SequenceNode):
+                return list(root.value)
+            found.problems += [] if found.problems else ["line 1: expected a YAML list of entries"]
+            break
+    return []
+
+
+def _without_entry_at(line: int, text: str) -> str:
+    lines = text.split("\n")
+    starts = [number for number, written in enumerate(lines) if written.startswith("-")]
+    line -= line in starts[1:] and "(" in lines[line]  # an entry that never ends fails at the next one
+    first = max((start for start in starts if start <= line), default=0)
+    end = min((start for start in starts if start > line), default=len(lines))
+    return "\n".join([*lines[:first], *[""] * (end - first), *lines[end:]])

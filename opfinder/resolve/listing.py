@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from opfinder.model import Operator, Place
@@ -19,11 +19,11 @@ def operator_steps(graph: Graph) -> Iterator[Step]:
         yield from graph.dispatcher.generated_overloads(name)
 
 
-def all_operators(graph: Graph) -> list[Operator]:
-    return [describe(graph, step) for step in operator_steps(graph)]
+def all_operators(graph: Graph, wanted: Callable[[str], bool]) -> list[Operator]:
+    return [describe(graph, step) for step in operator_steps(graph) if wanted(step.name)]
 
 
-def tensor_methods(graph: Graph) -> list[Operator]:
+def tensor_methods(graph: Graph, wanted: Callable[[str], bool]) -> list[Operator]:
     """Python's definition of a name hides a hand-written binding, which hides a generated one."""
     catalog = graph.catalog
     written = {
@@ -37,15 +37,15 @@ def tensor_methods(graph: Graph) -> list[Operator]:
     for name in catalog.definitions.names(TENSOR_CLASS + "."):
         written |= {name.rpartition(".")[2]: (path, found.line) for path, found in catalog.definitions[name]}
     found = []
-    for operator in all_operators(graph):
+    for operator in all_operators(graph, wanted):
         name = operator.op.partition("::")[2].partition(".")[0]
         if "method" in operator.variants and (name in written or graph.bindings.is_generated(name)):
             found.append(replace(operator, binding=Place(name, *written[name]) if name in written else None))
-    operators = {operator.op.partition("::")[2].partition(".")[0] for operator in found}
     found += (
         Operator(f"Tensor.{name}", "", path, line, ("method",), writes=("self",) * _writes(name))
         for name, (path, line) in written.items()
-        if name not in operators
+        if wanted(f"Tensor.{name}")
+        and not any("method" in entry.variants for _, entry in catalog.entries[f"aten::{name}"])
     )
     return sorted(found, key=lambda operator: operator.op.removeprefix("aten::").removeprefix("Tensor."))
 

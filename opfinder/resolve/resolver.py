@@ -15,7 +15,7 @@ from opfinder.resolve.operators import describe
 from opfinder.resolve.queries.starts import Start, Starts
 from opfinder.resolve.trails.backward import backward_steps
 from opfinder.resolve.trails.callers import Callers
-from opfinder.resolve.trails.keys import key_notes, override_notes, searches_for
+from opfinder.resolve.trails.keys import key_notes, lacks_kernel, override_notes, searches_for
 from opfinder.resolve.trails.nodes import NodeMaker
 from opfinder.resolve.trails.search import Search, best_search
 from opfinder.resolve.trails.shortlist import MOST, shortlist, shown_way
@@ -105,6 +105,8 @@ class Resolver:
 
     def _answer(self, start: Start, search: Search, callers: Callers | None) -> tuple[Node, ...]:
         steps, device = shortlist(search), backend(search.device)
+        if lacks_kernel(self.graph, start, search):
+            return ()  # whatever another overload reaches
         is_reached = not callers or len(start.roots) > 1 or not callers.backends or device in callers.backends
         own = [
             root

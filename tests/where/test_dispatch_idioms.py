@@ -1,7 +1,10 @@
 """From a yaml entry to its kernels, on the miniature tree."""
 
+import shutil
+
 import pytest
 
+from opfinder import Finder
 from tests.where.trails import best, line_of, names, node
 
 
@@ -124,3 +127,28 @@ def test_coverage_lists_gaps_and_unknown_keys(mini):
     assert [(gap.owner, gap.kernel) for gap in coverage.gaps] == [("aten::lost", "lost_cpu")]
     assert list(coverage.unknown_keys) == ["from_the_future"]
     assert (coverage.entries["not found"], coverage.entries["generated"]) == (1, 3)
+
+
+@pytest.mark.parametrize(
+    "damage", ["  dispatch: [", "\tdispatch: x", '  tags: "open', "  a: b: c", "<<<<<<< HEAD"]
+)
+def test_broken_yaml_entry_is_named_and_the_others_are_kept(mini_tree, tmp_path, damage):
+    table = shutil.copytree(mini_tree, tmp_path / "tree") / "aten/src/ATen/native/native_functions.yaml"
+    entry = "- func: jiggle(Tensor self) -> Tensor\n"
+    table.write_text(table.read_text().replace(entry, f"{entry}{damage}\n"))
+    finder = Finder(tmp_path / "tree")
+    assert any("broken YAML" in notice and "line " in notice for notice in finder.notices)
+    answer = finder.where("aten::glimpse")
+    assert line_of(answer, answer.nodes[0]).startswith("- func: glimpse")
+
+
+def test_backend_that_registers_only_the_out_form_serves_the_functional_one(mini_tree, tmp_path):
+    (tmp_path / "backend.cpp").write_text(
+        "Tensor& blend_on_chip(const Tensor& a, const Tensor& b, Tensor& out) { return out; }\n"
+        'TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) { m.impl("blend.out", blend_on_chip); }\n'
+        'TORCH_LIBRARY(chip, m) { m.def("shrink(Tensor x) -> Tensor"); }\n'
+    )
+    finder = Finder(mini_tree, extra=[tmp_path])
+    assert best(finder.where("blend", ["privateuse1"])) == {"privateuse1": "blend_on_chip"}
+    assert best(finder.where("blend", ["xpu"])) == {}
+    assert finder.where("shrink").nodes[0].name == "chip::shrink"

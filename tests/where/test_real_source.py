@@ -29,6 +29,11 @@ def real(real_tree):
         ("a @ b", ("mm_out_cpu", "mm_out_cuda")),
         ("F.linear", ("addmm_out_cpu", "addmm_out_cuda")),
         ("nn.Conv2d", ("mkldnn_convolution", "cudnn_convolution")),
+        ("F.interpolate", ("upsample_nearest2d_kernel_impl", "upsample_nearest2d_out_cuda")),
+        (
+            "F.interpolate(x, mode='bilinear')",
+            ("upsample_bilinear2d_kernel_impl", "upsample_bilinear2d_out_cuda"),
+        ),
         ("x + y", ("add", "add")),
         ("torch.sin", ("sin_kernel", "sin_kernel_cuda")),
         (".item()", ("_local_scalar_dense_cpu", "_local_scalar_dense_cuda")),

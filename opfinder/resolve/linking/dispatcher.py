@@ -8,7 +8,7 @@ from opfinder.facts import TENSORS, Entry, Mark, Registration, Use, last_name
 from opfinder.model import Role
 from opfinder.resolve.linking import generated
 from opfinder.resolve.linking.catalog import Catalog, calls_of
-from opfinder.resolve.linking.devices import IMPLICIT, backend, key_order
+from opfinder.resolve.linking.devices import IMPLICIT, backend, is_device, key_order
 from opfinder.resolve.linking.functions import FunctionFinder, Located, Viewpoint, usual_and_other
 from opfinder.resolve.linking.generated import Generated
 from opfinder.resolve.linking.overloads import fit_cost
@@ -17,7 +17,11 @@ from opfinder.schema import parse_schema
 
 NO_DEFINITION = "no definition found in the indexed source"
 _NATIVE = "native"
-_STRUCTURED_KEYS = ("cpu", "cuda", "mps", "xpu", "mtia")
+
+
+def _is_backend(key: str) -> bool:
+    """Only these keys have structured kernels; a sparse or nested kernel is a plain function."""
+    return key == backend(key) and is_device(key) and key != "meta"
 
 
 def base_name(op: str) -> str:
@@ -83,8 +87,9 @@ class Dispatcher:
     def _find_keys(self, entry: Entry) -> list[str]:
         registered = [registration.key.lower() for _, registration in self._catalog.op_kernels[entry.op]]
         delegate = self._delegate(entry)
-        inherited = self.table(delegate.fact) if delegate and isinstance(delegate.fact, Entry) else {}
-        structured = [key for key in inherited if key in _STRUCTURED_KEYS]
+        out = delegate.fact if delegate else None
+        inherited = self.keys(out) if isinstance(out, Entry) and not out.delegate else []
+        structured = [key for key in inherited if _is_backend(key)]
         return list(dict.fromkeys([*self.table(entry), *structured, *registered]))
 
     def key_for(self, entry: Entry, device: str) -> str | None:
@@ -108,10 +113,9 @@ class Dispatcher:
         if not (key := self.key_for(entry, device)):
             return []
         delegate = self._delegate(entry)
-        if key not in self.table(entry) and key in _STRUCTURED_KEYS and delegate:
+        if not (kernels := self.kernel_links(entry, key)) and delegate:
             return [Link(delegate)]
-        meta = self._meta(entry) if entry.structured and key in _STRUCTURED_KEYS else []
-        return [*meta, *self.kernel_links(entry, key)]
+        return [*(self._meta(entry) if entry.structured and _is_backend(key) else ()), *kernels]
 
     def kernel_links(self, entry: Entry, key: str) -> list[Link]:
         device = "" if key.startswith("composite") else key
@@ -142,7 +146,7 @@ class Dispatcher:
         ][:1]
 
     def _implementation(self, entry: Entry, key: str, name: str) -> Step:
-        wants_impl = entry.structured and key in _STRUCTURED_KEYS
+        wants_impl = entry.structured and _is_backend(key)
         schema = parse_schema(entry.schema)
         kinds = [argument.kind for argument in (*schema.inputs, *schema.outs)]
 

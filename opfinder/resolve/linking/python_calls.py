@@ -98,7 +98,9 @@ class PythonCalls:
         arguments = None if call.flags & Use.PASSED else Arguments(args, call.keywords)
         found = [self._links_to(meaning.target, call, arguments, inferred) for meaning in meanings]
         links = [
-            link._replace(depth=link.depth + turn) for turn, one in enumerate(found) for link in one.links
+            link._replace(depth=link.depth + turn, mode=call.template)
+            for turn, one in enumerate(found)
+            for link in one.links
         ]
         return Resolved(links, found[0].result if found else UNKNOWN)
 

@@ -59,6 +59,7 @@ class Link(NamedTuple):
     device: str = ""  # the dispatch key, in lower case, that registers the step
     sites: int = 1
     tie: bool = False  # inferred only in which overload it is
+    mode: str = ""  # the string argument that selects it
 
 
 def link_to(

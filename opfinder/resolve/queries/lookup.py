@@ -103,7 +103,12 @@ class Lookup:
         ):
             if start := self._dotted(f"{home}.{query.name}", query):
                 return start
-        return self.operator(f"aten::{query.name}", None, query.arguments)
+        others = (
+            []
+            if entries
+            else [op for op in self._graph.catalog.entries.names() if op.endswith(f"::{query.name}")]
+        )
+        return self.operator(next(iter(others), f"aten::{query.name}"), None, query.arguments)
 
     def _qualified(self, query: PythonName) -> Start | None:
         first, _, rest = query.name.partition(".")

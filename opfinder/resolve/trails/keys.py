@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from opfinder.facts import Entry
 from opfinder.resolve.linking.devices import DEFAULT_DEVICES, backend
 from opfinder.resolve.linking.graph import Graph
+from opfinder.resolve.linking.words import shared_words
 from opfinder.resolve.operators import describe
 from opfinder.resolve.queries.lookup import Start
 from opfinder.resolve.trails.search import UNLIKELY, Search, Work, best_search
@@ -39,6 +40,9 @@ def _search(graph: Graph, start: Start, device: str) -> Search:
     ):
         device = f"sparse{device}"
     search = best_search(graph, start.roots, device, start.intent, start.tier)
+    if start.intent.hints and not _follows_hints(search):
+        start.intent = start.intent._replace(hints=frozenset())  # they name no branch
+        search = best_search(graph, start.roots, device, start.intent, start.tier)
     if search.best_score < Work.COMPOSITE or device not in DEFAULT_DEVICES or not entry:
         return search
     flavours = (
@@ -52,16 +56,28 @@ def _search(graph: Graph, start: Start, device: str) -> Search:
     return best_search(graph, start.roots, key, start.intent, start.tier) if key else search
 
 
+def _follows_hints(search: Search) -> bool:
+    links = [search.visits[step].link for step in main_way(search)]
+    return any(shared_words(search.intent.hints, link.mode or link.step.name) for link in links)
+
+
 def _entry(start: Start) -> Entry | None:
     return fact if start.operators and isinstance(fact := start.operators[0].fact, Entry) else None
+
+
+def lacks_kernel(graph: Graph, start: Start, search: Search) -> bool:
+    entry = _entry(start)
+    return (
+        entry is not None
+        and start.roots[0].role != "backward"
+        and not graph.dispatcher.key_for(entry, search.device)
+    )
 
 
 def key_notes(graph: Graph, start: Start, searches: dict[str, Search]) -> Iterator[str]:
     if not (entry := _entry(start)):
         return
-    missing = [
-        device for device, search in searches.items() if not graph.dispatcher.key_for(entry, search.device)
-    ]
+    missing = [device for device, search in searches.items() if lacks_kernel(graph, start, search)]
     if missing:
         keys = describe(graph, start.operators[0]).dispatch_keys
         others = f"it has kernels for {', '.join(keys)}" if keys else "the source registers none for it"

@@ -21,6 +21,7 @@ from opfinder.schema import parse_schema
 UNLIKELY: Final = 100.0  # the price of a branch that an ordinary call does not take
 ALTERNATIVES_MARGIN: Final = 6.0
 _THIN_KERNEL_MARGIN = 25.0
+_NOT_HINTED = 20.0
 _MOST_STEPS = 450
 # Which operator a composite calls matters more than how far that operator's own kernel is.
 _NESTED_WEIGHT = 0.3
@@ -204,12 +205,14 @@ class Search:
         price += 10.0 * bool(caller.marks & Mark.GLOBAL)  # a GPU kernel's helpers are only its parts
         if link.inferred and not link.tie and _RARE_WORDS.search(step.name.lower()):
             price += 10.0  # of the classes that a receiver may have, the special ones are the least likely
+        if link.mode and (hints := self.intent.hints):
+            return price if words_of(link.mode) == hints else price + 2 * _NOT_HINTED
         if step.role not in ("op", "stub") and link.role != "kernel":
             return price
         hints = self.intent.hints
         price += strangeness(words, step.name)
         if hints and not shared_words(hints, step.name):
-            price += 20.0
+            price += _NOT_HINTED
         if isinstance(step.fact, Entry):
             price += 6.0 / min(link.sites, 4)  # most branches lead to the usual operator
             price += 1.5 * self._graph.dispatcher.is_implicit(step.fact, self.device)  # often a fallback

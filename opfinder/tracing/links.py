@@ -77,11 +77,10 @@ class Linker:
         return call
 
     def _linked_launch(self, call: Call) -> Call:
-        name = call.op.removeprefix("void ").replace("(anonymous namespace)::", "")
-        if answer := self.where(name, "cuda"):
+        if answer := self.where(call.op, "cuda"):
             return replace(call, answer=answer.answer["cuda"])
         return replace(
-            call, note="compiled at run time" if _JITERATOR.fullmatch(name) else "not in the source"
+            call, note="compiled at run time" if _JITERATOR.fullmatch(call.op) else "not in the source"
         )
 
     def _linked_op(self, call: Call, entered: Collection[str]) -> Call:

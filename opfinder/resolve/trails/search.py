@@ -167,7 +167,7 @@ class Search:
             return Work.VIEW
         if loops:
             return Work.LOOP
-        if is_explicit and visit.weight < 1 and not likely and not link.device:
+        if is_explicit and visit.weight < 1 and not likely and not link.device and self.is_named(step):
             return Work.LIBRARY_CALL  # a composite that only moves data is still one of its caller's choices
         return Work.DEVICE_FUNCTION if link.device else Work.COMPOSITE
 

@@ -1,5 +1,4 @@
 import os
-from contextlib import ExitStack
 
 import pytest
 
@@ -21,16 +20,22 @@ def finder():
 
 @pytest.fixture(scope="session")
 def benches():
-    """Real workers, started once per list of targets: importing torch takes longer than most runs."""
-    with ExitStack() as stack:
-        started = {}
+    """Real workers that outlive a test, since importing torch takes longer than most runs.
 
-        def bench(devices):
-            if devices not in started:
-                started[devices] = stack.enter_context(Bench(parse_targets(devices)))
-            return started[devices]
+    The usual targets stay up. Others stay until a test asks for different ones, to spare memory.
+    """
+    started = {}
 
-        yield bench
+    def bench(devices):
+        if devices not in started:
+            for idle in set(started) - {CPUS}:
+                started.pop(idle).close()
+            started[devices] = Bench(parse_targets(devices))
+        return started[devices]
+
+    yield bench
+    for each in started.values():
+        each.close()
 
 
 @pytest.fixture(scope="session")

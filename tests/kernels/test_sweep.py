@@ -41,7 +41,9 @@ def test_a_sweep_is_shown_with_the_command_that_looks_deeper(swept, capsys):
 
 def test_a_sweep_goes_on_after_its_worker_dies(tmp_path, monkeypatch):
     # Makes one operator fatal in every worker, since no real one crashes on all versions of torch.
-    (tmp_path / "sitecustomize.py").write_text("import os, torch\ntorch.sinh = lambda *_: os.abort()\n")
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os, torch\ndef sinh(*_): os.abort()\ntorch.sinh = sinh"
+    )
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
     result = sweep("sin[ch]", devices="cpu", axes="layout")
     crashed, survivor = result.entries

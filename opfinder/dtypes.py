@@ -2,30 +2,8 @@
 
 from collections.abc import Iterable
 
-_ORDER = [
-    "bool",
-    "uint8",
-    "int8",
-    "int16",
-    "int32",
-    "int64",
-    "uint16",
-    "uint32",
-    "uint64",
-    "float8",
-    "float16",
-    "bfloat16",
-    "float32",
-    "float64",
-    "complex32",
-    "complex64",
-    "complex128",
-    "qint8",
-    "quint8",
-    "qint32",
-    "quint4x2",
-    "quint2x4",
-]
+_ORDER = """bool uint8 int8 int16 int32 int64 uint16 uint32 uint64 float8 float16 bfloat16 float32
+    float64 complex32 complex64 complex128 qint8 quint8 qint32 quint4x2 quint2x4""".split()
 
 
 def in_dtype_order(dtypes: Iterable[str]) -> list[str]:

@@ -27,38 +27,9 @@ _ANNOTATIONS = {"Tensor": TENSOR, "int": INT, "float": FLOAT, "bool": BOOL, "str
 _OTHER_MODE_DEPTH = 5  # `if mode == "cubic"` is less likely than the branch for the default mode
 _CONVERSIONS = {"len": INT, "int": INT, "float": FLOAT, "bool": BOOL, "str": STRING}
 _BUILTINS = frozenset(
-    [
-        "isinstance",
-        "range",
-        "list",
-        "tuple",
-        "dict",
-        "set",
-        "zip",
-        "enumerate",
-        "getattr",
-        "hasattr",
-        "setattr",
-        "type",
-        "min",
-        "max",
-        "sum",
-        "any",
-        "all",
-        "abs",
-        "round",
-        "sorted",
-        "reversed",
-        "map",
-        "print",
-        "repr",
-        "iter",
-        "next",
-        "id",
-        "cast",
-        "callable",
-        "handle_torch_function",
-    ]
+    """isinstance range list tuple dict set zip enumerate getattr hasattr setattr type min max
+    sum any all abs round sorted reversed map print repr iter next id cast callable
+    handle_torch_function""".split()
 )
 
 

@@ -9,29 +9,8 @@ from typing import NamedTuple
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\dd")
 # These say nothing, or name the ordinary case.
 _FILLER = frozenset(
-    [
-        "torch",
-        "aten",
-        "nn",
-        "functional",
-        "tensor",
-        "scalar",
-        "out",
-        "impl",
-        "stub",
-        "kernel",
-        "cpu",
-        "cuda",
-        "native",
-        "symint",
-        "linalg",
-        "special",
-        "ops",
-        "default",
-        "forward",
-        "lastdim",
-        "contiguous",
-    ]
+    """torch aten nn functional tensor scalar out impl stub kernel cpu cuda native symint
+    linalg special ops default forward lastdim contiguous""".split()
 )
 _CHORES = frozenset({"postprocess", "preprocess", "prepare", "init", "setup", "fill"})
 _STEMS = {"convolution": "conv", "sampler": "sample"}

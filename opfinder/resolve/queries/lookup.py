@@ -35,22 +35,7 @@ _NICKNAMES = {
     "pytorch": "torch",
 }
 _OTHER_LIBRARIES = frozenset(
-    [
-        "np",
-        "numpy",
-        "tf",
-        "tensorflow",
-        "keras",
-        "jax",
-        "jnp",
-        "cupy",
-        "cp",
-        "scipy",
-        "math",
-        "pd",
-        "pandas",
-        "torchvision",
-    ]
+    """np numpy tf tensorflow keras jax jnp cupy cp scipy math pd pandas torchvision""".split()
 )
 _NAMESPACES = ("torch", "nn", "F", "optim", "aten", "_VF", "_C")  # any other first name may be a variable
 _TENSOR_NAMES = ("torch.tensor", "torch.FloatTensor", "torch.LongTensor", "torch.cuda.FloatTensor")

@@ -11,12 +11,12 @@ from opfinder.schema import Argument, parse_schema
 _METADATA_ONLY = frozenset(
     """_coalesced_ _resize_output_ as_strided_ detach_ record_stream rename_ requires_grad_ resize_
     resize_as_ resize_as_sparse_ retain_grad set_ set_data sparse_resize_ squeeze_ swapaxes_ swapdims_ t_
-    transpose_ unsqueeze_""".split()  # noqa: SIM905
+    transpose_ unsqueeze_""".split()
 )
 # These update their running statistics, and their schemas do not say so.
 _UPDATES_STATISTICS = frozenset(
     """batch_norm_gather_stats batch_norm_gather_stats_with_counts batch_norm_update_stats
-    cudnn_batch_norm miopen_batch_norm native_batch_norm""".split()  # noqa: SIM905
+    cudnn_batch_norm miopen_batch_norm native_batch_norm""".split()
 )
 _STATISTICS = ("running_mean", "running_var")
 _DEFAULT = re.compile(r"""(\w+)=(\[[^\]]*\]|"[^"]*"|'[^']*'|[^,)]+)""")

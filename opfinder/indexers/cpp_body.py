@@ -101,6 +101,7 @@ class BodyReader:
         self._first_copies: dict[tuple[int, str], int] = {}
         self._on_definition = on_definition
         self._first_return: Value | None = None
+        self._empty_case: Context | None = None
 
     def source(self, node: Node | None) -> str:
         return self._text[node.start_byte : node.end_byte] if node else ""
@@ -383,8 +384,12 @@ class BodyReader:
 
     def _case(self, node: Node) -> Value:
         outer, label = self.log.context, node.child_by_field_name("value")
-        self.log.context = outer.split(self.source(label), node.start_point[0] + 1)[0]
-        for statement in node.named_children[1 if label else 0 :]:
+        context = outer.split(self.source(label), node.start_point[0] + 1)[0]
+        if above := self._empty_case:  # it falls through to this one, so the likelier label counts
+            context = min(above, context, key=lambda one: (one.flags & Use.RARE).bit_count())
+        statements = node.named_children[1 if label else 0 :]
+        self.log.context, self._empty_case = context, None if statements else context
+        for statement in statements:
             self.read(statement)
         self.log.context = outer
         return UNKNOWN

@@ -43,6 +43,7 @@ def real(real_tree):
         ("x[:, :3]", ("slice", "slice")),
         ("x.to('cuda')", ("copy_kernel", "copy_kernel_cuda")),
         ("x.numpy()", ("tensor_to_numpy", "tensor_to_numpy")),
+        ("torch.tensor", ("internal_new_from_data", "internal_new_from_data")),
         ("resize_", ("resize_", "resize_cuda_")),
         ("torch::ones_like", ("fill_kernel", "fill_kernel_cuda")),
         ("torch.max(x, y)", ("maximum_kernel", "maximum_kernel_cuda")),

@@ -34,6 +34,11 @@ def _is_dimension(word: str) -> bool:
     return word[0].isdigit()
 
 
+def has_other_dimension(words: frozenset[str], name: str) -> bool:
+    """As `slow_conv3d` has for `conv2d`."""
+    return any(map(_is_dimension, words)) and any(map(_is_dimension, words_of(name) - words))
+
+
 @lru_cache(maxsize=16384)
 def shared_words(words: frozenset[str], name: str) -> int:
     own, lower = words_of(name), name.lower().replace("_", "")

@@ -8,7 +8,7 @@ from opfinder.facts import Entry, Mark, Use
 from opfinder.resolve.linking.dispatcher import base_name
 from opfinder.resolve.linking.libraries import is_auxiliary
 from opfinder.resolve.linking.steps import Link, Step, Tier
-from opfinder.resolve.linking.words import shared_words, strangeness, words_of
+from opfinder.resolve.linking.words import has_other_dimension, shared_words, strangeness, words_of
 from opfinder.resolve.trails.search import ALTERNATIVES_MARGIN, UNLIKELY, Search, makes_the_result
 from opfinder.resolve.trails.tail_calls import tail_calls
 from opfinder.schema import parse_schema
@@ -30,7 +30,10 @@ def main_way(search: Search) -> list[Step]:
     if first and search.visits[first].link.tier and not search.is_named(first):
         # A view or a copy made on the way is not the job of code that bears the query's name.
         tail = tail_calls(search)
-        if len(tail) > 1 and all(step.role != "op" for step in tail) and any(map(search.is_named, tail[1:])):
+        ends_in_view = (
+            way[0].role == "binding" and search.visits[search.best].link.role == "impl" and len(tail) > 2
+        )
+        if all(step.role != "op" for step in tail) and (ends_in_view or any(map(search.is_named, tail[1:]))):
             return tail
     return way
 
@@ -68,7 +71,14 @@ def shortlist(search: Search) -> list[Step]:
         found.insert(len(composite(search, way)) + 1, best)
     for score, step in sorted(search.endings, key=lambda ending: ending[0]):
         other = search.way_to(step)
-        if score <= search.best_score + ALTERNATIVES_MARGIN and step not in way and best not in other:
+        fork = [above for above in other if above in way][-1:] or other[:1]
+        is_near = score <= search.best_score + ALTERNATIVES_MARGIN * search.visits[fork[0]].weight
+        if (
+            is_near
+            and step not in way
+            and best not in other
+            and not has_other_dimension(search.intent.words, _owner(search, other).name)
+        ):
             found.append(_owner(search, other))
     # The same function for another element type is no other answer.
     first: dict[tuple[str, str | None], Step] = {}

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from opfinder.facts import Definition, Entry, Mark, Use
 from opfinder.resolve.linking.dispatcher import base_name
 from opfinder.resolve.linking.steps import Link, Step, Tier
+from opfinder.resolve.linking.words import has_other_dimension
 from opfinder.resolve.trails.search import UNLIKELY, Search
 from opfinder.resolve.trails.shortlist import shown_way
 
@@ -95,7 +96,13 @@ class Tree:
         for child in children:
             child.main &= on_way
         if on_way:
-            for sibling in _siblings(branch, children, step in self._composites):
+            words = self._searches[0].intent.words
+            fitting = [
+                child
+                for child in children
+                if child.main or not has_other_dimension(words, child.link.step.name)
+            ]
+            for sibling in _siblings(branch, fitting, step in self._composites):
                 sibling.main = all(sibling.link.step is not above for _, above in self._main)
         # Source order reads best, but the dispatcher's links have none: meta, then device by device.
         children.sort(key=lambda child: child.link.line)
@@ -128,7 +135,7 @@ def _is_a_choice(step: Step) -> bool:
     """Pointwise and in-place operators beside the main one only add a bias or the like."""
     if isinstance(step.fact, Entry):
         return "pointwise" not in step.fact.tags and not base_name(step.name).endswith("_")
-    return step.role == "stub"
+    return step.role == "stub" or "backend" in step.name
 
 
 def _leading_to_work(search: Search, placed: set[Step], way: list[Step]) -> set[Step]:

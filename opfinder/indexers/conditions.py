@@ -32,7 +32,7 @@ _RARE = re.compile(
     |is_?complex|kcomplex|::complex|is_conj|is_neg|isintegral|isreducedfloat|half|bfloat16|bf16|bf32|kbool|::bool
     |channels_?last|deterministic|tunable|is_?tracing|is_scripting|symbolic|::\w*empty|cublaslt|uselt|magma|has_out|\binplace\b|kbyte|cudnn_attention|\bfused\b|capturable|differentiable
     |mkldnn\w*_matmul
-    |_acl|mobile
+    |_acl|mobile|pyobject_hasattr
     |(?:numel|dim|size|nbytes)\(\w*\)\s*(?:[=!]=\s*[01]\b)|\.empty\(\)|^false$""",
     re.X,
 )

@@ -19,6 +19,7 @@ from tests.where.trails import best, line_of, names, node
         ("F.shake", "torch.nn.functional.shake", "aten::wobble"),
         ("optim.Nudge", "torch.optim.nudge.Nudge", "aten::blend_.Tensor"),
         ("x.glimpse()", "THPVariable_glimpse", "aten::glimpse"),
+        ("x.quiver()", "THPVariable_quiver", "aten::wobble"),
         ("x.shaky", "PropertyShaky", "aten::wobble"),
         ("x[1]", "THPVariable_getitem", "aten::peek.int"),
         ("x[1] = y", "THPVariable_setitem", "aten::blend_.Tensor"),

@@ -23,7 +23,7 @@ _TABLE_OWNERS = (
     (STORAGE, re.compile(r"THPStorage\w+")),
     (EXTENSION, re.compile(r"TorchMethods|py_module|methods|_THCPModule_methods")),
 )
-_GENERATED_PREFIX = "THPVariable_"
+GENERATED_PREFIX = "THPVariable_"
 
 
 class Arguments(NamedTuple):
@@ -77,8 +77,8 @@ class Bindings:
                 binding = self._steps.function(*found[0])
             else:
                 row = Step("binding", written.name, path, written.line)
-                if function.startswith(_GENERATED_PREFIX):
-                    name = function.removeprefix(_GENERATED_PREFIX)
+                if function.startswith(GENERATED_PREFIX):
+                    name = function.removeprefix(GENERATED_PREFIX)
         overloads = [
             step
             for step in self._dispatcher.overloads(f"aten::{name}")
@@ -108,7 +108,7 @@ class Bindings:
         if compiled.owner == OPS or not self.is_generated(bound.name):
             return None
         product = generated.METHOD_BINDING if compiled.owner == METHODS else generated.FUNCTION_BINDING
-        step = self._generator.step(product, _GENERATED_PREFIX + bound.name, links)
+        step = self._generator.step(product, GENERATED_PREFIX + bound.name, links)
         if bound.row:
             bound.row.fixed = [Link(step)]
         return bound.row or step

@@ -21,13 +21,19 @@ from opfinder.facts import (
     Use,
     last_name,
 )
-from opfinder.resolve.linking.bindings import Arguments, taken
+from opfinder.resolve.linking.bindings import GENERATED_PREFIX, Arguments, taken
 from opfinder.resolve.linking.catalog import Catalog
 from opfinder.resolve.linking.dispatcher import Dispatcher
 from opfinder.resolve.linking.functions import FunctionFinder, Located, Viewpoint, usual_and_other
 from opfinder.resolve.linking.libraries import library_of
 from opfinder.resolve.linking.overloads import MISMATCH, cpp_cost
-from opfinder.resolve.linking.plumbing import function_tier, is_check, operator_tier, stub_tier
+from opfinder.resolve.linking.plumbing import (
+    converts_for_python,
+    function_tier,
+    is_check,
+    operator_tier,
+    stub_tier,
+)
 from opfinder.resolve.linking.steps import Link, Step, Steps, Tier, link_to
 from opfinder.schema import TUPLE, parse_schema
 
@@ -101,6 +107,8 @@ class CppCalls:
             functions = [pair for pair in functions if TENSOR not in pair[1].params]
         if functions:
             return self._function_links(call, functions, origin)
+        if name.startswith(GENERATED_PREFIX):
+            return self._generated_binding(call)
         if not namespace and not is_math and (found := self._operator(call, last, args, strict=True)):
             return found
         return self._library(call, origin) if not is_math else Resolved()
@@ -111,6 +119,12 @@ class CppCalls:
             return None
         name = last_name(stub.name)
         return Resolved([link_to(stub, call, tier=stub_tier(name), flags=Use.CHECK * is_check(name))])
+
+    def _generated_binding(self, call: Call) -> Resolved:
+        """Its Python arguments pick the overload, and the caller only hands them on."""
+        overloads = self._dispatcher.overloads(f"aten::{call.name.removeprefix(GENERATED_PREFIX)}")
+        steps = taken(overloads, None, is_method=True)
+        return Resolved([link_to(step, call, tie=len(overloads) > 1, tier=_tier(step)) for step in steps])
 
     def _library(self, call: Call, origin: Viewpoint) -> Resolved:
         if not (library := library_of(call.name)):
@@ -221,6 +235,9 @@ class CppCalls:
         self, call: Call, found: list[Located], origin: Viewpoint, inferred: bool = False
     ) -> Resolved:
         usual, others = usual_and_other(found, call.template, origin.function)
+        result = usual[0][1].returns
+        if len(usual) > 1 and converts_for_python(usual[0][0]):
+            return Resolved(result=result)  # it has an overload for every type, so a guess would be wrong
         links = [
             link_to(
                 self._steps.function(path, function),
@@ -234,7 +251,7 @@ class CppCalls:
             for path, function in group
             if not function.marks & Mark.PLACEHOLDER
         ]
-        return Resolved([self._as_kernel(link) for link in links], usual[0][1].returns)
+        return Resolved([self._as_kernel(link) for link in links], result)
 
     def _as_kernel(self, link: Link) -> Link:
         """A stub's kernel is still that when it is called directly."""

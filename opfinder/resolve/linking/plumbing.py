@@ -56,6 +56,10 @@ def is_plumbing_file(path: str) -> bool:
     return bool(_PLUMBING_FILE.search(path))
 
 
+def converts_for_python(path: str) -> bool:
+    return "/wrap_outputs." in path or "/python_arg_pars" in path
+
+
 @lru_cache(maxsize=16384)
 def is_plumbing_name(name: str) -> bool:
     return bool(_PLUMBING_NAME.search(name))

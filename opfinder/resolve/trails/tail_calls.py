@@ -6,9 +6,9 @@ import re
 from itertools import islice
 
 from opfinder.facts import Mark, Use, last_name
-from opfinder.resolve.linking.plumbing import is_check
+from opfinder.resolve.linking.plumbing import converts_for_python, is_check
 from opfinder.resolve.linking.steps import Link, Step, Tier
-from opfinder.resolve.linking.words import shared_words
+from opfinder.resolve.linking.words import shared_words, words_of
 from opfinder.resolve.trails.search import UNLIKELY, Search
 
 _WRAPS = re.compile(r"[Ww]rap|[Pp]ack|^THP\w+_New|Args::")  # converts to or from a Python object
@@ -31,6 +31,10 @@ def _successor(search: Search, step: Step, deepest: int) -> Link | None:
         if price < UNLIKELY and link.depth <= deepest and _can_take_over(search, link)
         if (visit := search.visits.get(link.step)) and visit.parent is step
     ]
+    name = last_name(step.name)
+    if step.marks & Mark.METHOD and words_of(name) == search.intent.words:
+        # The very method asked for is the answer, unless it only forwards to its namesake.
+        return next((link for link in links if words_of(last_name(link.step.name)) == words_of(name)), None)
     if named := [link for link in links if not link.line or _is_named_alike(search, link.step)]:
         return min(named, key=lambda link: link.depth)
     if len(search.followed[step]) > _MOST_CALLS_OF_A_WRAPPER:
@@ -46,6 +50,8 @@ def _successor(search: Search, step: Step, deepest: int) -> Link | None:
 
 
 def _can_take_over(search: Search, link: Link) -> bool:
+    if converts_for_python(link.step.path or ""):
+        return False
     if link.line and link.step.role == "op":
         return link.tier == Tier.WORK and search.is_named(link.step)
     return not link.line or not (link.step.role == "stub" or link.step.marks & Mark.CLASS)
@@ -53,6 +59,5 @@ def _can_take_over(search: Search, link: Link) -> bool:
 
 def _is_named_alike(search: Search, step: Step) -> bool:
     name = last_name(step.name)
-    return (
-        bool(shared_words(search.intent.words, name)) and not is_check(name) and not name.endswith("_names")
-    )
+    is_glue = is_check(name) or name.endswith(("_names", "_New"))
+    return bool(shared_words(search.intent.words, name)) and not is_glue

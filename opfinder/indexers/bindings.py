@@ -1,4 +1,4 @@
-"""Hand-written Python bindings: method tables, properties, the indexing slots and pybind11 functions."""
+"""Hand-written Python bindings: method tables, properties, indexing slots, types and pybind11 functions."""
 
 import re
 
@@ -14,6 +14,7 @@ _SLOTS = ("__len__", "__getitem__", "__setitem__")
 _ALIASES = re.compile(r"\baliases\s*=?\s*\{")
 _PAIR = re.compile(r'\{\s*"(\w+)"\s*,\s*"(\w+)"\s*\}')
 _PYBIND = re.compile(r'\b(?:py_module|m)\s*\.def\(\s*"(\w+)"\s*,\s*(&?[\w:]*)')
+_TYPE = re.compile(r'PyTypeObject\s+\w+\s*=\s*\{\s*PyVarObject_HEAD_INIT\([^"{}]*"torch\.(?:_C\.)?(\w+)"')
 PYBIND_TABLE = "py_module"
 
 
@@ -43,6 +44,8 @@ def index_bindings(text: str, found: Extraction) -> None:
                 add(pair[2], table[2], f"THPVariable_{pair[1]}", pair.start())
     for match in _PYBIND.finditer(text):
         add(match[1], PYBIND_TABLE, match[2].lstrip("&"), match.start(1))
+    for match in _TYPE.finditer(text):  # like a pybind11 function, a type is an attribute of the module
+        add(match[1], PYBIND_TABLE, "", match.start(1))
 
 
 def _bound_function(expression: str) -> str:

@@ -35,6 +35,12 @@ def test_python_name_leads_to_its_operator(mini, query, entry, operator):
     assert node(answer, operator).main and not node(answer, operator).inferred
 
 
+@pytest.mark.parametrize("name", ["torch.Wobble", "torch._C.TensorBase"])
+def test_compiled_class_is_its_type_object_and_not_an_operator_of_that_spelling(mini, name):
+    (binding,) = mini.where(name).nodes
+    assert binding.role == "binding" and f'"{name}"' in line_of(mini, binding)
+
+
 def test_flag_that_picks_a_function_shows_both(mini):
     assert {"aten::wobble", "aten::sharpen"} <= set(names(mini.where("F.shake")))
 

@@ -123,8 +123,9 @@ class CppCalls:
     def _generated_binding(self, call: Call) -> Resolved:
         """Its Python arguments pick the overload, and the caller only hands them on."""
         overloads = self._dispatcher.overloads(f"aten::{call.name.removeprefix(GENERATED_PREFIX)}")
+        tie = sum(isinstance(step.fact, Entry) and "method" in step.fact.variants for step in overloads) > 1
         steps = taken(overloads, None, is_method=True)
-        return Resolved([link_to(step, call, tie=len(overloads) > 1, tier=_tier(step)) for step in steps])
+        return Resolved([link_to(step, call, tie=tie, tier=_tier(step)) for step in steps])
 
     def _library(self, call: Call, origin: Viewpoint) -> Resolved:
         if not (library := library_of(call.name)):

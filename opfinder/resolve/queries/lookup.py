@@ -9,7 +9,7 @@ from opfinder.resolve.linking.bindings import Arguments, Bound, taken
 from opfinder.resolve.linking.dispatcher import base_name
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.linking.plumbing import operator_tier
-from opfinder.resolve.linking.python_names import METHODS, TENSOR_CLASS, Compiled, Meaning, Written
+from opfinder.resolve.linking.python_names import EXTENSION, METHODS, TENSOR_CLASS, Compiled, Meaning, Written
 from opfinder.resolve.linking.steps import Link, Step, Tier
 from opfinder.resolve.linking.words import Intent, words_of
 from opfinder.resolve.queries.expression import PythonName, Special
@@ -135,8 +135,11 @@ class Lookup:
 
     def _dotted(self, name: str, query: PythonName) -> Start | None:
         start = self._meant(self._graph.names.lookup(name), query.arguments, query.assigning)
+        owner, _, last = name.rpartition(".")
+        if not start and owner == "torch._C":  # a compiled class, which `lookup` takes for its namespace
+            start = self._meant([Meaning(Compiled(EXTENSION, last))], None)
         if start:
-            start.intent = Intent(start.intent.words | words_of(name.rpartition(".")[2]))
+            start.intent = Intent(start.intent.words | words_of(last))
         return start
 
     def _meant(

@@ -150,4 +150,5 @@ class Starts:
                 )
         suggestions = near_names(self._graph.catalog, name)
         advice = "" if suggestions else "; to list the operators run: opfinder ops"
-        return NotFoundError(f"{source} has nothing named {name.lstrip('.')[:100]}{advice}", suggestions)
+        name = name.lstrip(".")[:100]
+        return NotFoundError(f"found nothing named {name} in {source}{advice}", suggestions)

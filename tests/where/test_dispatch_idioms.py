@@ -103,6 +103,18 @@ def test_operator_for_sparse_tensors_only_is_shown_for_those(mini):
     assert any("sparsecpu" in note for note in answer.notes)
 
 
+def test_sparse_kernel_that_only_forwards_stays_on_its_key(mini):
+    assert [child.name for child in node(mini.where("hand_on"), "aten::blend.Tensor").children] == [
+        "blend_sparse"
+    ]
+
+
+def test_sparse_kernel_is_the_answer_before_the_dense_kernels_of_its_values(mini):
+    answer = mini.where("_only_sparse")
+    assert list(best(answer).values()) == ["only_sparse_cpu"]
+    assert "aten::wobble" in names(answer)
+
+
 def test_torch_library_operator(mini):
     answer = mini.where("packed::blend")
     assert "m.def(" in line_of(answer, answer.nodes[0])

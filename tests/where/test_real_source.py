@@ -48,6 +48,9 @@ def real(real_tree):
         ("x.data_ptr", ("THPVariable_data_ptr", "THPVariable_data_ptr")),
         ("x.stride()", ("THPVariable_stride", "THPVariable_stride")),
         ("x.grad_fn", ("VariableHooks::grad_fn", "VariableHooks::grad_fn")),
+        ("x.to_sparse()", ("dense_to_sparse", "dense_to_sparse")),
+        ("F.upsample_bilinear", ("upsample_bilinear2d_kernel_impl", "upsample_bilinear2d_out_cuda")),
+        ("nn.UpsamplingNearest2d", ("upsample_nearest2d_kernel_impl", "upsample_nearest2d_out_cuda")),
         ("resize_", ("resize_", "resize_cuda_")),
         ("torch::ones_like", ("fill_kernel", "fill_kernel_cuda")),
         ("torch.max(x, y)", ("maximum_kernel", "maximum_kernel_cuda")),
@@ -76,6 +79,18 @@ def test_best_kernels_in_the_bundled_index(bundled, query, kernels):
 )
 def test_trails_in_the_bundled_index(bundled, query, expected):
     assert set(expected.split()) <= set(names(bundled.where(query)))
+
+
+@pytest.mark.parametrize(
+    ("query", "device", "kernel"),
+    [
+        ("mm", "sparsecsrcpu", "addmm_out_sparse_compressed_cpu"),
+        ("add", "sparsecpu", "add_out_sparse_cpu"),
+        ("softmax", "nestedtensorcpu", "softmax_nested"),
+    ],
+)
+def test_other_kinds_of_tensor_do_not_get_the_dense_kernel(bundled, query, device, kernel):
+    assert best(bundled.where(query, [device])) == {device: kernel}
 
 
 def test_undeclared_writes_are_flagged(bundled):

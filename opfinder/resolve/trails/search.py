@@ -11,7 +11,8 @@ from collections.abc import Container, Iterable, Sequence
 from typing import Final, NamedTuple
 
 from opfinder.facts import Entry, Mark, Use
-from opfinder.resolve.linking.devices import backend, inside
+from opfinder.resolve.linking.devices import INSIDE, backend, inside
+from opfinder.resolve.linking.forwarding import only_forwards
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.linking.libraries import is_auxiliary
 from opfinder.resolve.linking.steps import Link, Step, Tier
@@ -26,7 +27,9 @@ _MOST_STEPS = 450
 # Which operator a composite calls matters more than how far that operator's own kernel is.
 _NESTED_WEIGHT = 0.3
 # Words that name a rare path. A query or device that has one is asking for that path.
-_RARE_WORDS = re.compile(r"transpose|sparse|complex|quantized|nested|dilated|depthwise|miopen|mps|fused")
+_RARE_WORDS = re.compile(
+    r"transpose|sparse|[bc]s[rc]|complex|quantized|nested|dilated|depthwise|miopen|mps|fused"
+)
 _WORKING = Mark.LOOPS | Mark.GLOBAL | Mark.JITERATOR
 
 
@@ -119,7 +122,8 @@ class Search:
         weight, words, device = (
             self.visits[parent][3:] if parent else (1.0, self.intent.words | self.intent.hints, self.device)
         )
-        device = inside(device) if link.device == device else device
+        if link.device == device != self._backend and not only_forwards(self._graph, step, device):
+            device = inside(device)
         if step.role == "op" and link.line:
             weight *= _NESTED_WEIGHT
             device = (
@@ -178,12 +182,18 @@ class Search:
                 continue
             device = link.step.device
             if not device or device == self._backend or link.device:
-                priced.append(
-                    (self._rarity(link) + visit.weight * self._price(step, link, visit.words), link)
-                )
+                price = self._price(step, link, visit.words) + self._leaves_its_kind(link, visit.device)
+                priced.append((self._rarity(link) + visit.weight * price, link))
             elif device == "cpu" and step.device == self._backend:  # a GPU function can fall back to the CPU
                 priced.append((UNLIKELY, link))
         return priced
+
+    def _leaves_its_kind(self, link: Link, device: str) -> float:
+        """A sparse or nested kernel is a better answer than the dense operators that it may call."""
+        if not (link.line and link.step.role == "op" and device.startswith(INSIDE)):
+            return 0.0
+        is_own = self._is_asked_for(link.step.name) and self.is_named(link.step)
+        return 0.0 if is_own else Work.DEVICE_FUNCTION
 
     def _rarity(self, link: Link) -> float:
         if not (flags := link.flags & (Use.RARE | Use.CHECK | Use.OTHER_BUILD)):
@@ -198,7 +208,9 @@ class Search:
 
     def _price(self, caller: Step, link: Link, words: frozenset[str]) -> float:
         step = link.step
-        price = 0.25 + link.depth + 3.0 * link.tier + link.inferred
+        # A wrapper that is named after a mode passes that mode.
+        depth = 0 if link.mode.lower() in self.intent.words else link.depth
+        price = 0.25 + depth + 3.0 * link.tier + link.inferred
         if not link.line:
             return price  # the dispatcher's choice, not a call
         price += 0.0 if link.flags & Use.RETURNED else 0.5

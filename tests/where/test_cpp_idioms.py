@@ -49,7 +49,7 @@ def test_redispatch(mini, query, function, callees):
 
 
 def test_method_of_an_unknown_receiver_is_inferred(mini):
-    answer = mini.where("_only_sparse")
+    answer = mini.where("second_hand")
     assert node(answer, "aten::wobble").inferred
     assert answer.answer["cpu"][0].inferred
 

@@ -111,7 +111,13 @@ def test_a_loop_that_ignores_the_request_to_stop(failed, family):
 def test_ctrl_c_and_kill(family, number):
     code = f"x.neg()\n{family.setup}import time; time.sleep(600)"
     command = [sys.executable, "-m", "opfinder", "trace", "--json", code]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(
+        command,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job ignores it
+    ) as process:
         try:
             assert eventually(family.file.exists)
             process.send_signal(number)

@@ -68,6 +68,11 @@ def test_string_argument_picks_the_branch(mini, finish):
     assert best(mini.where(f"torch.blend(x, y, finish='{finish}')"))["cpu"] == f"blend_{finish}_kernel"
 
 
+def test_wrapper_named_after_a_mode_takes_that_mode_and_not_the_default(mini):
+    assert best(mini.where("F.treat"))["cpu"] == "wobble_kernel"
+    assert best(mini.where("F.treat_blend"))["cpu"] == "blend_kernel"
+
+
 def test_operator_in_a_namespace_that_lacks_it_is_answered_with_a_note(mini):
     answer = mini.where("torch.soften")
     assert answer.nodes[0].name == "aten::soften"

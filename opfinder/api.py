@@ -13,7 +13,6 @@ from opfinder.facts import Entry
 from opfinder.model import Answer, Node, Operator
 from opfinder.resolve.linking.devices import DEFAULT_DEVICES, is_device, named_devices
 from opfinder.resolve.operators import describe
-from opfinder.resolve.queries.suggestions import completions
 from opfinder.resolve.resolver import Resolver
 from opfinder.workspace import Progress, open_workspace
 
@@ -99,10 +98,6 @@ class Finder:
         from opfinder.resolve.coverage import measure_coverage
 
         return measure_coverage(self._graph)
-
-    def complete(self, prefix: str) -> list[str]:
-        """The names that start with `prefix`, for a shell."""
-        return completions(self._graph.catalog, prefix)
 
     def fetch_hint(self, torch_version: str) -> str:
         return self.workspace.fetch_hint(torch_version)

@@ -26,6 +26,8 @@ DTYPE: Final = "d"
 NONE: Final = "n"
 LIST: Final = "x"  # a braced list whose elements are unknown
 
+GENERATED_PREFIX: Final = "THPVariable_"  # before an operator's name, in that of its generated binding
+
 _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 

@@ -18,6 +18,7 @@ from opfinder.changes.compare import diff
 from opfinder.errors import NotFoundError, OpfinderError
 from opfinder.render.compact import compact_answer, compact_operators
 from opfinder.render.difference import difference_lines
+from opfinder.resolve.linking.devices import DEFAULT_DEVICES
 
 _INSTRUCTIONS = (
     "Finds where PyTorch operators are implemented by following real registrations. "
@@ -61,7 +62,7 @@ class _Tools:
     def where(
         self,
         query: Query,
-        devices: Devices = ("cpu", "cuda"),
+        devices: Devices = DEFAULT_DEVICES,
         backward: Annotated[bool, Field(description="The gradient's code instead.")] = False,
         everything: Everything = False,
     ) -> str:
@@ -101,7 +102,7 @@ class _Tools:
         query: Query,
         before: SourceName,
         after: Annotated[str | None, Field(description="Likewise. Default: the source in use.")] = None,
-        devices: Devices = ("cpu", "cuda"),
+        devices: Devices = DEFAULT_DEVICES,
         everything: Everything = False,
     ) -> str:
         """What changed in an operator's trail and kernel code between two PyTorch sources."""

@@ -67,6 +67,14 @@ class Node:
     main: bool = False  # on the way to the answer; the short terminal view shows only these
 
 
+Identity = tuple[str, str | None, int | None]
+
+
+def identity(node: Node) -> Identity:
+    """The same for every mention of one piece of code."""
+    return node.name, node.path, node.line
+
+
 def walk(nodes: Iterable[Node]) -> Iterator[Node]:
     """Every node of a trail, parents first."""
     for node in nodes:
@@ -104,3 +112,8 @@ class Answer:
     operators: tuple[Operator, ...] = ()  # the overloads that the query names, the one taken first
     reached_from: tuple[str, ...] = ()  # for a stub or C++ function: the operators that reach it
     notes: tuple[str, ...] = ()
+
+    @property
+    def best(self) -> tuple[Node, ...]:
+        """Each device's first hit; if there is none, where the call enters."""
+        return tuple(nodes[0] for nodes in self.answer.values() if nodes) or self.nodes[:1]

@@ -1,4 +1,4 @@
-"""Python's own operators and literals, for reading both PyTorch's modules and a query."""
+"""Python's own operators and literals, for reading PyTorch's modules and what users type."""
 
 import ast
 

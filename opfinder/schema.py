@@ -6,7 +6,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from opfinder.facts import BOOL, DTYPE, FLOAT, INT, INTS, SCALAR, STRING, TENSOR, TENSORS, UNKNOWN
+from opfinder.facts import BOOL, DTYPE, FLOAT, INT, INTS, SCALAR, STRING, TENSOR, TENSORS, UNKNOWN, Value
 
 _SCHEMA = re.compile(r"[^(]*\((.*?)\)\s*->\s*(.*)", re.S)
 _ITEM = re.compile(r"""(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\([^)]*\)|\[[^\]]*\]|[^,])+""")
@@ -36,6 +36,12 @@ _TRANSPARENT = {
 _SEQUENCES = {"vector", "ArrayRef", "OptionalArrayRef", "List", "SmallVector", "array", "initializer_list"}
 _NOISE = re.compile(r"\b(?:const|volatile|typename|struct|class|static|inline)\b|\w*::|[&\s]")
 TUPLE = "tuple"
+ELEMENT_KINDS: dict[Value, str] = {TENSORS: TENSOR, INTS: INT, TENSOR: TENSOR, TUPLE: TENSOR}
+
+
+def base_name(op: str) -> str:
+    """`aten::add_.Tensor` gives `add_`."""
+    return op.rpartition("::")[2].partition(".")[0]
 
 
 def _list_of(kind: str) -> str:

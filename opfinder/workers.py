@@ -52,3 +52,7 @@ def worker_process(
                     process.kill()
                 else:
                     os.killpg(process.pid, signal.SIGKILL)
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -11,7 +11,7 @@ from itertools import islice
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
 
-from opfinder.tracing.symbols import LIBRARY, aten_functions
+from opfinder.tracing.symbols import loaded_functions
 
 LOG = os.environ["OPFINDER_ACCURACY_LOG"]
 SAMPLES_PER_OPERATOR = 12
@@ -23,17 +23,9 @@ def mark(text):
 
 
 def hand_addresses_to_gdb(names):
-    with open("/proc/self/maps") as maps:
-        mapping = next(line.split() for line in maps if line.endswith(f"/{LIBRARY}\n"))
-    base = int(mapping[0].partition("-")[0], 16)
-    functions = aten_functions(mapping[5])
-    # A lambda's symbol starts with its function's name, and the linker merges identical functions.
-    owners = {}
-    for symbol in functions:
-        owners.setdefault(symbol.address, set()).add(symbol.name)
-    watched = {
-        hex(base + at): min(found) for at, found in owners.items() if len(found) == 1 and found <= names
-    }
+    # An address that several functions share does not say which of them ran.
+    owners = loaded_functions(os.getpid())
+    watched = {hex(at): min(found) for at, found in owners.items() if len(found) == 1 and found <= names}
     with open(f"{LOG}.addresses", "w") as file:
         json.dump(watched, file)
     signal.raise_signal(signal.SIGTRAP)

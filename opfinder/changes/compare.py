@@ -13,15 +13,15 @@ from opfinder.changes.code import CodeReader, hunks
 from opfinder.changes.results import Change, Difference, SchemaChange
 from opfinder.errors import NotFoundError
 from opfinder.facts import last_name
-from opfinder.model import Answer, Node, walk
+from opfinder.model import Answer, Identity, Node, identity, walk
+from opfinder.resolve.linking.devices import DEFAULT_DEVICES
 
 SourceLike = Finder | str | os.PathLike[str] | None
-_Place = tuple[str, str | None, int | None]
 _RENAMED_FROM_LIKENESS = 0.7
 
 
 def diff(
-    query: str, before: SourceLike, after: SourceLike = None, devices: Sequence[str] = ("cpu", "cuda")
+    query: str, before: SourceLike, after: SourceLike = None, devices: Sequence[str] = DEFAULT_DEVICES
 ) -> Difference:
     """What changed in the trail and code of `query`. None stands for the source that `where` would use."""
     old, new = (_Side(source, query, devices) for source in (before, after))
@@ -63,34 +63,30 @@ class _Side:
 
         best = [node for nodes in self.answer.answer.values() for node in nodes]
         trail = list(walk(self.answer.nodes))
-        at_work = set(map(_place, best))
-        below = [step for node in trail if _place(node) in at_work for step in _own_code(node)]
+        at_work = set(map(identity, best))
+        below = [step for node in trail if identity(node) in at_work for step in _own_code(node)]
         main = list(_with_macros([*best, *below, *(node for node in trail if node.main)]))
-        self._main = set(map(_place, main))
+        self._main = set(map(identity, main))
         entry = self.answer.nodes[:1]
         forward = [*entry, *(node for node in self.answer.nodes if node.role != "backward")]
-        self._forward = set(map(_place, _with_macros([*best, *walk(forward)])))
-        steps: dict[_Place, Node] = {}
+        self._forward = set(map(identity, _with_macros([*best, *walk(forward)])))
+        steps: dict[Identity, Node] = {}
         for node in (*main, *_with_macros(trail)):
-            steps.setdefault(_place(node), replace(node, children=()))
+            steps.setdefault(identity(node), replace(node, children=()))
         self.steps = list(steps.values())
 
     def best(self, device: str) -> Node | None:
         return next(iter(self.answer.answer.get(device, ())), None)
 
     def is_main(self, node: Node | None) -> bool:
-        return bool(node and _place(node) in self._main)
+        return bool(node and identity(node) in self._main)
 
     def is_forward(self, node: Node | None) -> bool:
-        return bool(node and _place(node) in self._forward)
+        return bool(node and identity(node) in self._forward)
 
     def words(self, node: Node) -> list[str]:
         code = self.reader.code(node)
         return " ".join(code.bare).split() if code else []
-
-
-def _place(node: Node) -> _Place:
-    return node.name, node.path, node.line
 
 
 def _own_code(node: Node) -> Iterator[Node]:
@@ -113,13 +109,13 @@ def _pairs(old: _Side, new: _Side) -> Iterator[tuple[Node | None, Node | None]]:
     """Matches namesakes in the same file, then those that moved to another, then what was renamed:
     two macros that make the same function, or two functions of one file that are much alike.
     """
-    partners: dict[_Place, Node] = {}
-    waiting = {_place(node): node for node in old.steps}
+    partners: dict[Identity, Node] = {}
+    waiting = {identity(node): node for node in old.steps}
     products = {tuple(node.macro): node.name for node in (*old.steps, *new.steps) if node.macro}
     passes: list[tuple[Callable[[Node], object], float]] = [
         (lambda node: (node.name if node.role == "op" else last_name(node.name), node.path), 0),
         (lambda node: (node.name, node.role, node.devices), 0),
-        (lambda node: products.get(_place(node)) or id(node), 0),
+        (lambda node: products.get(identity(node)) or id(node), 0),
         (lambda node: (node.path, node.role, node.name if node.role == "op" else ""), _RENAMED_FROM_LIKENESS),
     ]
     for key, least_likeness in passes:
@@ -129,14 +125,14 @@ def _pairs(old: _Side, new: _Side) -> Iterator[tuple[Node | None, Node | None]]:
         candidates = [
             (_likeness(old.words(was), new.words(now)), was, now)
             for now in new.steps
-            if _place(now) not in partners
+            if identity(now) not in partners
             for was in alike.get(key(now), ())
         ]
         # Overloads share a name, so those whose code is most alike pair first.
         for likeness, was, now in sorted(candidates, key=lambda candidate: -candidate[0]):
-            if likeness >= least_likeness and _place(was) in waiting and _place(now) not in partners:
-                partners[_place(now)] = waiting.pop(_place(was))
-    yield from ((partners.get(_place(node)), node) for node in new.steps)
+            if likeness >= least_likeness and identity(was) in waiting and identity(now) not in partners:
+                partners[identity(now)] = waiting.pop(identity(was))
+    yield from ((partners.get(identity(node)), node) for node in new.steps)
     yield from ((node, None) for node in waiting.values())
 
 
@@ -149,7 +145,7 @@ def _compare(old: _Side, was: Node, new: _Side, now: Node) -> tuple[Change | Non
     digests = [side.finder.workspace.index.digest(node.path or "") for side, node in ((old, was), (new, now))]
     if was.generated or now.generated:  # its place is a generator shared by every operator
         return None, True
-    if digests[0] and digests[0] == digests[1] and _place(was) == _place(now):
+    if digests[0] and digests[0] == digests[1] and identity(was) == identity(now):
         return None, True
     before, after = old.reader.code(was), new.reader.code(now)
     found = tuple(hunks(before, after)) if before and after and before.meaning != after.meaning else ()

@@ -52,13 +52,18 @@ def reporting_errors(as_json: bool = False) -> Iterator[None]:
         raise typer.Exit(error.exit_code) from None
 
 
-def open_finder(source: str | None, extra: list[Path] | None = None) -> Finder:
-    """Opens the index with a progress bar, and passes on what the user should know about it."""
+def indexed(source: str | None, extra: list[Path] | None) -> Finder:
+    """Opens the index with a progress bar."""
     from opfinder.api import Finder
     from opfinder.render.progress import progress_bar
 
     with progress_bar("Indexing") as progress:
-        finder = Finder(source, extra=extra or (), progress=progress)
+        return Finder(source, extra=extra or (), progress=progress)
+
+
+def open_finder(source: str | None, extra: list[Path] | None = None) -> Finder:
+    """Opens the index, and passes on what the user should know about it."""
+    finder = indexed(source, extra)
     for message in finder.notices:
         notice(message)
     return finder

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from opfinder.cli.common import ExtraOption, JsonOption, complete_operator, notice, reporting_errors
+from opfinder.cli.common import ExtraOption, JsonOption, complete_operator, indexed, notice, reporting_errors
 from opfinder.errors import UsageError
 
 EXAMPLES = """\b
@@ -34,19 +34,14 @@ def diff(
     as_json: JsonOption = False,
 ) -> None:
     """Show what changed in an operator between two PyTorch sources."""
-    from opfinder.api import Finder
     from opfinder.changes.compare import diff as compare
     from opfinder.render.difference import difference_json, print_difference
     from opfinder.render.json import json_line
-    from opfinder.render.progress import progress_bar
 
     with reporting_errors(as_json):
         if before is None:
             raise UsageError("diff needs the old source: --from 2.6.0, a checkout or a tarball")
-        finders = []
-        for source in (before, after):
-            with progress_bar("Indexing") as progress:
-                finders.append(Finder(source, extra=extra or (), progress=progress))
+        finders = [indexed(source, extra) for source in (before, after)]
         # Which torch is installed does not matter when the user names the versions.
         for message in dict.fromkeys(note for finder in finders for note in finder.workspace.index_notices):
             notice(message)

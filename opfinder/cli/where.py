@@ -95,8 +95,7 @@ def where(
         if open_best:
             from opfinder.cli.opener import open_node
 
-            best = [node for nodes in answer.answer.values() for node in nodes[:1]]
-            open_node((best or answer.nodes)[0], answer.source)
+            open_node(answer.best[0], answer.source)
 
     _each(queries, present, output)
 

@@ -5,7 +5,6 @@ whole pool when the parser crashes on one file.
 """
 
 import gc
-import os
 import pickle
 import signal
 import sys
@@ -20,7 +19,7 @@ from typing import IO, Any
 
 from opfinder.errors import SourceError
 from opfinder.index.reading import Indexed, Macros, index_one
-from opfinder.workers import worker_command, worker_process
+from opfinder.workers import usable_cores, worker_command, worker_process
 
 MAX_SECONDS_PER_FILE = 60  # PyTorch's slowest file takes about one
 _MAX_WORKERS = 16  # beyond this, the one process that stores the facts is the limit
@@ -33,7 +32,7 @@ def index_in_workers(root: Path, paths: Sequence[str], macros: Macros) -> Iterat
     count = -(-len(paths) // _BATCH)
     pool = _Pool(pickle.dumps((root, macros, MAX_SECONDS_PER_FILE)), [paths[n::count] for n in range(count)])
     try:
-        for _ in range(min(_cores(), _MAX_WORKERS, count)):
+        for _ in range(min(usable_cores(), _MAX_WORKERS, count)):
             Thread(target=pool.drive_one_worker, daemon=True).start()
         for _ in range(count):
             result = pool.results.get()
@@ -42,10 +41,6 @@ def index_in_workers(root: Path, paths: Sequence[str], macros: Macros) -> Iterat
             yield from result
     finally:
         pool.stop()
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class _Pool:

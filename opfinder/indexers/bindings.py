@@ -2,7 +2,7 @@
 
 import re
 
-from opfinder.facts import Binding, last_name
+from opfinder.facts import GENERATED_PREFIX, Binding, last_name
 from opfinder.indexers.extraction import Extraction
 from opfinder.indexers.text import Lines, arguments, named_function
 
@@ -41,7 +41,7 @@ def index_bindings(text: str, found: Extraction) -> None:
         # A list of name pairs after a table gives some generated functions a second name.
         if table[1] == "MethodDef" and (aliases := _ALIASES.search(text, max(end, 0))):
             for pair in _PAIR.finditer(text, aliases.end(), max(arguments(text, aliases.end() - 1)[1], 0)):
-                add(pair[2], table[2], f"THPVariable_{pair[1]}", pair.start())
+                add(pair[2], table[2], GENERATED_PREFIX + pair[1], pair.start())
     for match in _PYBIND.finditer(text):
         add(match[1], PYBIND_TABLE, match[2].lstrip("&"), match.start(1))
     for match in _TYPE.finditer(text):  # like a pybind11 function, a type is an attribute of the module

@@ -24,7 +24,7 @@ from opfinder.facts import (
 from opfinder.indexers.call_log import ACCESSOR_KINDS, CallLog, Context
 from opfinder.indexers.macros import MacroUse
 from opfinder.indexers.text import without_template_arguments
-from opfinder.schema import TUPLE, cpp_kind
+from opfinder.schema import ELEMENT_KINDS, TUPLE, cpp_kind
 
 _ASSERTION = re.compile(
     r"TORCH_(?:SYM_)?(?:CHECK|INTERNAL_ASSERT)|AT_ASSERT|\w*KERNEL_ASSERT|(?:static_)?assert$"
@@ -47,7 +47,6 @@ _PASS_THROUGH = {
     "c10::make_optional",
 }
 _UNWRAPPING = {"value", "value_or", "get", "expect_contiguous", "getTensorRef", "materialize", "expect_int"}
-_ELEMENT_KINDS: dict[Value, str] = {TENSORS: TENSOR, INTS: INT, TENSOR: TENSOR, TUPLE: TENSOR}
 # What the binding code's argument parser and unpackers hand out.
 _UNPACKERS = {
     "tensor": TENSOR,
@@ -228,7 +227,7 @@ class BodyReader:
         if (kind := ACCESSOR_KINDS.get(name, _UNPACKERS.get(name))) is not None:
             return kind
         if name in ("at", "front", "back") or (name == "to" and template):
-            return cpp_kind(template) or _ELEMENT_KINDS.get(receiver, UNKNOWN)
+            return cpp_kind(template) or ELEMENT_KINDS.get(receiver, UNKNOWN)
         if parts[0].type == "this":
             return self._add(name, parts[-1], args, 0, template)
         position = self._add("." + name, parts[-1], [receiver, *args], 0, template)
@@ -237,7 +236,7 @@ class BodyReader:
     def _element(self, container: Value, at: Node) -> Value:
         if isinstance(container, int):
             return self._add("[]", at, [container])
-        return _ELEMENT_KINDS.get(container, UNKNOWN)
+        return ELEMENT_KINDS.get(container, UNKNOWN)
 
     def _subscript(self, node: Node) -> Value:
         container, *indices = [self.read(child) for child in node.named_children]

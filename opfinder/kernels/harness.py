@@ -26,6 +26,7 @@ from opfinder.kernels.results import Run, TargetReport, worst_verdict
 from opfinder.kernels.storage.output_file import check_outputs
 from opfinder.kernels.storage.saved import Heading, SavedRun, recording
 from opfinder.kernels.storage.vetting import vet
+from opfinder.schema import base_name
 
 if TYPE_CHECKING:
     from opfinder.api import Finder
@@ -155,7 +156,7 @@ class Harness:
         if answer.nodes[0].role == "python" and not re.search(r"\bnn\.[A-Z]|^[A-Z]", subject.text):
             return []
         operators = [*(operator.op for operator in answer.operators), *answer.reached_from]
-        return [function for op in operators[:1] for function in homes(op.split("::")[-1].partition(".")[0])]
+        return [function for op in operators[:1] for function in homes(base_name(op))]
 
     def _measure(
         self,

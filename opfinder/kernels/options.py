@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
 
+from opfinder.dtypes import TORCH_ALIASES
 from opfinder.errors import UsageError
 from opfinder.kernels.arrays import DTYPES, Shape
 from opfinder.kernels.comparing.compare import Tolerance
@@ -18,19 +19,12 @@ Names = str | Sequence[str]
 Files = Mapping[str, str | PathLike[str]]
 
 _DTYPE_ALIASES = {
-    "half": "float16",
+    **TORCH_ALIASES,
     "fp16": "float16",
     "bf16": "bfloat16",
-    "float": "float32",
     "fp32": "float32",
-    "double": "float64",
     "fp64": "float64",
-    "cfloat": "complex64",
-    "cdouble": "complex128",
     "complex": "complex64",
-    "short": "int16",
-    "int": "int32",
-    "long": "int64",
 }
 _ALL_DTYPES = ("float32", "float64", "float16", "bfloat16", "complex64", "int64", "int32", "uint8", "bool")
 _LARGEST_SEED = 2**31 - 1

@@ -39,6 +39,7 @@ FAILED: Mapping[FailureKind, str] = {
     "error": "fails on",
     "unsupported": "does not support",
 }  # the gravest first
+LOST: tuple[FailureKind, ...] = ("crash", "timeout")  # these end the worker
 SAVED_PREFIX = "saved:"  # before the name of a target whose outputs come from a file
 
 

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 import queue
-import sys
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -22,7 +20,8 @@ from opfinder.kernels.inputs.plan import NoInputsError, plan_operator
 from opfinder.kernels.options import Names, Options, parse_options
 from opfinder.kernels.programs.namespaces import OPS_PREFIX, aten_name
 from opfinder.kernels.programs.subject import parse_subject
-from opfinder.kernels.results import FAILED, VERDICTS, Comparison, Sweep, SweepEntry, worst_verdict
+from opfinder.kernels.results import FAILED, LOST, VERDICTS, Comparison, Sweep, SweepEntry, worst_verdict
+from opfinder.workers import usable_cores
 
 _MOST_LANES = 4  # beyond that, the lanes wait for the one process that compares
 # A guessed argument may be taken for a size. These keep such a call from exhausting the machine.
@@ -69,16 +68,17 @@ def sweep(
     targets = parse_targets(DEFAULT_TARGETS if devices is None else devices)
     entries: list[SweepEntry] = []
     interrupted = False
+    lanes = min(_MOST_LANES, usable_cores())  # operators measured at once, each on workers of its own
     with ExitStack() as stack:
         # Entered first, so that the workers are ended before their threads are waited for.
-        pool = stack.enter_context(ThreadPoolExecutor(_lanes()))
+        pool = stack.enter_context(ThreadPoolExecutor(lanes))
         first = stack.enter_context(Bench(targets, _SPARE_BYTES))
         opinfo = first.start_opinfo()
         reports = [runner.report for runner in first.runners]
         items = _items(first, pattern, options) if first.available else []
         benches: queue.SimpleQueue[Bench] = queue.SimpleQueue()
         benches.put(first)
-        for _ in range(min(_lanes(), len(items) // 50) - 1):
+        for _ in range(min(lanes, len(items) // 50) - 1):
             benches.put(stack.enter_context(Bench(targets, _SPARE_BYTES, opinfo)))
         stack.callback(pool.shutdown, wait=False, cancel_futures=True)
 
@@ -125,12 +125,6 @@ def sweep(
     )
 
 
-def _lanes() -> int:
-    """How many operators are measured at once, each on workers of its own."""
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
-    return min(_MOST_LANES, cores or 1)
-
-
 def _items(bench: Bench, pattern: str, options: Options) -> list[_Item]:
     inventory, _ = bench.ask_opinfo({"do": "list", "dtypes": options.dtypes})
     items = [
@@ -167,7 +161,7 @@ def _entry(item: _Item, bench: Bench, options: Options, chosen: bool) -> SweepEn
             if measurement.wants(case):
                 measurement.add(case)
             # Each loss costs a start of torch, so one is enough.
-            if lost := next((f for f in measurement.failures if f.kind in ("crash", "timeout")), None):
+            if lost := next((f for f in measurement.failures if f.kind in LOST), None):
                 if item.origin == "schema" and case.ordinary:
                     return replace(
                         entry, skipped="crashes or hangs on the guessed inputs", detail=lost.message
@@ -208,6 +202,6 @@ def _rank(entry: SweepEntry) -> tuple[bool, float, bool, bool, float, str]:
     verdict, ordinary, error = (
         _gravity(entry.worst) if entry.worst else (VERDICTS.index(entry.verdict), False, 0)
     )
-    is_lost = entry.failure is not None and entry.failure.kind in ("crash", "timeout")
+    is_lost = entry.failure is not None and entry.failure.kind in LOST
     severity = len(VERDICTS) if is_lost else max(verdict, 2.5 if entry.failure else 0)
     return bool(entry.skipped), -severity, entry.origin != "opinfo", not ordinary, -error, entry.op

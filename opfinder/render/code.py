@@ -12,8 +12,7 @@ _LEXERS = {"py": "python", "yaml": "yaml", "cu": "cuda", "cuh": "cuda", "mm": "o
 
 def print_code(answer: Answer, fetch_command: str) -> None:
     screen = console()
-    best = [node for nodes in answer.answer.values() for node in nodes[:1]] or answer.nodes[:1]
-    for node in {(node.path, node.line): node for node in best if node.path}.values():
+    for node in {(node.path, node.line): node for node in answer.best if node.path}.values():
         screen.print()
         if not answer.source.local_file(node.path or ""):
             screen.print(f"--show needs the source on disk; run `{fetch_command}`, or pass --source")

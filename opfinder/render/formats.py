@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from urllib.parse import quote
 
-from opfinder.model import Answer, Node, Source
+from opfinder.model import Answer, Node, Source, identity
 from opfinder.render.terminal import printable
 
 
@@ -47,17 +47,17 @@ def markdown(answer: Answer, everything: bool = False) -> str:
 
 def dot(answer: Answer, everything: bool = False) -> str:
     """One box for each place. The answer is filled; guessed edges and generated code are dashed."""
-    best = {_identity(node) for _, node in _best_first(answer)}
+    best = {identity(node) for _, node in _best_first(answer)}
     title = _quoted(answer.query, f"PyTorch {answer.source.version}")
     ids: dict[object, str] = {}
     boxes, edges = [f"query [label={title}, shape=plaintext]"], []
     ancestors = ["query"]
     for depth, node in outline(answer.nodes, everything):
-        if (identity := _identity(node)) not in ids:
-            ids[identity] = f"n{len(ids)}"
-            boxes.append(f"{ids[identity]} [{_box(node, identity in best)}]")
-        ancestors[depth + 1 :] = [ids[identity]]
-        edges.append(f"{ancestors[depth]} -> {ids[identity]}{' [style=dashed]' * node.inferred}")
+        if (key := identity(node)) not in ids:
+            ids[key] = f"n{len(ids)}"
+            boxes.append(f"{ids[key]} [{_box(node, key in best)}]")
+        ancestors[depth + 1 :] = [ids[key]]
+        edges.append(f"{ancestors[depth]} -> {ids[key]}{' [style=dashed]' * node.inferred}")
     statements = ['node [shape=box, fontname="monospace"]', *boxes, *dict.fromkeys(edges)]
     return "\n".join(["digraph trail {", *(f"  {statement};" for statement in statements), "}"])
 
@@ -89,10 +89,6 @@ def _best_first(answer: Answer) -> list[tuple[str, Node]]:
         (rank, device, node) for device, nodes in answer.answer.items() for rank, node in enumerate(nodes)
     ]
     return [(device, node) for _, device, node in sorted(ranked, key=lambda entry: entry[0])]
-
-
-def _identity(node: Node) -> tuple[object, ...]:
-    return node.name, node.path, node.line
 
 
 def _code(text: str) -> str:

@@ -14,21 +14,14 @@ _NAME_WIDTH = 28
 def print_operators(
     operators: Sequence[Operator], source: Source, permalink: Callable[[str, int], str | None]
 ) -> None:
-    lines = []
+    screen = console()
     for operator in operators:
-        path, line = (
-            (operator.binding.path, operator.binding.line)
-            if operator.binding
-            else (operator.path, operator.line)
-        )
+        home = operator.binding or operator
         remarks = memory_summary(operator) + ["generated"] * operator.generated
-        lines.append(
+        screen.print(
             Text.assemble(
                 printable(operator.op).ljust(_NAME_WIDTH) + " ",
-                place(Node("op", operator.op, path, line, permalink(path, line)), source),
+                place(Node("op", operator.op, home.path, home.line, permalink(home.path, home.line)), source),
                 (printable(f"  {'; '.join(remarks)}".rstrip()), "dim"),
             )
         )
-    screen = console()
-    for text in lines:
-        screen.print(text)

@@ -71,9 +71,6 @@ def run_page(run: Run) -> str:
 
 
 def sweep_page(sweep: Sweep) -> str:
-    subject = (
-        "all operators" if sweep.pattern == "*" else sweep.pattern
-    ) + " (interrupted)" * sweep.interrupted
     ran = words.counted(sum(sweep.verdicts.values()), "operator")
     coverage = [
         (_ORIGINS[origin], escape(outcome), f"{count:,}")
@@ -88,7 +85,7 @@ def sweep_page(sweep: Sweep) -> str:
     ]
     skipped = [(_code(e.op), escape(e.detail or e.skipped)) for e in sweep.entries if e.skipped]
     body = [
-        _title(subject, sweep.verdict, sweep.dtypes, ran, sweep.seed, sweep.tolerance),
+        _title(words.swept(sweep), sweep.verdict, sweep.dtypes, ran, sweep.seed, sweep.tolerance),
         f"<p>{', '.join(f'{count:,} {_verdict(verdict)}' for verdict, count in sweep.verdicts.items())}</p>",
         _targets(sweep.targets),
         "<h2>Coverage</h2>" + _table(("Operators", "Outcome", "Count"), coverage),

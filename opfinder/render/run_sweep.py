@@ -16,9 +16,9 @@ _ORIGINS = {"opinfo": "OpInfo", "schema": "Others"}
 def print_sweep(sweep: Sweep, verbose: bool = False) -> None:
     screen = Screen()
     ran = sum(sweep.verdicts.values())
-    subject = "all operators" if sweep.pattern == "*" else sweep.pattern
-    title = subject + " (interrupted)" * sweep.interrupted
-    screen.title(title, sweep.verdict, f"{', '.join(sweep.dtypes)}, {words.counted(ran, 'operator')}")
+    screen.title(
+        words.swept(sweep), sweep.verdict, f"{', '.join(sweep.dtypes)}, {words.counted(ran, 'operator')}"
+    )
     screen.targets(sweep.targets)
     screen.line()
     screen.wrapped(

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 
-from opfinder.kernels.arrays import is_inexact
+from opfinder.kernels.arrays import WIDER, is_inexact
 from opfinder.kernels.execution.targets import DEFAULT_TARGETS
 from opfinder.kernels.results import (
     FAILED,
@@ -147,11 +147,7 @@ def quiet_axis(run: Run, axis: Axis) -> str:
         )
     if axis == "target" and sum(target.available for target in run.targets) < 2:
         return "not compared: it takes two available targets"
-    if (
-        axis == "reference"
-        and run.cases
-        and not {"float16", "bfloat16", "float32", "complex64"} & set(run.dtypes)
-    ):
+    if axis == "reference" and run.cases and WIDER.keys().isdisjoint(run.dtypes):
         return "not compared: torch has no higher precision"
     return "not compared"
 
@@ -191,6 +187,11 @@ def remarks(run: Run) -> Iterator[str]:
         named = [name for name in run.uninitialised if name]
         outputs = f"Output {', '.join(named)}" if named else "The output"
         yield f"{outputs} is not compared where it holds uninitialised memory."
+
+
+def swept(sweep: Sweep) -> str:
+    subject = "all operators" if sweep.pattern == "*" else sweep.pattern
+    return subject + " (interrupted)" * sweep.interrupted
 
 
 def rerun(sweep: Sweep, entry: SweepEntry) -> str:

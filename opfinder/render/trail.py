@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from rich.text import Text
 
-from opfinder.model import ELSEWHERE, REPEATED, Answer, Node
+from opfinder.model import ELSEWHERE, REPEATED, Answer, Node, identity
 from opfinder.render.remarks import dtype_summary, operator_summary
 from opfinder.render.terminal import console, place, printable
 
@@ -29,7 +29,7 @@ class _Page:
         self._answer, self._everything, self._width = answer, everything, width
         self._guides = _GUIDES[is_unicode]
         self._leading = list(self._headline_nodes())
-        self._placed = {_identity(node) for _, node in self._leading}
+        self._placed = {identity(node) for _, node in self._leading}
 
     def lines(self) -> Iterator[Text]:
         answer = self._answer
@@ -65,7 +65,7 @@ class _Page:
                 if node.main and (node.role == "library" or (node.role == "kernel" and not is_shared))
             ]
             shown = list(nodes) if self._everything else [*nodes[:1], *below]
-            groups.setdefault(tuple(map(_identity, shown)), ([], shown))[0].append(device.upper())
+            groups.setdefault(tuple(map(identity, shown)), ([], shown))[0].append(device.upper())
         for devices, shown in groups.values():
             for rank, node in enumerate(shown):
                 yield ("" if rank else ", ".join(devices)), node
@@ -110,13 +110,13 @@ class _Page:
             yield Text.assemble(
                 left, self._clipped(f"  {condition}" if _is_plain(condition) else "", left.cell_len)
             )
-        elif not self._everything and _identity(node) in self._placed:
+        elif not self._everything and identity(node) in self._placed:
             yield left  # its place is at the top
         else:
             yield from self._row(left, place(node, self._answer.source))
         is_telling = is_choice and node.role in ("op", "stub") and _is_plain(condition)
         details = [condition] if condition and not is_aside and (self._everything or is_telling) else []
-        if node.macro and (self._everything or _identity(node) in self._placed):
+        if node.macro and (self._everything or identity(node) in self._placed):
             details.append(f"made by {node.macro.name}")
         if node.dtypes and self._everything:
             details.append(dtype_summary(node.dtypes))
@@ -189,10 +189,6 @@ class _Page:
             ):
                 yield Text.assemble((label.ljust(_LABEL_WIDTH), "bold"), line)
                 label = ""
-
-
-def _identity(node: Node) -> tuple[object, ...]:
-    return node.name, node.path, node.line
 
 
 def _is_plain(condition: str | None) -> bool:

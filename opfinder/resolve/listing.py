@@ -11,6 +11,7 @@ from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.linking.python_names import METHODS, TENSOR_CLASS, Compiled
 from opfinder.resolve.linking.steps import Step
 from opfinder.resolve.operators import describe
+from opfinder.schema import base_name
 
 
 def operator_steps(graph: Graph) -> Iterator[Step]:
@@ -38,7 +39,7 @@ def tensor_methods(graph: Graph, wanted: Callable[[str], bool]) -> list[Operator
         written |= {name.rpartition(".")[2]: (path, found.line) for path, found in catalog.definitions[name]}
     found = []
     for operator in all_operators(graph, wanted):
-        name = operator.op.partition("::")[2].partition(".")[0]
+        name = base_name(operator.op)
         if "method" in operator.variants and (name in written or graph.bindings.is_generated(name)):
             found.append(replace(operator, binding=Place(name, *written[name]) if name in written else None))
     found += (

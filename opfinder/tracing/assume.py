@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeVar
 
+from opfinder.dtypes import TORCH_ALIASES
 from opfinder.errors import UsageError
 from opfinder.tracing.protocol import Assumption
 from opfinder.tracing.snippet import is_torch_namespace
@@ -16,10 +17,6 @@ _T = TypeVar("_T")
 
 _FLOATING = ("float16", "bfloat16", "float32", "float64", "complex64", "complex128")
 _DTYPES = (*_FLOATING, "uint8", "int8", "int16", "int32", "int64", "bool")
-_DTYPE_ALIASES = {
-    "half": "float16", "float": "float32", "double": "float64", "cfloat": "complex64",
-    "cdouble": "complex128", "short": "int16", "int": "int32", "long": "int64",
-}  # fmt: skip
 
 
 class _Guess(NamedTuple):
@@ -108,7 +105,7 @@ def parse_dtypes(options: Sequence[str]) -> dict[str | None, str]:
     dtypes = {}
     for name, text in map(_named, options):
         dtype = text.removeprefix("torch.")
-        dtypes[name] = _DTYPE_ALIASES.get(dtype, dtype)
+        dtypes[name] = TORCH_ALIASES.get(dtype, dtype)
         if dtypes[name] not in _DTYPES:
             raise UsageError(f"{text!r} is not a dtype that --dtype knows; use one of {', '.join(_DTYPES)}")
     return dtypes

@@ -6,13 +6,14 @@ from itertools import groupby
 from typing import NamedTuple
 from urllib.parse import unquote
 
+from opfinder.schema import base_name
 from opfinder.tracing.arguments import describe_arguments, describe_value, fitting_schemas
 from opfinder.tracing.execution_trace import Record, Recorded, tensors_in
 from opfinder.tracing.folding import Folder, Keyed
 from opfinder.tracing.protocol import MODULE
 from opfinder.tracing.recording import Recording, walk_records
 from opfinder.tracing.results import Call
-from opfinder.tracing.signatures import Signature, base_name
+from opfinder.tracing.signatures import Signature
 
 _EVALUATE = "autograd::engine::evaluate_function: "
 _OP_NAME = re.compile(r"\w+::\w+")

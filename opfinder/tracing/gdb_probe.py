@@ -12,22 +12,16 @@ import json
 import os
 from typing import Any
 
-from opfinder.tracing.symbols import LIBRARY, aten_functions
+from opfinder.tracing.symbols import loaded_functions
 
 _INT3 = b"\xcc"
 
 
 class _Traps:
     def __init__(self, pid: int) -> None:
-        self.names: dict[int, set[str]] = {}
+        self.names = loaded_functions(pid)
         self._memory = os.open(f"/proc/{pid}/mem", os.O_RDWR)
         self._originals: dict[int, bytes] = {}
-        with open(f"/proc/{pid}/maps") as maps:
-            first = next((line.split(maxsplit=5) for line in maps if line.endswith(f"/{LIBRARY}\n")), None)
-        if first:
-            base = int(first[0].partition("-")[0], 16)
-            for symbol in aten_functions(first[5].rstrip("\n")):
-                self.names.setdefault(base + symbol.address, set()).add(symbol.name)
 
     def plant(self) -> None:
         for address in self.names.keys() - self._originals.keys():

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from opfinder.errors import NotFoundError, UsageError
-from opfinder.model import Answer, Node, walk
+from opfinder.model import Answer, Node, identity, walk
 from opfinder.tracing.protocol import Entry
 from opfinder.tracing.results import Call, TensorInfo, short_identifier
 from opfinder.tracing.signatures import Signature, signature
@@ -99,12 +99,12 @@ class Linker:
         # The op's shortlist also has the kernels of the ops that it may call. Those that it really
         # called are its children, with links of their own.
         own = self._own_code(_exact(call.op), key, bool(entered))
-        places = set(map(_place, own))
-        nodes = [node for node in answer.answer.get(key, ()) if _place(node) in places]
+        places = set(map(identity, own))
+        nodes = [node for node in answer.answer.get(key, ()) if identity(node) in places]
         confirmable = [node for node in own if node.role in ("kernel", "library") or _is_generated_loop(node)]
         nodes += (node for node in confirmable if short_identifier(node.name) in entered)
         nodes += [node for node in own if node.role == "impl"][:1]
-        nodes = list({_place(node): node for node in nodes}.values())
+        nodes = list({identity(node): node for node in nodes}.values())
         seen = [node for node in nodes if short_identifier(node.name) in entered]
         ranked = [*seen, *(node for node in nodes if node not in seen)][:_MOST_KERNELS]
         return replace(
@@ -118,15 +118,15 @@ class Linker:
         """The op, and what it reaches without calling another op."""
         if not (answer := self.where(op, key, complete)):
             return []
-        expanded = {_place(node): node for node in walk(answer.nodes) if node.children}
+        expanded = {identity(node): node for node in walk(answer.nodes) if node.children}
         seen = set()
 
         def reach(node: Node) -> Iterator[Node]:
-            seen.add(_place(node))
+            seen.add(identity(node))
             yield _alone(node)
-            for child in expanded.get(_place(node), node).children:
+            for child in expanded.get(identity(node), node).children:
                 is_delegate = node.role == "op"
-                if _place(child) not in seen and (child.role != "op" or is_delegate):
+                if identity(child) not in seen and (child.role != "op" or is_delegate):
                     yield from reach(child)
 
         return list(reach(answer.nodes[0]))
@@ -149,10 +149,6 @@ def _dispatch_key(call: Call) -> str:
 def _is_generated_loop(node: Node) -> bool:
     """A ufunc is inlined into one, so that is what gdb can see."""
     return node.generated and node.role == "helper"
-
-
-def _place(node: Node) -> tuple[object, ...]:
-    return node.name, node.path, node.line
 
 
 def _alone(node: Node) -> Node:

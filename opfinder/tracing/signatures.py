@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from opfinder.schema import Argument, parse_schema
+from opfinder.schema import Argument, base_name, parse_schema
 
 # Their schemas say `Tensor(a!)`, but they change only the shape, strides, storage or flags.
 _METADATA_ONLY = frozenset(
@@ -37,11 +37,6 @@ class Signature(NamedTuple):
             if by_name.get("training", True):
                 return self.declared_writes + self.statistics
         return self.declared_writes
-
-
-def base_name(op: str) -> str:
-    """`add_` for `aten::add_.Tensor`."""
-    return op.rpartition("::")[2].partition(".")[0]
 
 
 @cache

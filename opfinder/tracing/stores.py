@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from opfinder.schema import base_name
 from opfinder.tracing.execution_trace import Record, Recorded, tensors_in
 from opfinder.tracing.protocol import Region, Variable
 from opfinder.tracing.recording import Recording
-from opfinder.tracing.signatures import base_name
 
 # These are given a whole tensor, and store to some of its elements.
 _SELECTIVE = re.compile(r"index|mask|scatter|put_|renorm|diagonal|tri[ul]_")

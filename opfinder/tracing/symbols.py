@@ -31,6 +31,18 @@ def aten_functions(path: str) -> list[Symbol]:
         return list(_functions(file))
 
 
+def loaded_functions(pid: int) -> dict[int, set[str]]:
+    """The names at each address of a running process. The linker merges identical functions."""
+    names: dict[int, set[str]] = {}
+    with open(f"/proc/{pid}/maps") as maps:
+        first = next((line.split(maxsplit=5) for line in maps if line.endswith(f"/{LIBRARY}\n")), None)
+    if first:
+        base = int(first[0].partition("-")[0], 16)
+        for symbol in aten_functions(first[5].rstrip("\n")):
+            names.setdefault(base + symbol.address, set()).add(symbol.name)
+    return names
+
+
 def _functions(file: BinaryIO) -> Iterator[Symbol]:
     def read(offset: int, size: int) -> bytes:
         file.seek(offset)

@@ -15,6 +15,7 @@ import pytest
 
 from opfinder.errors import SourceError
 from opfinder.workspace import open_workspace
+from tests.processes import is_running
 from tests.sources.trees import CPU, edit, facts, filler, first_hit, line_of, wait_until_settled, write
 
 
@@ -44,13 +45,6 @@ def children(pid):
     return [
         child for file in Path(f"/proc/{pid}/task").glob("*/children") for child in file.read_text().split()
     ]
-
-
-def is_running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    except OSError:
-        return False
 
 
 @pytest.mark.skipif(

@@ -58,11 +58,3 @@ def eventually(condition, seconds=60):
     while not condition() and time.monotonic() < deadline:
         time.sleep(0.05)
     return condition()
-
-
-def is_running(pid):
-    """A zombie counts as ended: in a container, nobody may collect it."""
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    except (FileNotFoundError, ProcessLookupError):
-        return False

@@ -8,7 +8,8 @@ import sys
 import numpy as np
 import pytest
 
-from tests.tracing.checks import all_names, eventually, is_running, kernels, kinds, linux_only, names, shown
+from tests.processes import is_running
+from tests.tracing.checks import all_names, eventually, kernels, kinds, linux_only, names, shown
 
 # Starts a child, and notes its id and the worker's.
 SPAWN = """

@@ -16,7 +16,7 @@ from opfinder.kernels.inputs.cases import Case, Twin
 from opfinder.kernels.inputs.spellings import spellings
 from opfinder.kernels.inputs.twins import batches, layouts
 from opfinder.kernels.options import Options
-from opfinder.kernels.results import VERDICTS, Axis, Comparison, Failure, TargetReport
+from opfinder.kernels.results import LOST, VERDICTS, Axis, Comparison, Failure, TargetReport
 
 _MOST_LOSSES = 2  # per target and operator: each costs a start of torch
 _LARGEST_INSPECTED = 8192
@@ -116,7 +116,7 @@ class Measurement:
     def _run(self, case: Case, twins: Sequence[Twin]) -> tuple[dict[str, list[Outcome]], Outcome]:
         """Per target the outcomes of the case and then of its twins; and the reference."""
         lead, conditions = self._bench.lead, self._options.conditions
-        losses = [failure.target for failure in self._failures if failure.kind in ("crash", "timeout")]
+        losses = [failure.target for failure in self._failures if failure.kind in LOST]
         runners = [
             runner
             for name, runner in self._runners.items()

@@ -15,7 +15,7 @@ from opfinder.kernels.arrays import Array, unpack
 from opfinder.kernels.execution.process import Process, WorkerLostError
 from opfinder.kernels.execution.targets import Settings, Target, cpu_lacks
 from opfinder.kernels.execution.wire import Header, Message
-from opfinder.kernels.results import Environment, FailureKind, TargetReport
+from opfinder.kernels.results import LOST, Environment, FailureKind, TargetReport
 from opfinder.workers import worker_command
 
 Inputs = Mapping[str, Array]
@@ -56,7 +56,7 @@ class Outcome:
 
     @property
     def lost(self) -> bool:
-        return self.failure in ("crash", "timeout")
+        return self.failure in LOST
 
 
 class Runner:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from opfinder.kernels.arrays import COMPLEX_PARTS, FLOATS, Array
+from opfinder.kernels.arrays import COMPLEX_PARTS, Array, is_inexact
 from opfinder.kernels.comparing.trial import Side, Trial
 from opfinder.kernels.results import Reproduction
 
@@ -132,7 +132,7 @@ def _gradient_lines(trial: Trial, statements: list[str], result: str) -> Iterato
     name = trial.output.removesuffix(".grad")
     # A kernel may pick its path by which gradients are wanted.
     for each, array in trial.inputs.items():
-        if each == name or array.dtype in (*FLOATS, *COMPLEX_PARTS):
+        if each == name or is_inexact(array.dtype):
             yield f"{each} = {each}.detach().requires_grad_()"
     yield from statements
     yield f"out = {result}"

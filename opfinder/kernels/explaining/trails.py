@@ -13,7 +13,7 @@ from opfinder.errors import NotFoundError, UsageError
 from opfinder.kernels.programs import syntax
 from opfinder.kernels.programs.subject import Subject
 from opfinder.kernels.results import Cause, CauseKind, SourceNote
-from opfinder.model import Answer, Node, TraitKind
+from opfinder.model import Answer, Node, TraitKind, identity
 
 if TYPE_CHECKING:
     from opfinder.api import Finder
@@ -65,7 +65,7 @@ class Trails:
         """For an expression of several operators, each one's first kernel comes before the rest."""
         lists = [answer.answer.get(device, ()) for answer in self._answers]
         ordered = [*(nodes[0] for nodes in lists if nodes), *(node for nodes in lists for node in nodes[1:])]
-        return tuple({(node.name, node.path, node.line): node for node in ordered}.values())[:_MOST_KERNELS]
+        return tuple({identity(node): node for node in ordered}.values())[:_MOST_KERNELS]
 
     def parting(self) -> Node | None:
         """The last step that the ways to the first two devices' kernels share."""
@@ -138,7 +138,7 @@ def _operator_of(answer: Answer, kernel: Node) -> str | None:
 def _way_to(nodes: Sequence[Node], goal: Node) -> list[Node]:
     """The steps from a root down to `goal`, by the main trail if that leads there."""
     for node in sorted(nodes, key=lambda node: not node.main):
-        if (node.name, node.path, node.line) == (goal.name, goal.path, goal.line):
+        if identity(node) == identity(goal):
             return [node]
         if below := _way_to(node.children, goal):
             return [node, *below]

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from opfinder.kernels.programs.namespaces import TENSOR_PREFIX, aten_name
+from opfinder.python_syntax import dotted
 
 # Names that a worker defines for every program.
 PROVIDED = frozenset({"torch", "F", "nn", "math", "inf", "nan", "device"})
@@ -104,13 +105,6 @@ def operation(node: ast.AST | None) -> Operation | None:
         return Operation("function", in_full(function), tuple(node.args), tuple(node.keywords))
     operands = (node.func.value, *node.args)
     return Operation("method", TENSOR_PREFIX + node.func.attr, operands, tuple(node.keywords))
-
-
-def dotted(node: ast.AST | None) -> str | None:
-    if isinstance(node, ast.Attribute):
-        owner = dotted(node.value)
-        return owner and f"{owner}.{node.attr}"
-    return node.id if isinstance(node, ast.Name) else None
 
 
 def in_full(function: str) -> str:

@@ -13,6 +13,7 @@ from opfinder.kernels.programs.calls import LAST_DIMENSION
 from opfinder.kernels.programs.namespaces import TENSOR_PREFIX
 from opfinder.kernels.programs.subject import Subject
 from opfinder.kernels.storage.saved import SavedRun
+from opfinder.python_syntax import dotted
 
 _TORCH_CONSTANTS = {
     f"torch.{name}"
@@ -88,7 +89,7 @@ def _is_literal(node: ast.expr) -> bool:
         return all(map(_is_literal, node.elts))
     if isinstance(node, ast.Call):
         return (
-            syntax.dotted(node.func) in ("slice", "complex")
+            dotted(node.func) in ("slice", "complex")
             and not node.keywords
             and all(map(_is_literal, node.args))
         )

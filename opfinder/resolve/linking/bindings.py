@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from opfinder.facts import Binding, Entry, Use
+from opfinder.facts import GENERATED_PREFIX, Binding, Entry, Use
 from opfinder.resolve.linking import generated
 from opfinder.resolve.linking.catalog import Catalog
 from opfinder.resolve.linking.dispatcher import Dispatcher
@@ -23,7 +23,6 @@ _TABLE_OWNERS = (
     (STORAGE, re.compile(r"THPStorage\w+")),
     (EXTENSION, re.compile(r"TorchMethods|py_module|methods|_THCPModule_methods")),
 )
-GENERATED_PREFIX = "THPVariable_"
 
 
 class Arguments(NamedTuple):

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from opfinder.facts import (
     BOOL,
     FLOAT,
+    GENERATED_PREFIX,
     INT,
-    INTS,
     TENSOR,
     TENSORS,
     UNKNOWN,
@@ -21,7 +21,7 @@ from opfinder.facts import (
     Use,
     last_name,
 )
-from opfinder.resolve.linking.bindings import GENERATED_PREFIX, Arguments, taken
+from opfinder.resolve.linking.bindings import Arguments, taken
 from opfinder.resolve.linking.catalog import Catalog
 from opfinder.resolve.linking.dispatcher import Dispatcher
 from opfinder.resolve.linking.functions import FunctionFinder, Located, Viewpoint, usual_and_other
@@ -35,7 +35,7 @@ from opfinder.resolve.linking.plumbing import (
     stub_tier,
 )
 from opfinder.resolve.linking.steps import Link, Step, Steps, Tier, link_to
-from opfinder.schema import TUPLE, parse_schema
+from opfinder.schema import ELEMENT_KINDS, TUPLE, parse_schema
 
 _BINARY = {
     "+": "add",
@@ -58,7 +58,6 @@ _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 _ORDERED = ("sub", "div", "remainder")  # with a number on the left, these fill a tensor with it first
 _OPERATOR_NAMESPACE = re.compile(r"(?:::)?(?:at|torch)(?:::(?:cpu|cuda|mps|redispatch|symint|composite\w+))?")
 _UNBOXED = re.compile(r"(?:at::)?_ops::(\w+)::(?:call|redispatch)")
-ELEMENT_KINDS = {TENSORS: TENSOR, INTS: INT, TENSOR: TENSOR, TUPLE: TENSOR}
 
 
 class Resolved(NamedTuple):

@@ -42,7 +42,7 @@ def backend(device: str) -> str:
 
 def inside(device: str) -> str:
     """The device as a sparse, nested or quantized kernel sees it: its calls are mostly on dense values."""
-    return f"{INSIDE}{device}" if device != backend(device) else device
+    return INSIDE + device
 
 
 def is_device(name: str) -> bool:

@@ -13,7 +13,7 @@ from opfinder.resolve.linking.functions import FunctionFinder, Located, Viewpoin
 from opfinder.resolve.linking.generated import Generated
 from opfinder.resolve.linking.overloads import fit_cost
 from opfinder.resolve.linking.steps import Link, Step, Steps, device_of_path
-from opfinder.schema import parse_schema
+from opfinder.schema import base_name, parse_schema
 
 NO_DEFINITION = "no definition found in the indexed source"
 _NATIVE = "native"
@@ -22,11 +22,6 @@ _NATIVE = "native"
 def _is_backend(key: str) -> bool:
     """Only these keys have structured kernels; a sparse or nested kernel is a plain function."""
     return key == backend(key) and is_device(key) and key != "meta"
-
-
-def base_name(op: str) -> str:
-    """`aten::add_.Tensor` gives `add_`."""
-    return op.partition("::")[2].partition(".")[0]
 
 
 class Dispatcher:

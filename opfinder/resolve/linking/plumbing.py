@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from opfinder.facts import BOOL, DTYPE, INT, INTS, STRING, TENSOR, Entry, Function, Mark
 from opfinder.resolve.linking.steps import Tier
-from opfinder.schema import parse_schema
+from opfinder.schema import base_name, parse_schema
 
 _ALLOCATION = re.compile(
     r"""\w*empty(?!_bag)\w*|_?resize\w*|set_\w*|record_stream|requires_grad_|\w*assert\w*|\w*with_dims\w*
@@ -48,7 +48,7 @@ def _operator_tier(name: str, schema_text: str) -> int:
 
 
 def operator_tier(entry: Entry) -> int:
-    return _operator_tier(entry.op.partition("::")[2].partition(".")[0], entry.schema)
+    return _operator_tier(base_name(entry.op), entry.schema)
 
 
 @lru_cache(maxsize=4096)

@@ -6,7 +6,7 @@ from opfinder.facts import TENSOR, UNKNOWN, Call, Definition, Entry, Use
 from opfinder.python_syntax import special_method
 from opfinder.resolve.linking.bindings import Arguments, Bindings
 from opfinder.resolve.linking.catalog import Catalog, calls_of
-from opfinder.resolve.linking.cpp_calls import ELEMENT_KINDS, Resolved
+from opfinder.resolve.linking.cpp_calls import Resolved
 from opfinder.resolve.linking.plumbing import is_check, is_plumbing_name, operator_tier
 from opfinder.resolve.linking.python_names import (
     METHODS,
@@ -17,7 +17,7 @@ from opfinder.resolve.linking.python_names import (
     Written,
 )
 from opfinder.resolve.linking.steps import Link, Step, Steps, Tier, link_to
-from opfinder.schema import parse_schema
+from opfinder.schema import ELEMENT_KINDS, parse_schema
 
 # What using an instance runs: a module or autograd function, an optimizer, a distribution.
 _ENTRY_METHODS = ("forward", "step", "rsample", "sample")

@@ -6,14 +6,13 @@ from dataclasses import dataclass, field
 
 from opfinder.facts import TENSOR, Entry
 from opfinder.resolve.linking.bindings import Arguments, Bound, taken
-from opfinder.resolve.linking.dispatcher import base_name
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.linking.plumbing import operator_tier
 from opfinder.resolve.linking.python_names import EXTENSION, METHODS, TENSOR_CLASS, Compiled, Meaning, Written
 from opfinder.resolve.linking.steps import Link, Step, Tier
 from opfinder.resolve.linking.words import Intent, words_of
 from opfinder.resolve.queries.expression import PythonName, Special
-from opfinder.schema import parse_schema
+from opfinder.schema import base_name, parse_schema
 
 # What a name can be short for, likeliest first.
 HOMES = (

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from opfinder.errors import NotFoundError
+from opfinder.facts import GENERATED_PREFIX
 from opfinder.resolve.linking.bindings import Arguments
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.queries.expression import PythonName, Special
@@ -79,7 +80,7 @@ class Starts:
                 return self.internals.location(query)
 
     def _generated_binding(self, name: str) -> Start | None:
-        operator = name.removeprefix("THPVariable_")
+        operator = name.removeprefix(GENERATED_PREFIX)
         return self.lookup.python(PythonName(operator)) if operator != name else None
 
     def _operator(self, query: OperatorName) -> Start | None:

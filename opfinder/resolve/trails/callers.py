@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 
 from opfinder.facts import Entry, last_name
 from opfinder.resolve.linking.devices import backend, is_device
-from opfinder.resolve.linking.dispatcher import base_name
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.linking.steps import Link, Step
 from opfinder.resolve.queries.internals import Internals
 from opfinder.resolve.trails.tree import Branch
+from opfinder.schema import base_name
 
 _MOST_STEPS = 300
 _ORIGINS = ("op", "backward")

@@ -217,11 +217,11 @@ class Search:
         price += 10.0 * bool(caller.marks & Mark.GLOBAL)  # a GPU kernel's helpers are only its parts
         if link.inferred and not link.tie and _RARE_WORDS.search(step.name.lower()):
             price += 10.0  # of the classes that a receiver may have, the special ones are the least likely
-        if link.mode and (hints := self.intent.hints):
+        hints = self.intent.hints
+        if link.mode and hints:
             return price if words_of(link.mode) == hints else price + 2 * _NOT_HINTED
         if step.role not in ("op", "stub") and link.role != "kernel":
             return price
-        hints = self.intent.hints
         price += strangeness(words, step.name)
         if hints and not shared_words(hints, step.name):
             price += _NOT_HINTED

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from opfinder.facts import Entry, Mark, Use
-from opfinder.resolve.linking.dispatcher import base_name
 from opfinder.resolve.linking.libraries import is_auxiliary
 from opfinder.resolve.linking.steps import Link, Step, Tier
 from opfinder.resolve.linking.words import has_other_dimension, shared_words, strangeness, words_of
 from opfinder.resolve.trails.search import ALTERNATIVES_MARGIN, UNLIKELY, Search, makes_the_result
 from opfinder.resolve.trails.tail_calls import tail_calls
-from opfinder.schema import parse_schema
+from opfinder.schema import base_name, parse_schema
 
 MOST = 5
 _DEEPEST = 8
@@ -61,14 +60,15 @@ def shortlist(search: Search) -> list[Step]:
             if step.role not in ("op", "stub", "backward") and step.path and not step.generated
         ]
     way = search.way_to(best)
+    composites = composite(search, way)
     found = [
-        *composite(search, way),
+        *composites,
         _owner(search, way),
         *_arithmetic_below(search, best)[:2],
         *filter(None, [search.deeper]),
     ]
     if best.role != "helper" or len(found) < 2:
-        found.insert(len(composite(search, way)) + 1, best)
+        found.insert(len(composites) + 1, best)
     for score, step in sorted(search.endings, key=lambda ending: ending[0]):
         other = search.way_to(step)
         fork = [above for above in other if above in way][-1:] or other[:1]

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 import torch
 
+from opfinder.python_syntax import SYMBOLS, special_method
 from opfinder.tracing.protocol import Entry
 from opfinder.tracing.snippet import outermost_operation
 
@@ -20,14 +21,6 @@ _T = TypeVar("_T")
 OBSERVER_NAME = "__opfinder_operand__"
 
 _NAMESPACES = ("torch", "torch.nn.functional", "torch.linalg", "torch.fft", "torch.special", "torch.sparse")
-_OPERATORS: dict[type[ast.AST], str] = {
-    ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv",
-    ast.Mod: "mod", ast.Pow: "pow", ast.MatMult: "matmul", ast.LShift: "lshift", ast.RShift: "rshift",
-    ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "xor",
-    ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert", ast.Not: "bool",
-    ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge",
-}  # fmt: skip
-_MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 _NUMBERS = (int, float, bool, complex)
 
 
@@ -70,15 +63,16 @@ class EntryObserver:
             case ast.AugAssign(target=ast.Subscript()), [owner]:
                 return _member(owner, "__setitem__")
             case ast.AugAssign(op=op), [owner]:
-                name = _OPERATORS[type(op)]
-                return _member(owner, f"__i{name}__") or _member(owner, f"__{name}__")
+                symbol = SYMBOLS[type(op)]
+                in_place, plain = (special_method(form, 2, True)[0] for form in (f"{symbol}=", symbol))
+                return _member(owner, in_place) or _member(owner, plain)
+            case ast.UnaryOp(op=ast.Not()), [owner]:
+                return _member(owner, "__bool__")
             case ast.UnaryOp(op=op), [owner]:
-                return _member(owner, f"__{_OPERATORS[type(op)]}__")
-            case ((ast.BinOp(op=op) | ast.Compare(ops=[op])), [left, right]) if type(op) in _OPERATORS:
-                name = _OPERATORS[type(op)]
-                if left in _NUMBERS:
-                    return _member(right, f"__{_MIRRORED.get(name, 'r' + name)}__")
-                return _member(left, f"__{name}__")
+                return _member(owner, special_method(SYMBOLS[type(op)], 1, True)[0])
+            case ((ast.BinOp(op=op) | ast.Compare(ops=[op])), [left, right]) if type(op) in SYMBOLS:
+                method, reflected = special_method(SYMBOLS[type(op)], 2, left not in _NUMBERS)
+                return _member(right if reflected else left, method)
         return None
 
 

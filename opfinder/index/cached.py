@@ -15,7 +15,7 @@ from opfinder.index.stamps import current_summary
 from opfinder.index.store import Layer
 
 _PACKAGE = Path(__file__).parent.parent
-_USED_BY_INDEXERS = ("dtypes", "facts", "model", "python_syntax", "schema")
+_FACT_PACKAGES = ("index", "indexers")  # a test checks that their imports are covered too
 _ABANDONED_AFTER_SECONDS = 600
 
 
@@ -61,15 +61,23 @@ def open_layer(
     return Opened(draft.layer)
 
 
+def fact_making_files() -> list[Path]:
+    """The modules that decide what an index holds: whole packages, so that a moved file stays covered."""
+    files = list(_PACKAGE.glob("*.py"))
+    for package in _FACT_PACKAGES:
+        modules = list((_PACKAGE / package).rglob("*.py"))
+        if not modules:
+            raise SourceError(f"opfinder's own package {package} is missing; reinstall opfinder")
+        files += modules
+    return sorted(files, key=str)
+
+
 @cache
 def code_version() -> str:
-    """Changes with the code that makes and stores facts, so that an upgrade rebuilds the cache."""
+    """A checksum of the code that makes and stores facts. An upgrade changes it, which rebuilds the cache."""
     checksum = 0
-    files = [*_PACKAGE.glob("indexers/**/*.py"), *_PACKAGE.glob("index/*.py")]
-    files += (_PACKAGE / f"{name}.py" for name in _USED_BY_INDEXERS)
-    for file in sorted(map(str, files)):
-        with suppress(OSError), open(file, "rb") as code:
-            checksum = zlib.crc32(code.read(), checksum)
+    for file in fact_making_files():
+        checksum = zlib.crc32(file.read_bytes(), checksum)
     return f"{checksum:08x}"
 
 

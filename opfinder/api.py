@@ -8,13 +8,13 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from opfinder.aten.dispatch_keys import DEFAULT_DEVICES, is_device, named_devices
 from opfinder.errors import NotFoundError, UsageError
-from opfinder.facts import Entry
+from opfinder.indexers.facts import Entry
 from opfinder.model import Answer, Node, Operator
-from opfinder.resolve.linking.devices import DEFAULT_DEVICES, is_device, named_devices
 from opfinder.resolve.operators import describe
 from opfinder.resolve.resolver import Resolver
-from opfinder.workspace import Progress, open_workspace
+from opfinder.workspace.snapshot import Progress, open_workspace
 
 if TYPE_CHECKING:
     from opfinder.resolve.coverage import Coverage

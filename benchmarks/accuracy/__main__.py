@@ -13,7 +13,7 @@ from pathlib import Path
 
 from opfinder import Finder
 from opfinder.errors import NotFoundError
-from opfinder.facts import Mark, last_name
+from opfinder.indexers.facts import Mark, last_name
 from opfinder.model import walk
 from opfinder.resolve.linking.catalog import Catalog
 

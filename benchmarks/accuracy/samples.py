@@ -11,7 +11,7 @@ from itertools import islice
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
 
-from opfinder.tracing.symbols import loaded_functions
+from opfinder.aten.symbols import loaded_functions
 
 LOG = os.environ["OPFINDER_ACCURACY_LOG"]
 SAMPLES_PER_OPERATOR = 12

@@ -7,11 +7,11 @@ from collections.abc import Callable, Collection, Iterator
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
-from opfinder.changes.essence import cpp_essence, entry_essence
+from opfinder.changes.normalise import cpp_essence, entry_essence
 from opfinder.changes.results import Hunk
 from opfinder.index.reading import read
 from opfinder.indexers.corpus import OPERATOR_TABLE
-from opfinder.indexers.text import without_comments
+from opfinder.indexers.cpp.text import without_comments
 from opfinder.model import Node, Source
 
 _CONTEXT_LINES = 2

@@ -9,12 +9,12 @@ from dataclasses import replace
 from difflib import SequenceMatcher
 
 from opfinder.api import Finder
+from opfinder.aten.dispatch_keys import DEFAULT_DEVICES
 from opfinder.changes.code import CodeReader, hunks
 from opfinder.changes.results import Change, Difference, SchemaChange
 from opfinder.errors import NotFoundError
-from opfinder.facts import last_name
+from opfinder.indexers.facts import last_name
 from opfinder.model import Answer, Identity, Node, identity, walk
-from opfinder.resolve.linking.devices import DEFAULT_DEVICES
 
 SourceLike = Finder | str | os.PathLike[str] | None
 _RENAMED_FROM_LIKENESS = 0.7

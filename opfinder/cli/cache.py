@@ -19,7 +19,7 @@ def _cache(context: typer.Context, as_json: JsonOption = False) -> None:
 @cache.command("list")
 def list_entries(as_json: JsonOption = False) -> None:
     """Show each entry and its size."""
-    from opfinder.render.environment import cache_json, cache_listing
+    from opfinder.render.doctor import cache_json, cache_listing
     from opfinder.render.json import json_line
     from opfinder.sources.cache import cache_folder
     from opfinder.sources.cache_contents import cache_entries
@@ -39,7 +39,7 @@ def clean(
     as_json: JsonOption = False,
 ) -> None:
     """Remove entries. Your own checkouts are never touched."""
-    from opfinder.render.environment import cache_json, cache_total
+    from opfinder.render.doctor import cache_json, cache_total
     from opfinder.render.json import json_line
     from opfinder.sources.cache import cache_folder
     from opfinder.sources.cache_contents import clean_cache

@@ -35,7 +35,7 @@ def diff(
 ) -> None:
     """Show what changed in an operator between two PyTorch sources."""
     from opfinder.changes.compare import diff as compare
-    from opfinder.render.difference import difference_json, print_difference
+    from opfinder.render.diff import difference_json, print_difference
     from opfinder.render.json import json_line
 
     with reporting_errors(as_json):

@@ -7,10 +7,10 @@ def doctor(source: SourceOption = None, extra: ExtraOption = None, as_json: Json
     """Report the source in use, torch, the devices, the cache, and how much of the source resolves."""
     from dataclasses import asdict
 
-    from opfinder.environment import describe_environment
     from opfinder.render.coverage import print_coverage
-    from opfinder.render.environment import environment_json, print_environment
+    from opfinder.render.doctor import environment_json, print_environment
     from opfinder.render.json import json_line
+    from opfinder.runtime.doctor import describe_environment
 
     with reporting_errors(as_json):
         finder = indexed(source, extra)

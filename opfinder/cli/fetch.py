@@ -27,7 +27,7 @@ def fetch(
     from opfinder.render.progress import progress_bar
     from opfinder.render.terminal import printable
     from opfinder.sources.fetch import fetch as fetch_source
-    from opfinder.workspace import open_workspace
+    from opfinder.workspace.snapshot import open_workspace
 
     with reporting_errors(as_json):
         try:

@@ -22,7 +22,7 @@ def mcp(
         choose(source, None)  # a mistyped path should fail now, not in the agent's first call
         extension_folders(extra or ())
         try:
-            from opfinder.mcp_server import build_server
+            from opfinder.cli.mcp_server import build_server
         except ModuleNotFoundError as error:
             if (error.name or "").partition(".")[0] not in ("mcp", "pydantic"):
                 raise

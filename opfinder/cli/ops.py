@@ -31,7 +31,7 @@ def ops(
 ) -> None:
     """List operators."""
     from opfinder.render.json import json_line, operator_json
-    from opfinder.render.operators import print_operators
+    from opfinder.render.where.operators import print_operators
 
     with reporting_errors(as_json):
         finder = open_finder(source, extra)

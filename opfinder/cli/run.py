@@ -185,17 +185,17 @@ def _show(result: Run | Sweep, as_json: bool, verbose: bool, report: Path | None
 
     if as_json:
         from opfinder.render.json import json_line
-        from opfinder.render.run_json import run_json, sweep_json
+        from opfinder.render.run.json import run_json, sweep_json
 
         print(json_line(run_json(result) if isinstance(result, Run) else sweep_json(result)))
     else:
-        from opfinder.render.run import print_run
-        from opfinder.render.run_sweep import print_sweep
+        from opfinder.render.run.sweep import print_sweep
+        from opfinder.render.run.terminal import print_run
 
         print_run(result, verbose) if isinstance(result, Run) else print_sweep(result, verbose)
     if report:
         from opfinder.kernels.storage.output_file import replacing
-        from opfinder.render.run_html import run_page, sweep_page
+        from opfinder.render.run.html import run_page, sweep_page
 
         page = run_page(result) if isinstance(result, Run) else sweep_page(result)
         with reporting_errors(), replacing(report) as stream:  # the result is out; no second JSON object

@@ -103,13 +103,13 @@ def trace(
 
     if as_json:
         from opfinder.render.json import json_line
-        from opfinder.render.trace_json import trace_json
+        from opfinder.render.trace.json import trace_json
 
         print(json_line(trace_json(result)))
     elif result.gdb_script:
         print(result.gdb_script, end="")
     else:
-        from opfinder.render.trace import print_trace
+        from opfinder.render.trace.terminal import print_trace
 
         print_trace(result, everything)
     sys.stdout.flush()
@@ -122,7 +122,7 @@ def trace(
 
 
 def _read_code(code: str | None, file: Path | None) -> str:
-    from opfinder.tracing.snippet import decode
+    from opfinder.runtime.snippet import decode
 
     if (code is None) == (file is None):
         raise UsageError('give one of CODE, - or -f SCRIPT; for example: opfinder trace "x[0,1]=1"')

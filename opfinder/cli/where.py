@@ -89,7 +89,7 @@ def where(
         answer = finder.where(query, device or (), backward=backward, complete=complete)
         _print(answer, output, everything)
         if show and output is Format.terminal:
-            from opfinder.render.code import print_code
+            from opfinder.render.where.code import print_code
 
             print_code(answer, finder.fetch_hint(answer.source.version))
         if open_best:
@@ -143,10 +143,10 @@ def _print(answer: Answer, output: Format, everything: bool) -> None:
 
         print(json_line(answer_json(answer)))
     elif output is Format.terminal:
-        from opfinder.render.trail import print_answer
+        from opfinder.render.where.terminal import print_answer
 
         print_answer(answer, everything)
     else:
-        from opfinder.render import formats
+        from opfinder.render.where import formats
 
         print(getattr(formats, output.value)(answer, everything))

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from opfinder.errors import OpfinderError, SourceError
-from opfinder.index.draft import REFRESH_TABLES, Draft
 from opfinder.index.listing import list_tree
 from opfinder.index.refresh import refresh
 from opfinder.index.store import BUNDLED, BUNDLED_VERSION
+from opfinder.index.writer import REFRESH_TABLES, Draft
 
 
 def build_bundle(root: Path, output: Path, progress: Callable[[int, int], None] | None = None) -> None:

@@ -15,7 +15,7 @@ from opfinder.index.stamps import current_summary
 from opfinder.index.store import Layer
 
 _PACKAGE = Path(__file__).parent.parent
-_FACT_PACKAGES = ("index", "indexers")  # a test checks that their imports are covered too
+_FACT_PACKAGES = ("aten", "index", "indexers", "support")  # a test checks that their imports are covered too
 _ABANDONED_AFTER_SECONDS = 600
 
 
@@ -38,9 +38,9 @@ def open_layer(
     if previous and _is_current(previous, root):
         return Opened(previous)
 
-    from opfinder.index.draft import Draft
     from opfinder.index.listing import list_extension, list_tree
     from opfinder.index.refresh import refresh
+    from opfinder.index.writer import Draft
 
     listing = list_extension(root) if is_extension else list_tree(root)
     draft = None

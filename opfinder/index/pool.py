@@ -19,7 +19,7 @@ from typing import IO, Any
 
 from opfinder.errors import SourceError
 from opfinder.index.reading import Indexed, Macros, index_one
-from opfinder.workers import usable_cores, worker_command, worker_process
+from opfinder.support.processes import usable_cores, worker_command, worker_process
 
 MAX_SECONDS_PER_FILE = 60  # PyTorch's slowest file takes about one
 _MAX_WORKERS = 16  # beyond this, the one process that stores the facts is the limit

@@ -46,7 +46,7 @@ def read(root: Path, path: str) -> Content:
 
 def lent_macros(path: str, text: str) -> tuple[dict[str, str], list[str]]:
     """The macros that a file lends to others, and its problems."""
-    from opfinder.indexers.macros import shared_macros
+    from opfinder.indexers.cpp.macros import shared_macros
 
     try:
         return shared_macros(path, text), []
@@ -55,7 +55,7 @@ def lent_macros(path: str, text: str) -> tuple[dict[str, str], list[str]]:
 
 
 def index_one(root: Path, path: str, macros: Macros) -> Indexed:
-    from opfinder.indexers.dispatch import index_file
+    from opfinder.indexers.registry import index_file
 
     text, digest, problems = read(root, path)
     if not digest:

@@ -6,11 +6,11 @@ from collections.abc import Callable, Generator
 from contextlib import closing
 from pathlib import Path
 
-from opfinder.index.draft import Draft, StoredMacros
 from opfinder.index.listing import Listing
 from opfinder.index.reading import Indexed, index_one, lent_macros, read
 from opfinder.index.stamps import summary
 from opfinder.index.store import Layer
+from opfinder.index.writer import Draft, StoredMacros
 
 _WORKERS_PAY_FROM_BYTES = 2**20  # below this, starting processes costs more than it saves
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from functools import lru_cache
 
-from opfinder.facts import Use
+from opfinder.indexers.facts import Use
 
 Truth = bool | None  # None: it could go either way
 

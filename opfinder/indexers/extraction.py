@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from opfinder.facts import encode, last_name
+from opfinder.indexers.facts import encode, last_name
 
 
 @dataclass

@@ -10,11 +10,10 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from opfinder.aten.schema import base_name
 from opfinder.errors import NotFoundError, UsageError
 from opfinder.kernels.comparing import judgement
 from opfinder.kernels.comparing.measure import Measurement
-from opfinder.kernels.execution.bench import Bench
-from opfinder.kernels.execution.targets import DEFAULT_TARGETS, GPU, parse_targets
 from opfinder.kernels.explaining.findings import findings, operators_by_device
 from opfinder.kernels.explaining.trails import Trails
 from opfinder.kernels.inputs.cases import Case
@@ -26,7 +25,8 @@ from opfinder.kernels.results import Run, TargetReport, worst_verdict
 from opfinder.kernels.storage.output_file import check_outputs
 from opfinder.kernels.storage.saved import Heading, SavedRun, recording
 from opfinder.kernels.storage.vetting import vet
-from opfinder.schema import base_name
+from opfinder.runtime.pool import Bench
+from opfinder.runtime.targets import DEFAULT_TARGETS, GPU, parse_targets
 
 if TYPE_CHECKING:
     from opfinder.api import Finder

@@ -8,12 +8,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
 
-from opfinder.dtypes import TORCH_ALIASES
+from opfinder.aten.dtypes import TORCH_ALIASES
 from opfinder.errors import UsageError
 from opfinder.kernels.arrays import DTYPES, Shape
 from opfinder.kernels.comparing.compare import Tolerance
-from opfinder.kernels.execution.bench import Conditions
 from opfinder.kernels.results import AXES, Axis
+from opfinder.runtime.pool import Conditions
 
 Names = str | Sequence[str]
 Files = Mapping[str, str | PathLike[str]]

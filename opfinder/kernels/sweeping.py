@@ -14,14 +14,14 @@ from typing import Literal, NamedTuple
 from opfinder.errors import NotFoundError, OpfinderError
 from opfinder.kernels.comparing import judgement
 from opfinder.kernels.comparing.measure import Measurement
-from opfinder.kernels.execution.bench import Bench
-from opfinder.kernels.execution.targets import DEFAULT_TARGETS, parse_targets
 from opfinder.kernels.inputs.plan import NoInputsError, plan_operator
 from opfinder.kernels.options import Names, Options, parse_options
 from opfinder.kernels.programs.namespaces import OPS_PREFIX, aten_name
 from opfinder.kernels.programs.subject import parse_subject
 from opfinder.kernels.results import FAILED, LOST, VERDICTS, Comparison, Sweep, SweepEntry, worst_verdict
-from opfinder.workers import usable_cores
+from opfinder.runtime.pool import Bench
+from opfinder.runtime.targets import DEFAULT_TARGETS, parse_targets
+from opfinder.support.processes import usable_cores
 
 _MOST_LANES = 4  # beyond that, the lanes wait for the one process that compares
 # A guessed argument may be taken for a size. These keep such a call from exhausting the machine.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from opfinder.render.environment import print_sections
+from opfinder.render.doctor import print_sections
 
 if TYPE_CHECKING:
     from opfinder.resolve.coverage import Coverage

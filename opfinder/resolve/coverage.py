@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from opfinder.facts import Entry
 from opfinder.indexers.corpus import OPERATOR_TABLE
+from opfinder.indexers.facts import Entry
 from opfinder.resolve.linking.dispatcher import NO_DEFINITION
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.linking.steps import Step

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from opfinder.aten.schema import base_name
 from opfinder.model import Operator, Place
 from opfinder.resolve.linking.bindings import owner_of
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.linking.python_names import METHODS, TENSOR_CLASS, Compiled
 from opfinder.resolve.linking.steps import Step
 from opfinder.resolve.operators import describe
-from opfinder.schema import base_name
 
 
 def operator_steps(graph: Graph) -> Iterator[Step]:

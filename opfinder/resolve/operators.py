@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 
-from opfinder.facts import Entry
+from opfinder.aten.schema import Argument, Schema, parse_schema
+from opfinder.indexers.facts import Entry
 from opfinder.model import Operator
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.linking.steps import Step
-from opfinder.schema import Argument, Schema, parse_schema
 
 # Normalisation updates its running statistics, and observers their range, without marking them as written.
 _RUNNING_STATE = re.compile(r"running_(?:mean|var|min|max)|noise")

@@ -4,23 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from opfinder.aten.dispatch_keys import COMPOSITE_KEYS, DEFAULT_DEVICES, backend, named_devices
 from opfinder.errors import NotFoundError
-from opfinder.facts import Entry
+from opfinder.indexers.facts import Entry
 from opfinder.model import Answer, Node
-from opfinder.resolve.linking.devices import COMPOSITE_KEYS, DEFAULT_DEVICES, backend, named_devices
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.linking.steps import Link, Step, Tier
 from opfinder.resolve.linking.words import Intent, words_of
 from opfinder.resolve.operators import describe
 from opfinder.resolve.queries.starts import Start, Starts
+from opfinder.resolve.ranking.keys import key_notes, lacks_kernel, override_notes, searches_for
+from opfinder.resolve.ranking.search import Search, best_search
+from opfinder.resolve.ranking.shortlist import MOST, shortlist, shown_way
 from opfinder.resolve.trails.backward import backward_steps
 from opfinder.resolve.trails.callers import Callers
-from opfinder.resolve.trails.keys import key_notes, lacks_kernel, override_notes, searches_for
 from opfinder.resolve.trails.nodes import NodeMaker
-from opfinder.resolve.trails.search import Search, best_search
-from opfinder.resolve.trails.shortlist import MOST, shortlist, shown_way
 from opfinder.resolve.trails.tree import Branch, Tree
-from opfinder.workspace import Workspace
+from opfinder.workspace.snapshot import Workspace
 
 # Together under the 1,000 nodes that an answer may have.
 _FORWARD_NODES, _BACKWARD_NODES, _CALLER_NODES = 640, 250, 250

@@ -10,8 +10,8 @@ from opfinder.index.store import BUNDLED_VERSION
 from opfinder.indexers.corpus import OPERATOR_TABLE
 from opfinder.model import SourceKind
 from opfinder.sources.cache import FETCHED, cache_folder, fetched_folder
-from opfinder.sources.installed import InstalledTorch
 from opfinder.sources.versions import release, source_name
+from opfinder.sources.wheel import InstalledTorch
 
 
 class Choice(NamedTuple):

@@ -16,10 +16,10 @@ from opfinder.sources.cache import fetched_folder
 from opfinder.sources.choice import is_tree
 from opfinder.sources.git import ask_git, git_environment, has_edits
 from opfinder.sources.history import UPSTREAM
-from opfinder.sources.installed import installed_torch
 from opfinder.sources.staging import staged
 from opfinder.sources.versions import release, source_name
-from opfinder.workers import worker_process
+from opfinder.sources.wheel import installed_torch
+from opfinder.support.processes import worker_process
 
 _REF = r"\w[\w.+/-]{0,199}"  # no leading dash, so never an option; no colon or star, so never a refspec
 _PROGRESS = re.compile(r"(?:Receiving|Unpacking) objects: +\d+% \((\d+)/(\d+)\)")

@@ -9,17 +9,17 @@ from pathlib import Path
 
 from opfinder.api import Finder
 from opfinder.errors import UsageError
-from opfinder.tracing import debugger
-from opfinder.tracing.assume import Overrides, assume, parse_dtypes, parse_shapes
+from opfinder.runtime.operands import Overrides, assume, parse_dtypes, parse_shapes
+from opfinder.runtime.snippet import Snippet, parse_snippet
+from opfinder.support.processes import worker_command
 from opfinder.tracing.failures import blame, locate, syntax_failure, why_ended
-from opfinder.tracing.links import Linker
+from opfinder.tracing.gdb import launch as debugger
+from opfinder.tracing.ops.links import Linker
 from opfinder.tracing.protocol import Assumed, Exchange, Finished, Program, Refused, Request, Started
 from opfinder.tracing.results import Step, Trace, TraceInterrupted
-from opfinder.tracing.snippet import Snippet, parse_snippet
-from opfinder.tracing.static import static_steps
-from opfinder.tracing.steps import StepBuilder
+from opfinder.tracing.statements import StepBuilder
+from opfinder.tracing.static.predict import static_steps
 from opfinder.tracing.supervisor import Outcome, supervise
-from opfinder.workers import worker_command
 
 SNIPPET, SETUP = "<snippet>", "<setup>"
 

@@ -5,10 +5,10 @@ import signal
 from collections.abc import Sequence
 from dataclasses import replace
 
-from opfinder.tracing.links import Linker
+from opfinder.runtime.snippet import Snippet
+from opfinder.tracing.ops.links import Linker
 from opfinder.tracing.protocol import Ended, Exchange, Raised
 from opfinder.tracing.results import Failure, Step, walk_calls
-from opfinder.tracing.snippet import Snippet
 from opfinder.tracing.supervisor import Outcome
 
 _FRAME = re.compile(r'File "(.*)", line (\d+)')

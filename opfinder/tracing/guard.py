@@ -16,7 +16,7 @@ from weakref import WeakSet
 import torch
 
 from opfinder.errors import OpfinderError, UsageError
-from opfinder.tracing.mappings import can_read_mappings, overlapping, read_only_mappings
+from opfinder.tracing.memory.mappings import can_read_mappings, overlapping, read_only_mappings
 from opfinder.tracing.signatures import Signature, signature
 
 _C: Any = torch._C

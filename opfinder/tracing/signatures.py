@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from opfinder.schema import Argument, base_name, parse_schema
+from opfinder.aten.schema import Argument, base_name, parse_schema
 
 # Their schemas say `Tensor(a!)`, but they change only the shape, strides, storage or flags.
 _METADATA_ONLY = frozenset(

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from opfinder.errors import UsageError
+from opfinder.support.processes import worker_process
 from opfinder.tracing.protocol import Event, Exchange, Finished, Ready, Returned
-from opfinder.workers import worker_process
 
 _POLL_SECONDS = 0.005
 _GRACE_SECONDS = 2.0  # for the snippet to notice a request to stop; native code never does

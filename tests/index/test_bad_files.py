@@ -7,7 +7,7 @@ import pytest
 
 from opfinder.errors import SourceError
 from opfinder.index import listing, pool, reading, refresh
-from opfinder.workspace import open_workspace
+from opfinder.workspace.snapshot import open_workspace
 from tests.sources.trees import (
     CPU,
     CUDA,
@@ -126,7 +126,7 @@ def test_a_name_that_is_not_text(tree, name):
 
 
 def test_an_indexer_that_raises_loses_only_that_file(tree, monkeypatch):
-    from opfinder.indexers import dispatch
+    from opfinder.indexers import registry as dispatch
 
     index_file = dispatch.index_file
     monkeypatch.setattr(

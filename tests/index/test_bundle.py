@@ -8,7 +8,7 @@ from opfinder.errors import SourceError
 from opfinder.index import refresh
 from opfinder.index.bundle import build_bundle
 from opfinder.index.store import BUNDLED, Index, Layer
-from opfinder.workspace import open_workspace
+from opfinder.workspace.snapshot import open_workspace
 from tests.sources.trees import EXTENSION, FILES, facts, filler, first_hit, write
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from opfinder.errors import SourceError
-from opfinder.workspace import open_workspace
+from opfinder.workspace.snapshot import open_workspace
 from tests.processes import is_running
 from tests.sources.trees import CPU, edit, facts, filler, first_hit, line_of, wait_until_settled, write
 
@@ -72,7 +72,9 @@ def test_interrupted_indexing_leaves_no_index_and_no_worker(tree, cache, cli, se
 def test_a_kill_while_saving_serves_neither_the_old_index_nor_the_half_saved_one(tree, cache, cli):
     open_workspace(tree)
     edit(tree, CPU, "void halve_kernel", "\nvoid halve_kernel")
-    script = "import os, sys, opfinder.workspace as w; os.utime = lambda *_: os.kill(os.getpid(), 9); "
+    script = (
+        "import os, sys, opfinder.workspace.snapshot as w; os.utime = lambda *_: os.kill(os.getpid(), 9); "
+    )
     killed = subprocess.run([sys.executable, "-c", script + "w.open_workspace(sys.argv[1])", tree])
     assert killed.returncode == -9
     assert list(cache.rglob("*.partial"))

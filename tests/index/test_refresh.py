@@ -1,14 +1,13 @@
 """After any edit, the index must equal one built from nothing, having re-read as little as possible."""
 
 import os
-import re
 import shutil
 import time
 
 import pytest
 
 from opfinder.index import cached, refresh
-from opfinder.workspace import open_workspace
+from opfinder.workspace.snapshot import open_workspace
 from tests.sources.trees import (
     CPU,
     CUDA,
@@ -133,8 +132,7 @@ def test_an_open_index_keeps_its_snapshot(tree):
 
 
 def test_a_change_to_the_indexers_rebuilds_the_cache(tree, tmp_path, monkeypatch):
-    code = "".join(file.read_text() for file in cached._PACKAGE.glob("indexers/*.py"))
-    files = {"indexers/cpp.py", *(f"{name}.py" for name in re.findall(r"from opfinder\.(\w+) import", code))}
+    files = ["model.py", "aten/schema.py", "index/store.py", "indexers/cpp/body.py", "support/files.py"]
     package = write(tmp_path / "package", dict.fromkeys(files, "as it was"))
     monkeypatch.setattr(cached, "_PACKAGE", package)
     monkeypatch.setattr(cached, "code_version", cached.code_version.__wrapped__)

@@ -1,8 +1,8 @@
 import pytest
 
-from opfinder.index.draft import Draft
 from opfinder.index.reading import Indexed, packed_mentions
 from opfinder.index.store import Index
+from opfinder.index.writer import Draft
 
 
 def layer(files):

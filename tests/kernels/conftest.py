@@ -2,12 +2,12 @@ import os
 
 import pytest
 
-from opfinder.kernels.execution.bench import Bench
-from opfinder.kernels.execution.targets import parse_targets
 from opfinder.kernels.harness import Harness
 from opfinder.kernels.options import parse_options
 from opfinder.kernels.programs.subject import parse_subject
 from opfinder.kernels.storage.saved import SavedRun
+from opfinder.runtime.pool import Bench
+from opfinder.runtime.targets import parse_targets
 from tests.kernels.helpers import CPUS
 
 

@@ -5,8 +5,8 @@ from html.parser import HTMLParser
 
 import pytest
 
-from opfinder.render.run import print_run
-from opfinder.render.run_html import run_page
+from opfinder.render.run.html import run_page
+from opfinder.render.run.terminal import print_run
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 

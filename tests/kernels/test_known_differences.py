@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from opfinder.kernels.arrays import shape_text
-from opfinder.kernels.execution.targets import cpu_lacks
+from opfinder.runtime.targets import cpu_lacks
 from tests.kernels import plain_torch
 from tests.kernels.helpers import CPUS, causes, differing, findings, matching, printed_by
 

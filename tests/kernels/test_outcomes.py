@@ -3,7 +3,7 @@
 import pytest
 
 from opfinder.errors import NotFoundError, OpfinderError
-from opfinder.kernels.execution.targets import LEVELS, cpu_lacks
+from opfinder.runtime.targets import LEVELS, cpu_lacks
 from tests.kernels.helpers import causes, differing, findings, matching
 
 ON_FIRST = "(torch.get_num_threads() == 2)"  # true on only the first of the two usual targets

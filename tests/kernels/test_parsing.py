@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 
 from opfinder.errors import UsageError
 from opfinder.kernels.arrays import DTYPES, Array
-from opfinder.kernels.execution.targets import Settings, Target, parse_targets
 from opfinder.kernels.explaining.reproduce import tensor_code
 from opfinder.kernels.inputs import values
 from opfinder.kernels.inputs.spellings import times_reciprocal
 from opfinder.kernels.options import parse_dtypes, parse_options, parse_shape
 from opfinder.kernels.programs.subject import is_pattern, parse_subject
 from opfinder.kernels.programs.syntax import variables
+from opfinder.runtime.targets import Settings, Target, parse_targets
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ import pytest
 from opfinder.errors import NotFoundError
 from opfinder.kernels.results import VERDICTS
 from opfinder.kernels.sweeping import sweep
-from opfinder.render.run_html import sweep_page
-from opfinder.render.run_sweep import print_sweep
+from opfinder.render.run.html import sweep_page
+from opfinder.render.run.sweep import print_sweep
 from tests.kernels.helpers import CPUS
 
 

@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from opfinder.sources.fetch import fetch
-from opfinder.workspace import open_workspace
+from opfinder.workspace.snapshot import open_workspace
 from tests.sources.trees import CPU, FILES, assert_refused, commit, edit, pack, write
 
 

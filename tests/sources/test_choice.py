@@ -6,9 +6,9 @@ import pytest
 
 from opfinder.errors import SourceError
 from opfinder.sources.cache import fetched_folder
-from opfinder.sources.installed import installed_torch
 from opfinder.sources.versions import source_name
-from opfinder.workspace import open_workspace
+from opfinder.sources.wheel import installed_torch
+from opfinder.workspace.snapshot import open_workspace
 from tests.sources.trees import (
     CPU,
     OPS,

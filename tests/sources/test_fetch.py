@@ -13,7 +13,7 @@ import pytest
 from opfinder.errors import SourceError, UsageError
 from opfinder.index.listing import list_tree
 from opfinder.sources.fetch import fetch
-from opfinder.workspace import open_workspace
+from opfinder.workspace.snapshot import open_workspace
 from tests.sources.trees import CPU, FILES, YAML, assert_refused, commit, edit, first_hit, git, write
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from opfinder.api import Finder
-from opfinder.workspace import open_workspace
+from opfinder.workspace.snapshot import open_workspace
 from tests.sources.trees import line_of, write
 
 SHARD = "torch/csrc/autograd/generated/python_torch_functions_1.cpp"

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from opfinder.sources.git import github_page
-from opfinder.workspace import open_workspace
+from opfinder.workspace.snapshot import open_workspace
 from tests.sources.trees import CPU, CUDA, OPS, commit, edit, git, wait_until_settled, write
 
 UPSTREAM = "https://github.com/pytorch/pytorch"

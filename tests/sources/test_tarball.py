@@ -8,7 +8,7 @@ import pytest
 from opfinder.errors import SourceError
 from opfinder.sources import unpack
 from opfinder.sources.tarball import unpacked
-from opfinder.workspace import open_workspace
+from opfinder.workspace.snapshot import open_workspace
 from tests.sources.trees import CPU, FILES, YAML, defining_files, edit, facts, pack, write
 
 

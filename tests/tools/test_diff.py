@@ -3,9 +3,9 @@ import json
 import pytest
 
 import opfinder
-from opfinder.changes.essence import cpp_essence
+from opfinder.changes.normalise import cpp_essence
 from opfinder.errors import NotFoundError
-from opfinder.render.difference import difference_lines
+from opfinder.render.diff import difference_lines
 from tests.sources.trees import CPU, CUDA, FILES, HEADER, OPS, YAML, assert_refused, edit, line_of, write
 
 DERIVATIVES = "tools/autograd/derivatives.yaml"

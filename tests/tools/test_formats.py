@@ -8,7 +8,7 @@ from markdown_it import MarkdownIt
 
 from opfinder.api import Finder
 from opfinder.model import Answer, Node, Source, walk
-from opfinder.render import formats
+from opfinder.render.where import formats
 from tests.sources.trees import CPU, CUDA, EXTENSION, line_of, write
 
 AWKWARD = 'a`b``<img src=x>*[c](d)*"\\N&lt;\x1b[2J\n# e'

@@ -9,7 +9,7 @@ from unittest import mock
 
 import pytest
 
-from opfinder.render.trace import print_trace
+from opfinder.render.trace.terminal import print_trace
 from opfinder.tracing.results import walk_calls
 
 linux_only = pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="needs Linux's /proc")

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from opfinder.errors import UsageError
-from opfinder.tracing.assume import Overrides, assume, parse_dtypes, parse_shapes
+from opfinder.runtime.operands import Overrides, assume, parse_dtypes, parse_shapes
 
 
 def assumed(code, shape=(), dtype=(), **options):

@@ -7,10 +7,10 @@ import sys
 
 import pytest
 
+from opfinder.aten.symbols import LIBRARY, demangle
 from opfinder.errors import UsageError
-from opfinder.tracing import debugger
+from opfinder.tracing.gdb import launch as debugger
 from opfinder.tracing.protocol import Ready
-from opfinder.tracing.symbols import LIBRARY, demangle
 from tests.tracing.checks import call, shown
 
 x86_linux = pytest.mark.skipif(

@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opfinder.tracing.folding import Folder
+from opfinder.tracing.ops.folding import Folder
 from opfinder.tracing.results import Argument, Call, TensorInfo
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from opfinder.render.trace_tree import call_tree
-from opfinder.tracing.links import Linker
+from opfinder.render.trace.tree import call_tree
+from opfinder.tracing.ops.links import Linker
 from opfinder.tracing.results import Call, walk_calls
 from tests.tracing.checks import call, kernels, shown, step
 

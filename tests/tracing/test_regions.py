@@ -3,8 +3,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
+from opfinder.tracing.memory.regions import element_addresses, overlap
 from opfinder.tracing.protocol import Region
-from opfinder.tracing.regions import element_addresses, overlap
 
 
 @st.composite

@@ -3,7 +3,7 @@
 import pytest
 
 from opfinder.errors import UsageError
-from opfinder.tracing.snippet import decode, parse_snippet
+from opfinder.runtime.snippet import decode, parse_snippet
 
 
 def statements(text):

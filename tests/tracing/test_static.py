@@ -5,7 +5,7 @@ import ast
 import pytest
 
 from opfinder.errors import UsageError
-from opfinder.tracing.operations import Operations
+from opfinder.tracing.static.operations import Operations
 from tests.tracing.checks import all_names, call, kernels, shown
 
 ABSENT = "cuda:99"  # on a machine with a GPU too

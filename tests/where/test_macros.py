@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opfinder.indexers.directives import read_directives
-from opfinder.indexers.dispatch import index_file
-from opfinder.indexers.macros import FileExpansion
+from opfinder.indexers.cpp.directives import read_directives
+from opfinder.indexers.cpp.macros import FileExpansion
+from opfinder.indexers.registry import index_file
 
 
 def expansion(text):

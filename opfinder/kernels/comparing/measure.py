@@ -10,13 +10,13 @@ from typing import Any
 from opfinder.kernels.arrays import WIDER, Array, is_inexact
 from opfinder.kernels.comparing.compare import nearer
 from opfinder.kernels.comparing.trial import Side, Trial, widened
-from opfinder.kernels.execution.bench import Bench, Job, Outcome, Runner
-from opfinder.kernels.execution.targets import Settings
 from opfinder.kernels.inputs.cases import Case, Twin
 from opfinder.kernels.inputs.spellings import spellings
 from opfinder.kernels.inputs.twins import batches, layouts
 from opfinder.kernels.options import Options
 from opfinder.kernels.results import LOST, VERDICTS, Axis, Comparison, Failure, TargetReport
+from opfinder.runtime.pool import Bench, Job, Outcome, Runner
+from opfinder.runtime.targets import Settings
 
 _MOST_LOSSES = 2  # per target and operator: each costs a start of torch
 _LARGEST_INSPECTED = 8192

@@ -9,8 +9,8 @@ from typing import Any
 
 from opfinder.kernels.arrays import WIDER, Array
 from opfinder.kernels.comparing.compare import Tolerance, compare
-from opfinder.kernels.execution.bench import Conditions, Inputs, Job, Outcome, Runner
 from opfinder.kernels.results import Difference
+from opfinder.runtime.pool import Conditions, Inputs, Job, Outcome, Runner
 
 _NARROW_DTYPE = re.compile(rf"dtype=torch\.({'|'.join(WIDER)})\b")
 

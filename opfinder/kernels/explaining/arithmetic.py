@@ -10,7 +10,7 @@ import numpy as np
 
 from opfinder.kernels.arrays import FLOATS, WIDER, Array, is_inexact
 from opfinder.kernels.comparing.trial import Side, Trial, widened
-from opfinder.kernels.explaining.lab import FEW, REPEATS, Lab
+from opfinder.kernels.explaining.experiment import FEW, REPEATS, Lab
 from opfinder.kernels.inputs import values
 from opfinder.kernels.inputs.spellings import times_reciprocal
 from opfinder.kernels.programs import syntax

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from opfinder.kernels.explaining import arithmetic, circumstances
-from opfinder.kernels.explaining.lab import Lab
+from opfinder.kernels.explaining.experiment import Lab
 from opfinder.kernels.results import Cause
 
 # The first that holds in each group is stated. These explain a difference on their own:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from opfinder.kernels.comparing.trial import Side, Trial
-from opfinder.kernels.explaining.lab import FEW, Lab
+from opfinder.kernels.explaining.experiment import FEW, Lab
 from opfinder.kernels.inputs.twins import ALONE, STRIDED, batches, layouts
 from opfinder.kernels.results import Cause, CauseKind, Environment
 

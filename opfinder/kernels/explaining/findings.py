@@ -9,13 +9,13 @@ import numpy as np
 
 from opfinder.kernels.comparing.measure import Group, Measurement
 from opfinder.kernels.comparing.trial import Trial
-from opfinder.kernels.execution.bench import Bench
 from opfinder.kernels.explaining.causes import mechanisms
-from opfinder.kernels.explaining.lab import Lab
+from opfinder.kernels.explaining.experiment import Lab
 from opfinder.kernels.explaining.reproduce import reproduce
 from opfinder.kernels.explaining.shrink import shrink
 from opfinder.kernels.explaining.triggers import trigger
 from opfinder.kernels.results import AXES, VERDICTS, Axis, Finding
+from opfinder.runtime.pool import Bench
 
 _MOST_EXPLAINED = 6
 _MOST_POINTS = 300

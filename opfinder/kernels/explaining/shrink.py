@@ -9,8 +9,8 @@ import numpy as np
 
 from opfinder.kernels.arrays import Array
 from opfinder.kernels.comparing.trial import Trial
-from opfinder.kernels.execution.bench import Inputs, Outcome
 from opfinder.kernels.results import Difference
+from opfinder.runtime.pool import Inputs, Outcome
 
 _MOST_TRIES = 80
 _REPEATS = (1, 16, 32, 64, 128)  # one element, or enough copies of it to fill a vector loop

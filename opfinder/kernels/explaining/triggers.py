@@ -9,8 +9,8 @@ import numpy as np
 
 from opfinder.kernels.arrays import COMPLEX_PARTS, FLOATS, WIDER, Array, Values, is_inexact
 from opfinder.kernels.comparing.trial import Trial
-from opfinder.kernels.execution.bench import Inputs
 from opfinder.kernels.results import Cause, Difference
+from opfinder.runtime.pool import Inputs
 
 _STAND_IN = 1.5
 _SPECIAL_VALUES: dict[str, Callable[[Values, str], Values]] = {

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from opfinder.kernels.arrays import shape_text
-from opfinder.kernels.execution.bench import Inputs, Outcome
 from opfinder.kernels.results import Axis
+from opfinder.runtime.pool import Inputs, Outcome
 
 
 @dataclass(frozen=True)

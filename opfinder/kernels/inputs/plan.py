@@ -10,17 +10,17 @@ from dataclasses import dataclass, replace
 
 from opfinder.errors import OpfinderError, UsageError
 from opfinder.kernels.arrays import Array, is_inexact, unpack
-from opfinder.kernels.execution.bench import Bench, Inputs, NoOpInfoError, Runner
-from opfinder.kernels.execution.wire import Header
 from opfinder.kernels.inputs import values
 from opfinder.kernels.inputs.cases import Case
+from opfinder.kernels.inputs.expand import Variety
 from opfinder.kernels.inputs.files import read_input
 from opfinder.kernels.inputs.probe import Fit, ProbeLostError, Prober
 from opfinder.kernels.inputs.shapes import Shapes
-from opfinder.kernels.inputs.variety import Variety
 from opfinder.kernels.options import Options
 from opfinder.kernels.programs.calls import Template, expression_template, operator_templates, short_call
 from opfinder.kernels.programs.namespaces import named_overload
+from opfinder.runtime.messages import Header
+from opfinder.runtime.pool import Bench, Inputs, NoOpInfoError, Runner
 
 FALLBACK_DTYPES = ("float32", "int64", "bool", "complex64")
 _MOST_CALLS = 3

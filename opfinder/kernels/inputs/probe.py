@@ -9,12 +9,12 @@ from typing import Any
 
 from opfinder.kernels.arrays import COMPLEX_PARTS, FLOATS, Array, is_inexact
 from opfinder.kernels.comparing.compare import Tolerance, compare
-from opfinder.kernels.execution.bench import Conditions, Inputs, Outcome, Runner
 from opfinder.kernels.inputs import shapes, values
 from opfinder.kernels.inputs.cases import Case
 from opfinder.kernels.inputs.shapes import Family, Shapes
 from opfinder.kernels.inputs.values import Pattern
 from opfinder.kernels.programs.calls import Template
+from opfinder.runtime.pool import Conditions, Inputs, Outcome, Runner
 
 # An output this many times its inputs, like an outer product's, would not fit at the large sizes.
 _MOST_GROWTH = 4

@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from opfinder.aten.python_api import dotted
 from opfinder.kernels.programs.namespaces import TENSOR_PREFIX, aten_name
-from opfinder.python_syntax import dotted
 
 # Names that a worker defines for every program.
 PROVIDED = frozenset({"torch", "F", "nn", "math", "inf", "nan", "device"})

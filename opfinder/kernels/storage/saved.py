@@ -16,12 +16,12 @@ from typing import Any, TypeVar, get_args
 from opfinder import __version__
 from opfinder.errors import UsageError
 from opfinder.kernels.arrays import DTYPES, Array
-from opfinder.kernels.execution.bench import Outcome
-from opfinder.kernels.execution.targets import DEVICES
 from opfinder.kernels.inputs.cases import Case
 from opfinder.kernels.programs.syntax import PROVIDED
 from opfinder.kernels.results import SAVED_PREFIX, Environment, FailureKind, TargetReport
 from opfinder.kernels.storage.output_file import replacing
+from opfinder.runtime.pool import Outcome
+from opfinder.runtime.targets import DEVICES
 
 FORMAT, VERSION = "opfinder-run", 1
 _MANIFEST = "run.json"

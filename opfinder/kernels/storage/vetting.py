@@ -6,6 +6,7 @@ import ast
 import shlex
 from collections.abc import Callable, Collection, Sequence
 
+from opfinder.aten.python_api import dotted
 from opfinder.errors import UsageError
 from opfinder.kernels.arrays import DTYPES
 from opfinder.kernels.programs import syntax
@@ -13,7 +14,6 @@ from opfinder.kernels.programs.calls import LAST_DIMENSION
 from opfinder.kernels.programs.namespaces import TENSOR_PREFIX
 from opfinder.kernels.programs.subject import Subject
 from opfinder.kernels.storage.saved import SavedRun
-from opfinder.python_syntax import dotted
 
 _TORCH_CONSTANTS = {
     f"torch.{name}"

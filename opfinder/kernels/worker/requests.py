@@ -8,10 +8,10 @@ from contextlib import suppress
 
 import torch
 
-from opfinder.kernels.execution.wire import Header
 from opfinder.kernels.worker import catalog, device, tensors
 from opfinder.kernels.worker.channel import Channel, describe_error
 from opfinder.kernels.worker.evaluate import Evaluation, Outputs
+from opfinder.runtime.messages import Header
 
 Reply = tuple[Header, list[memoryview]]
 

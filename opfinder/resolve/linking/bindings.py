@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from opfinder.facts import GENERATED_PREFIX, Binding, Entry, Use
+from opfinder.indexers.facts import GENERATED_PREFIX, Binding, Entry, Use
 from opfinder.resolve.linking import generated
 from opfinder.resolve.linking.catalog import Catalog
 from opfinder.resolve.linking.dispatcher import Dispatcher

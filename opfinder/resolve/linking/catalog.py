@@ -6,7 +6,8 @@ import json
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
-from opfinder.facts import (
+from opfinder.index.store import Index, Row
+from opfinder.indexers.facts import (
     Binding,
     Call,
     Definition,
@@ -20,7 +21,6 @@ from opfinder.facts import (
     Stub,
     UnknownKey,
 )
-from opfinder.index.store import Index, Row
 
 Fact = TypeVar("Fact")
 _decode = json.JSONDecoder().raw_decode

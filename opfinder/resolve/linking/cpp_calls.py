@@ -6,7 +6,8 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from opfinder.facts import (
+from opfinder.aten.schema import ELEMENT_KINDS, TUPLE, parse_schema
+from opfinder.indexers.facts import (
     BOOL,
     FLOAT,
     GENERATED_PREFIX,
@@ -35,7 +36,6 @@ from opfinder.resolve.linking.plumbing import (
     stub_tier,
 )
 from opfinder.resolve.linking.steps import Link, Step, Steps, Tier, link_to
-from opfinder.schema import ELEMENT_KINDS, TUPLE, parse_schema
 
 _BINARY = {
     "+": "add",

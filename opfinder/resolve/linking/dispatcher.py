@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from opfinder.facts import TENSORS, Entry, Mark, Registration, Use, last_name
+from opfinder.aten.dispatch_keys import IMPLICIT, backend, is_device, key_order
+from opfinder.aten.schema import base_name, parse_schema
+from opfinder.indexers.facts import TENSORS, Entry, Mark, Registration, Use, last_name
 from opfinder.model import Role
 from opfinder.resolve.linking import generated
 from opfinder.resolve.linking.catalog import Catalog, calls_of
-from opfinder.resolve.linking.devices import IMPLICIT, backend, is_device, key_order
 from opfinder.resolve.linking.functions import FunctionFinder, Located, Viewpoint, usual_and_other
 from opfinder.resolve.linking.generated import Generated
 from opfinder.resolve.linking.overloads import fit_cost
 from opfinder.resolve.linking.steps import Link, Step, Steps, device_of_path
-from opfinder.schema import base_name, parse_schema
 
 NO_DEFINITION = "no definition found in the indexed source"
 _NATIVE = "native"

@@ -2,7 +2,7 @@
 
 import re
 
-from opfinder.facts import Entry, Function, Use
+from opfinder.indexers.facts import Entry, Function, Use
 from opfinder.resolve.linking.catalog import calls_of
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.linking.steps import Link, Step, Tier

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from opfinder.facts import Function, Mark, last_name
 from opfinder.indexers.corpus import HEADERS
+from opfinder.indexers.facts import Function, Mark, last_name
 from opfinder.resolve.linking.catalog import Catalog
 from opfinder.resolve.linking.overloads import MISMATCH, fit_cost
 from opfinder.resolve.linking.steps import device_of_path

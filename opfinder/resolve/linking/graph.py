@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from opfinder.dtypes import in_dtype_order
-from opfinder.facts import Definition, Derivative, Entry, Function, Mark, Use
+from opfinder.aten.dtypes import in_dtype_order
 from opfinder.index.store import Index
+from opfinder.indexers.facts import Definition, Derivative, Entry, Function, Mark, Use
 from opfinder.resolve.linking.bindings import Bindings
 from opfinder.resolve.linking.catalog import Catalog, calls_of
 from opfinder.resolve.linking.cpp_calls import CppCalls

@@ -6,8 +6,21 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from opfinder.facts import BOOL, DTYPE, FLOAT, INT, INTS, LIST, NONE, SCALAR, STRING, TENSOR, TENSORS, Entry
-from opfinder.schema import Argument, Schema, parse_schema
+from opfinder.aten.schema import Argument, Schema, parse_schema
+from opfinder.indexers.facts import (
+    BOOL,
+    DTYPE,
+    FLOAT,
+    INT,
+    INTS,
+    LIST,
+    NONE,
+    SCALAR,
+    STRING,
+    TENSOR,
+    TENSORS,
+    Entry,
+)
 
 MISMATCH = 10
 _CONVERSIONS = {

@@ -3,9 +3,9 @@
 import re
 from functools import lru_cache
 
-from opfinder.facts import BOOL, DTYPE, INT, INTS, STRING, TENSOR, Entry, Function, Mark
+from opfinder.aten.schema import base_name, parse_schema
+from opfinder.indexers.facts import BOOL, DTYPE, INT, INTS, STRING, TENSOR, Entry, Function, Mark
 from opfinder.resolve.linking.steps import Tier
-from opfinder.schema import base_name, parse_schema
 
 _ALLOCATION = re.compile(
     r"""\w*empty(?!_bag)\w*|_?resize\w*|set_\w*|record_stream|requires_grad_|\w*assert\w*|\w*with_dims\w*

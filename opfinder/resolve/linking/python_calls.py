@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from opfinder.facts import TENSOR, UNKNOWN, Call, Definition, Entry, Use
-from opfinder.python_syntax import special_method
+from opfinder.aten.python_api import special_method
+from opfinder.aten.schema import ELEMENT_KINDS, parse_schema
+from opfinder.indexers.facts import TENSOR, UNKNOWN, Call, Definition, Entry, Use
 from opfinder.resolve.linking.bindings import Arguments, Bindings
 from opfinder.resolve.linking.catalog import Catalog, calls_of
 from opfinder.resolve.linking.cpp_calls import Resolved
@@ -17,7 +18,6 @@ from opfinder.resolve.linking.python_names import (
     Written,
 )
 from opfinder.resolve.linking.steps import Link, Step, Steps, Tier, link_to
-from opfinder.schema import ELEMENT_KINDS, parse_schema
 
 # What using an instance runs: a module or autograd function, an optimizer, a distribution.
 _ENTRY_METHODS = ("forward", "step", "rsample", "sample")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from opfinder.facts import Definition
+from opfinder.indexers.facts import Definition
 from opfinder.resolve.linking.catalog import Catalog
 
 TENSOR_CLASS = "torch._tensor.Tensor"

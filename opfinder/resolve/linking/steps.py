@@ -6,7 +6,7 @@ import re
 from functools import lru_cache
 from typing import Final, NamedTuple
 
-from opfinder.facts import Call, Definition, Derivative, Entry, Function, Mark
+from opfinder.indexers.facts import Call, Definition, Derivative, Entry, Function, Mark
 from opfinder.model import Role
 
 

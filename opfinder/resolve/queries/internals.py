@@ -6,8 +6,17 @@ import re
 from collections.abc import Iterable, Sequence
 
 from opfinder.errors import NotFoundError
-from opfinder.facts import Definition, Derivative, Entry, Function, Mark, Site, assertion_key, last_name
 from opfinder.index.store import Row
+from opfinder.indexers.facts import (
+    Definition,
+    Derivative,
+    Entry,
+    Function,
+    Mark,
+    Site,
+    assertion_key,
+    last_name,
+)
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.linking.libraries import library_of
 from opfinder.resolve.linking.plumbing import function_tier, is_plumbing_file

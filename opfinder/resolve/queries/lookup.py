@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from opfinder.facts import TENSOR, Entry
+from opfinder.aten.schema import base_name, parse_schema
+from opfinder.indexers.facts import TENSOR, Entry
 from opfinder.resolve.linking.bindings import Arguments, Bound, taken
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.linking.plumbing import operator_tier
@@ -12,7 +13,6 @@ from opfinder.resolve.linking.python_names import EXTENSION, METHODS, TENSOR_CLA
 from opfinder.resolve.linking.steps import Link, Step, Tier
 from opfinder.resolve.linking.words import Intent, words_of
 from opfinder.resolve.queries.expression import PythonName, Special
-from opfinder.schema import base_name, parse_schema
 
 # What a name can be short for, likeliest first.
 HOMES = (

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from opfinder.errors import NotFoundError
-from opfinder.facts import GENERATED_PREFIX
+from opfinder.indexers.facts import GENERATED_PREFIX
 from opfinder.resolve.linking.bindings import Arguments
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.queries.expression import PythonName, Special

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from opfinder.facts import Derivative, Entry
-from opfinder.resolve.linking.devices import backend
+from opfinder.aten.dispatch_keys import backend
+from opfinder.indexers.facts import Derivative, Entry
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.linking.steps import Step
-from opfinder.resolve.trails.search import UNLIKELY, Search
-from opfinder.resolve.trails.shortlist import shown_way
+from opfinder.resolve.ranking.search import UNLIKELY, Search
+from opfinder.resolve.ranking.shortlist import shown_way
 
 _MOST = 12
 

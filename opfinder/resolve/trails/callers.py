@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterator, Sequence
 
-from opfinder.facts import Entry, last_name
-from opfinder.resolve.linking.devices import backend, is_device
+from opfinder.aten.dispatch_keys import backend, is_device
+from opfinder.aten.schema import base_name
+from opfinder.indexers.facts import Entry, last_name
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.linking.steps import Link, Step
 from opfinder.resolve.queries.internals import Internals
 from opfinder.resolve.trails.tree import Branch
-from opfinder.schema import base_name
 
 _MOST_STEPS = 300
 _ORIGINS = ("op", "backward")

@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from opfinder.facts import Function, Mark
+from opfinder.indexers.facts import Function, Mark
 from opfinder.model import ELSEWHERE, REPEATED, Node, Place, Role, Trait
 from opfinder.resolve.linking.steps import Link, Step
 from opfinder.resolve.trails.tree import Branch
-from opfinder.workspace import Workspace
+from opfinder.workspace.snapshot import Workspace
 
 _CONDITION = re.compile(
     r"\bcase\s+(?P<label>(?:[^:]|::)+):|\b(?P<default>default)\s*:|\b(?:el)?if\b\s*(?:constexpr\s*)?"

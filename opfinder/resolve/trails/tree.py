@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from opfinder.facts import Definition, Entry, Mark, Use
+from opfinder.aten.schema import base_name
+from opfinder.indexers.facts import Definition, Entry, Mark, Use
 from opfinder.resolve.linking.steps import Link, Step, Tier
 from opfinder.resolve.linking.words import has_other_dimension
-from opfinder.resolve.trails.search import UNLIKELY, Search
-from opfinder.resolve.trails.shortlist import shown_way
-from opfinder.schema import base_name
+from opfinder.resolve.ranking.search import UNLIKELY, Search
+from opfinder.resolve.ranking.shortlist import shown_way
 
 _MOST_SIBLINGS, _MOST_PARTS = 4, 10
 _HELPERS_SHOWN_DEEP = 5

@@ -13,9 +13,9 @@ from typing import Any, TypeVar
 
 import torch
 
-from opfinder.python_syntax import SYMBOLS, special_method
+from opfinder.aten.python_api import SYMBOLS, special_method
+from opfinder.runtime.snippet import outermost_operation
 from opfinder.tracing.protocol import Entry
-from opfinder.tracing.snippet import outermost_operation
 
 _T = TypeVar("_T")
 OBSERVER_NAME = "__opfinder_operand__"

@@ -15,7 +15,8 @@ from typing import Any
 
 import torch
 
-from opfinder.tracing import guard, mappings, protocol
+from opfinder.tracing import guard, protocol
+from opfinder.tracing.memory import mappings
 from opfinder.tracing.protocol import Assumed, Ended, Exchange, Finished, Program, Request, Started, Variable
 from opfinder.tracing.worker import failures
 from opfinder.tracing.worker.entry import OBSERVER_NAME, EntryObserver

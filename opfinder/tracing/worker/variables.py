@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from opfinder.tracing import mappings
+from opfinder.tracing.memory import mappings
 from opfinder.tracing.protocol import MAX_COMPARED_BYTES, SMALL_TENSOR, Region, Variable
 
 _C: Any = torch._C

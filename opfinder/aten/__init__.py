@@ -1,0 +1,1 @@
+"""PyTorch's vocabulary, parsed once. Needs only the standard library, so workers can import it."""

@@ -1,0 +1,91 @@
+"""Collects the calls of one function body, in C++ or Python, with the branch that each stands in."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from opfinder.indexers.conditions import branch_flags
+from opfinder.indexers.facts import BOOL, DTYPE, FLOAT, INT, INTS, Call, Use, Value
+
+# Reading a tensor's metadata is no step of a trail, but the result's kind helps to pick overloads.
+_ACCESSORS = {
+    INT: """size sym_size stride sym_stride dim ndim ndimension numel sym_numel storage_offset
+        sym_storage_offset element_size itemsize nbytes get_device ninputs noutputs ntensors toInt toLong
+        toInt64 toSymInt length""",
+    INTS: "sizes sym_sizes strides sym_strides shape vec intlist symintlist",
+    FLOAT: "toDouble toFloat",
+    BOOL: """defined has_value empty toBool isNone is_contiguous is_cuda is_cpu is_sparse is_complex
+        is_floating_point is_mkldnn is_quantized is_nested is_meta is_mps is_conj is_neg is_same
+        requires_grad has_names""",
+    DTYPE: "scalar_type common_dtype",
+    "TensorOptions": "options dtype",
+    "MemoryFormat": "suggest_memory_format",
+    "": """device layout type begin end cbegin cend push_back emplace_back reserve insert data c_str data_ptr
+        const_data_ptr mutable_data_ptr accessor packed_accessor32 packed_accessor64 append
+        unsafeGetTensorImpl""",
+}
+ACCESSOR_KINDS = {name: kind for kind, names in _ACCESSORS.items() for name in names.split()}
+_WORD = re.compile(r"[A-Za-z_]\w*")
+
+
+class Context(NamedTuple):
+    flags: int = 0
+    depth: int = 0
+    branch: int = 0
+
+    def flagged(self, flags: int) -> "Context":
+        return Context(self.flags | flags, self.depth, self.branch)
+
+    def split(self, condition: str, line: int) -> tuple["Context", "Context"]:
+        """The contexts in which a condition holds, and in which it does not."""
+        taken, skipped = branch_flags(condition)
+        depth = self.depth + (not taken and not skipped)
+        return Context(self.flags | taken, depth, line), Context(self.flags | skipped, depth, -line)
+
+
+class CallLog:
+    def __init__(self) -> None:
+        self.context = Context()
+        self._calls: list[Call] = []
+        self._positions: dict[tuple[object, ...], int] = {}
+        self._made: list[int] = []  # the position of every call made, repeats included
+        self._origins: dict[str, list[int]] = {}
+        self._returned: set[int] = set()
+
+    def add(
+        self,
+        name: str,
+        line: int,
+        args: Sequence[Value] = (),
+        flags: int = 0,
+        template: str = "",
+        keywords: Sequence[str] = (),
+    ) -> int:
+        """Returns the call's position, which stands for its result."""
+        inherited, depth, branch = self.context
+        flags |= inherited
+        position = self._positions.setdefault((name, flags, branch, template, *args), len(self._calls))
+        if position == len(self._calls):
+            self._calls.append(Call(name, line, args, flags, depth, branch, template, keywords))
+        self._made.append(position)
+        return position
+
+    def mark(self) -> int:
+        return len(self._made)
+
+    def assigned(self, variable: str, since: int) -> None:
+        """Notes that the calls after the mark `since` went into a variable."""
+        if since < len(self._made):
+            self._origins.setdefault(variable, []).extend(self._made[since:])
+
+    def returned(self, expression: str, since: int) -> None:
+        if not self.context.flags & Use.ELEMENT:
+            self._returned.update(self._made[since:])
+            for word in _WORD.findall(expression[:200]):
+                self._returned.update(self._origins.get(word, ()))
+
+    def calls(self) -> list[Call]:
+        for position in self._returned:
+            call = self._calls[position]
+            self._calls[position] = call._replace(flags=call.flags | Use.RETURNED)
+        return self._calls

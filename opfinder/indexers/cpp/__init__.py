@@ -1,0 +1,1 @@
+"""Indexes C++, CUDA and Objective-C++."""

@@ -1,0 +1,1 @@
+"""One module for each of PyTorch's C++ idioms."""

@@ -1,0 +1,1 @@
+"""Indexes Python modules."""

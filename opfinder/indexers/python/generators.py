@@ -1,0 +1,15 @@
+"""PyTorch's code generator: the functions that generated code is credited to, and its lists of exceptions."""
+
+import ast
+
+from opfinder.indexers.extraction import Extraction
+from opfinder.indexers.facts import Generator
+
+
+def index_generator(module: ast.Module, found: Extraction) -> None:
+    for node in module.body:
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            found.add(f"generator:{node.name}", Generator(node.lineno))
+        elif isinstance(node, ast.Assign) and isinstance(node.value, ast.List):
+            items = [str(item.value) for item in node.value.elts if isinstance(item, ast.Constant)]
+            found.add(f"generator:{ast.unparse(node.targets[0])}", Generator(node.lineno, items))

@@ -1,0 +1,1 @@
+"""Indexes the yaml tables of operators and derivatives."""

@@ -1,1 +1,0 @@
-"""Starts the targets' workers and runs programs on them."""

@@ -1,0 +1,55 @@
+"""What every experiment works with: the trial that differs, and a test of whether a change cures it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from opfinder.kernels.arrays import Array
+from opfinder.kernels.comparing.trial import Trial
+from opfinder.kernels.inputs.cases import Case
+from opfinder.kernels.results import Comparison
+from opfinder.runtime.pool import Bench, Inputs
+
+# So few differing elements can vanish by chance, and an experiment is repeated on other inputs.
+FEW = 16
+REPEATS = 8
+_LARGEST_PERMUTED = 2**14  # longer inputs are rotated, which is much faster
+
+
+@dataclass(frozen=True)
+class Lab:
+    case: Case
+    trial: Trial
+    found: Comparison
+    bench: Bench
+
+    def vanishes(self, changed: Trial) -> bool:
+        difference = changed.difference()
+        if difference is None or difference.differing:
+            return False
+        if self.found.differing >= FEW:
+            return True
+        if not changed.is_live:
+            return False
+        ran = False
+        for inputs in _shuffles(changed.inputs):
+            if repeat := replace(changed, inputs=inputs).difference():
+                if repeat.differing:
+                    return False
+                ran = True
+        return ran
+
+
+def _shuffles(inputs: Inputs) -> Iterator[Inputs]:
+    def shuffled(array: Array, seed: int) -> Array:
+        # One order for all operands of a size keeps an elementwise operator's pairs together.
+        flat, rng = array.data.reshape(-1), np.random.default_rng(seed)
+        is_long = array.size > _LARGEST_PERMUTED
+        moved = np.roll(flat, rng.integers(array.size)) if is_long else flat[rng.permutation(array.size)]
+        return Array(array.dtype, moved.reshape(array.shape))
+
+    for seed in range(REPEATS):
+        yield {name: shuffled(array, seed) for name, array in inputs.items()}

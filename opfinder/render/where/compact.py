@@ -1,0 +1,54 @@
+"""Short plain text for a coding agent, whose context is dearer than a screen."""
+
+from collections.abc import Iterable, Sequence
+
+from opfinder.model import Answer, Node, Operator, Source, walk
+from opfinder.render.where.formats import one_line, outline, remarks
+
+_MAX_TRAIL_LINES = 80
+_MAX_TRAIL_LINES_OF_EVERYTHING = 400
+
+
+def compact_answer(answer: Answer, everything: bool = False) -> str:
+    lines = [f"{answer.query} in {_describe(answer.source, answer.nodes)}"]
+    lines += (f"{device}: {_node(node)}" for device, nodes in answer.answer.items() for node in nodes)
+    trail = [f"{' ' * depth}{node.role} {_node(node)}" for depth, node in outline(answer.nodes, everything)]
+    lines += ["trail:", *_capped(trail, _MAX_TRAIL_LINES_OF_EVERYTHING if everything else _MAX_TRAIL_LINES)]
+    if answer.operators:
+        lines.append("overloads: " + ", ".join(_capped([operator.op for operator in answer.operators], 20)))
+    if answer.reached_from:
+        lines.append("reached from: " + ", ".join(_capped(answer.reached_from, 60)))
+    return _text([*lines, *(f"note: {note}" for note in answer.notes)])
+
+
+def compact_operators(operators: Sequence[Operator], source: Source, limit: int) -> str:
+    listed = _capped(list(map(_operator, operators)), limit)
+    return _text([f"{len(operators)} found in {_describe(source)}", *listed])
+
+
+def _describe(source: Source, nodes: Iterable[Node] = ()) -> str:
+    """Says once where the paths lead, rather than a link on every line."""
+    online = (node.url.partition(f"/{node.path}")[0] for node in walk(nodes) if node.url)
+    home = source.root or next(online, None)
+    return f"PyTorch {source.version}" + (f" (paths are under {home})" if home else "")
+
+
+def _operator(operator: Operator) -> str:
+    _, bracket, signature = operator.schema.partition("(")
+    text = operator.op.removeprefix("aten::") + bracket + signature
+    place = operator.binding or operator
+    return f"{text} {place.path}:{place.line}" if operator.binding or not signature else text
+
+
+def _node(node: Node) -> str:
+    """The range of lines lets an agent read just that function."""
+    span = f"-{node.end_line}" if node.end_line and node.end_line != node.line else ""
+    return node.name + (f" {node.path}:{node.line}{span}" if node.path else "") + remarks(node)
+
+
+def _capped(items: Sequence[str], limit: int) -> Sequence[str]:
+    return items if len(items) <= limit else [*items[:limit], f"... and {len(items) - limit} more"]
+
+
+def _text(lines: Iterable[str]) -> str:
+    return "\n".join(map(one_line, lines))

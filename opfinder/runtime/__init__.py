@@ -1,0 +1,1 @@
+"""What `trace` and `run` share: workers, targets, snippets, and the link from an op to its kernel."""

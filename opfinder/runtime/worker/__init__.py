@@ -1,0 +1,1 @@
+"""The shared code that runs inside workers, which may be under another interpreter."""

@@ -1,0 +1,58 @@
+"""Starts the child processes that import torch, and makes sure that none outlives its caller."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from opfinder.errors import UsageError
+
+# Loads this package by location. Putting its parent on sys.path would lend our site-packages, and
+# so our torch, to another environment; the working directory is dropped because it may be a
+# PyTorch checkout, whose unbuilt `torch/` would shadow the installed one.
+_BOOTSTRAP = """\
+import importlib.util, runpy, sys
+sys.path[:] = [entry for entry in sys.path if entry]
+spec = importlib.util.spec_from_file_location("opfinder", sys.argv.pop(1))
+sys.modules["opfinder"] = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(sys.modules["opfinder"])
+if sys.platform == "linux":
+    import ctypes
+    ctypes.CDLL(None).prctl(1, 9)  # PR_SET_PDEATHSIG, SIGKILL: die with a parent that was killed
+runpy.run_module(sys.argv.pop(1), run_name="__main__")
+"""
+
+
+def worker_command(module: str, *arguments: str, python: str | None = None) -> list[str]:
+    """The command that runs one of our modules as a script, under `python` or this interpreter."""
+    interpreter = shutil.which(os.path.expanduser(python)) if python else sys.executable
+    if not interpreter:
+        raise UsageError(f"{python} is not a Python interpreter; give a path such as .venv/bin/python")
+    return [interpreter, "-c", _BOOTSTRAP, str(Path(__file__).parents[1] / "__init__.py"), module, *arguments]
+
+
+@contextmanager
+def worker_process(
+    command: Sequence[str], env: Mapping[str, str] | None = None, **popen_options: Any
+) -> Iterator["subprocess.Popen[bytes]"]:
+    """Runs `command` in a process group of its own, which is killed on the way out."""
+    with subprocess.Popen(
+        command, env={**os.environ, **(env or {})}, start_new_session=True, **popen_options
+    ) as process:
+        try:
+            yield process
+        finally:
+            with suppress(ProcessLookupError, PermissionError):
+                if sys.platform == "win32":
+                    process.kill()
+                else:
+                    os.killpg(process.pid, signal.SIGKILL)
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

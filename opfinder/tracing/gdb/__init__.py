@@ -1,0 +1,1 @@
+"""Confirms with gdb which functions ran."""

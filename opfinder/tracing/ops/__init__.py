@@ -1,0 +1,1 @@
+"""Turns the recordings of a statement into its tree of calls."""

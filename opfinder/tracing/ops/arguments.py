@@ -1,0 +1,78 @@
+"""Names the recorded arguments of an op, and leaves out those that say nothing."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import cast
+
+from opfinder.aten.schema import Argument as Parameter
+from opfinder.indexers import facts
+from opfinder.tracing.ops.execution_trace import Recorded
+from opfinder.tracing.results import Argument, TensorInfo, Value
+from opfinder.tracing.signatures import Signature
+
+# torch records these enums as numbers; the orders are those of c10, and part of its file formats.
+_ENUMS = {
+    "dtype": "uint8 int8 int16 int32 int64 float16 float32 float64 complex32 complex64 complex128 bool "
+    "qint8 quint8 qint32 bfloat16 quint4x2 quint2x4 bits1x8 bits2x4 bits4x2 bits8 bits16 float8_e5m2 "
+    "float8_e4m3fn float8_e5m2fnuz float8_e4m3fnuz uint16 uint32 uint64",
+    "layout": "strided sparse_coo sparse_csr _mkldnn sparse_csc sparse_bsr sparse_bsc jagged",
+    "memory_format": "contiguous_format preserve_format channels_last channels_last_3d",
+}
+_ENUM_NAMES = {name: dict(enumerate(f"torch.{v}" for v in values.split())) for name, values in _ENUMS.items()}
+_UNREMARKABLE = {("layout", "torch.strided"), ("pin_memory", False), ("device", "cpu")}
+_NUMBERS = (facts.INT, facts.FLOAT, facts.BOOL, facts.SCALAR)
+
+VariableOf = Callable[[Recorded], str | None]
+
+
+def describe_value(value: object, variable_of: VariableOf) -> Value:
+    if isinstance(value, Recorded):
+        return TensorInfo(value.shape, value.dtype, value.device, variable_of(value), value.layout)
+    if isinstance(value, tuple):
+        return tuple(describe_value(item, variable_of) for item in value)
+    return cast(Value, value)
+
+
+def describe_arguments(
+    schema: Signature | None, values: Sequence[object], variable_of: VariableOf
+) -> tuple[Argument, ...]:
+    if schema is None:
+        return tuple(Argument("", describe_value(value, variable_of)) for value in values)
+    arguments = []
+    for parameter, recorded in zip(schema.parameters, values, strict=False):
+        value = describe_value(recorded, variable_of)
+        if parameter.name in _ENUM_NAMES and isinstance(value, int):
+            value = _ENUM_NAMES[parameter.name].get(value, value)
+        if not _is_default(parameter.name, schema.defaults.get(parameter.name), value):
+            arguments.append(Argument(parameter.name, value, parameter.keyword_only or parameter.has_default))
+    return tuple(arguments)
+
+
+def _is_default(name: str, default: str | None, value: Value) -> bool:
+    if default is None or isinstance(value, TensorInfo):
+        return False
+    if isinstance(value, tuple):  # `int[2] padding=0` stands for [0, 0]
+        spelled = {str(list(value)), *(map(str, value[:1]) if len(set(value)) == 1 else ())}
+        return default in spelled
+    return default.strip("\"'") == str(value) or (name, value) in _UNREMARKABLE
+
+
+def fitting_schemas(schemas: Iterable[Signature], values: Sequence[object]) -> list[Signature]:
+    """The overloads that could have taken these values, for an op whose own was not recorded."""
+    return [
+        schema
+        for schema in schemas
+        if len(schema.parameters) == len(values) and all(map(_fits, schema.parameters, values))
+    ]
+
+
+def _fits(parameter: Parameter, value: object) -> bool:
+    takes_list = parameter.kind in (facts.TENSORS, facts.INTS) or parameter.kind.endswith(("List", "Ref"))
+    if isinstance(value, Recorded):
+        return parameter.kind == facts.TENSOR
+    if isinstance(value, tuple):
+        return takes_list and (
+            not value or (parameter.kind == facts.TENSORS) == isinstance(value[0], Recorded)
+        )
+    if value is None:  # the profiler also gives None for strings, devices, storages and mixed lists
+        return parameter.optional or parameter.kind not in (facts.TENSOR, facts.INTS, *_NUMBERS)
+    return parameter.kind in (*_NUMBERS, facts.DTYPE, "Layout", "MemoryFormat")

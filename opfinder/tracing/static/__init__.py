@@ -1,0 +1,1 @@
+"""Predicts a snippet's calls from the source, without running it."""

@@ -1,0 +1,1 @@
+"""A source joined with its index: everything that a query reads."""

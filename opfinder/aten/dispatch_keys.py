@@ -1,19 +1,23 @@
-"""Device names. A device is a dispatch key in lower case: a backend, or a kind of tensor on one."""
+"""Dispatch keys, and the order in which the dispatcher falls back from one to the next.
+
+Results name a key in lower case, as in `sparsecuda`, and call that a device.
+"""
+
+from __future__ import annotations
 
 import re
 from collections.abc import Iterable
 from functools import cache
+from typing import Final, NamedTuple
 
-DEFAULT_DEVICES = ("cpu", "cuda")
-COMPOSITE_KEYS = (
-    "compositeexplicitautogradnonfunctional",
-    "compositeexplicitautograd",
-    "compositeimplicitautograd",
-)
-IMPLICIT = COMPOSITE_KEYS[-1]
-INSIDE = "inside "
+DEFAULT_DEVICES: Final = ("cpu", "cuda")
+IMPLICIT: Final = "compositeimplicitautograd"
+COMPOSITE_KEYS: Final = ("compositeexplicitautogradnonfunctional", "compositeexplicitautograd", IMPLICIT)
+
 _BACKEND = re.compile(r"(?:cpu|cuda|mps|xpu|mtia|hpu|meta|privateuse\d)$")
-_FAMILIES = {
+_TENSOR_KINDS = ("", "sparse", "sparsecsr", "nestedtensor", "quantized", "mkldnn")
+_KIND_OF_LAYOUT = {"strided": "", "sparse_coo": "sparse", "mkldnn": "mkldnn"}  # the rest are compressed
+_NICKNAMES = {
     "sparse": ("sparsecpu", "sparsecuda"),
     "sparsecoo": ("sparsecpu", "sparsecuda"),
     "sparsecsr": ("sparsecsrcpu", "sparsecsrcuda"),
@@ -27,34 +31,55 @@ _FAMILIES = {
 }
 
 
+class DispatchKey(NamedTuple):
+    """`SparseCUDA` is the functionality `sparse` on the backend `cuda`. `str()` gives `sparsecuda`."""
+
+    functionality: str  # empty for dense tensors
+    backend: str  # empty for a key that serves every backend, such as `Autograd`
+
+    @staticmethod
+    @cache
+    def parse(name: str) -> DispatchKey:
+        """Reads a key in any letter case."""
+        name = name.lower()
+        backend = _BACKEND.search(name)
+        return DispatchKey(name[: backend.start()], backend[0]) if backend else DispatchKey(name, "")
+
+    @staticmethod
+    def of_tensor(device: str, layout: str = "strided", dtype: str = "float32") -> DispatchKey:
+        """The key of a tensor on `cuda:0` or the like, with this layout and dtype."""
+        kind = "quantized" if dtype.startswith("q") else _KIND_OF_LAYOUT.get(layout, "sparsecsr")
+        return DispatchKey(kind, device.partition(":")[0])
+
+    def __str__(self) -> str:
+        return self.functionality + self.backend
+
+    @property
+    def is_device(self) -> bool:
+        """Whether it is a backend, or a kind of tensor on one."""
+        return bool(self.backend) and self.functionality in _TENSOR_KINDS
+
+    @property
+    def fallback_order(self) -> tuple[str, ...]:
+        """The keys that can serve this one. The first that an operator has a kernel for wins."""
+        if self.functionality == "nestedtensor":
+            return (str(self), f"{IMPLICIT}nestedtensor", *COMPOSITE_KEYS)
+        return (str(self), *COMPOSITE_KEYS)
+
+
 def named_devices(names: Iterable[str]) -> tuple[str, ...]:
-    """`cuda:1`, `SparseCPU`, `sparse_csr` and `cpu,mps` all name devices."""
-    words = [
-        re.sub(r":.*|[\s_-]", "", word.lower()) for name in names for word in name.split(",") if word.strip()
-    ]
-    return tuple(dict.fromkeys(device for word in words for device in _FAMILIES.get(word, (word,))))
+    """The devices that a user means by `cuda:1`, `SparseCPU`, `sparse_csr` or `cpu,mps`."""
+    words = [word for name in names for word in name.lower().split(",") if word.strip()]
+    words = [re.sub(r":.*|[\s_-]", "", word) for word in words]
+    return tuple(dict.fromkeys(device for word in words for device in _NICKNAMES.get(word, (word,))))
 
 
 @cache
 def backend(device: str) -> str:
-    return found[0] if (found := _BACKEND.search(device)) else device
-
-
-def inside(device: str) -> str:
-    """The device as a sparse, nested or quantized kernel sees it: its calls are mostly on dense values."""
-    return INSIDE + device
+    """`cuda` for `sparsecuda`. A key that has no backend is returned whole."""
+    return DispatchKey.parse(device).backend or device
 
 
 def is_device(name: str) -> bool:
-    """Whether a name is a backend, or a kind of tensor on one, even if this source has no kernel for it."""
-    kind = name.removesuffix(backend(name))
-    return bool(_BACKEND.search(name)) and (not kind or f"{kind}cpu" in _FAMILIES.get(kind, ()))
-
-
-@cache
-def key_order(device: str) -> tuple[str, ...]:
-    """The dispatch keys that can serve a device; the first that an operator has wins."""
-    if device.startswith(INSIDE):
-        return (backend(device), *COMPOSITE_KEYS, device.removeprefix(INSIDE))
-    nested = (f"{IMPLICIT}nestedtensor",) if device.startswith("nested") else ()
-    return (device, *nested, *COMPOSITE_KEYS)
+    """Whether a name is a backend, or a kind of tensor on one, even if no kernel exists for it."""
+    return DispatchKey.parse(name).is_device

@@ -1,46 +1,64 @@
-"""Python's own operators and literals, for reading PyTorch's modules and what users type."""
+"""Where Python keeps PyTorch's operators, and what the name of a variable says about its value."""
 
-import ast
+from __future__ import annotations
 
-from opfinder.indexers.facts import BOOL, FLOAT, INT, NONE, STRING
+import re
+from enum import Enum
+from typing import Final, NamedTuple
 
-SYMBOLS: dict[type[ast.AST], str] = {
-    ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%", ast.Pow: "**",
-    ast.MatMult: "@", ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^", ast.LShift: "<<", ast.RShift: ">>",
-    ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=",
-    ast.USub: "-", ast.UAdd: "+", ast.Invert: "~",
-}  # fmt: skip
-LITERAL_KINDS: dict[type, str] = {
-    bool: BOOL, int: INT, float: FLOAT, complex: FLOAT, str: STRING, type(None): NONE,
-}  # fmt: skip
-_ARITHMETIC = {
-    "+": "add", "-": "sub", "*": "mul", "/": "truediv", "//": "floordiv", "%": "mod", "**": "pow",
-    "@": "matmul", "&": "and", "|": "or", "^": "xor", "<<": "lshift", ">>": "rshift",
-}  # fmt: skip
-_COMPARISONS = {
-    "==": ("eq", "eq"),
-    "!=": ("ne", "ne"),
-    "<": ("lt", "gt"),
-    "<=": ("le", "ge"),
-    ">": ("gt", "lt"),
-    ">=": ("ge", "le"),
-}
-_UNARY = {"-": "neg", "+": "pos", "~": "invert"}
+from opfinder.aten.names import PYTHON_PREFIX, OpName, aten_op
 
 
-def special_method(symbol: str, operands: int, tensor_on_left: bool) -> tuple[str, bool]:
-    """The tensor's method that an operator calls, and whether it is the right operand's."""
-    if operands == 1:
-        return f"__{_UNARY[symbol]}__", False
-    if symbol in _COMPARISONS:
-        return f"__{_COMPARISONS[symbol][not tensor_on_left]}__", not tensor_on_left
-    if not tensor_on_left:
-        return f"__r{_ARITHMETIC[symbol.removesuffix('=')]}__", True
-    return f"__{'i' * symbol.endswith('=')}{_ARITHMETIC[symbol.removesuffix('=')]}__", False
+class Namespace(NamedTuple):
+    """A Python module or class that holds functions on tensors."""
+
+    path: str
+    prefix: str | None = ""  # before a function's name, in its operator's; None if it holds no operators
+    python_module: str = ""  # what native_functions.yaml calls it, and `torch._C` its compiled half
 
 
-def dotted(node: ast.AST) -> str:
-    """`a.b.c` for such a chain of names, else empty."""
-    if isinstance(node, ast.Attribute):
-        return (owner := dotted(node.value)) and f"{owner}.{node.attr}"
-    return node.id if isinstance(node, ast.Name) else ""
+TENSOR_NAMESPACE: Final = Namespace("torch.Tensor")
+# A bare name is looked up in this order.
+NAMESPACES: Final = (
+    Namespace("torch"),
+    Namespace("torch.nn.functional", python_module="nn"),
+    Namespace("torch.linalg", "linalg_", "linalg"),
+    Namespace("torch.special", "special_", "special"),
+    Namespace("torch.fft", "fft_", "fft"),
+    TENSOR_NAMESPACE,
+    Namespace("torch.sparse", "_sparse_", "sparse"),
+    Namespace("torch.nested", "nested_", "nested"),
+    Namespace("torch.masked", None),
+    Namespace("torch.signal.windows", None),
+)
+# The names under which people import them.
+NICKNAMES: Final = {"F": "torch.nn.functional", "nn": "torch.nn", "aten": "torch.ops.aten"}
+
+_PREFIXES = {namespace.path: namespace.prefix for namespace in NAMESPACES}
+
+
+def operator_of(function: str) -> OpName | None:
+    """The operator that a fully spelled function is named after: `linalg_svd` for `torch.linalg.svd`."""
+    if function.startswith(PYTHON_PREFIX):
+        return OpName.parse(function)
+    namespace, _, name = function.rpartition(".")
+    prefix = _PREFIXES.get(namespace)
+    return None if prefix is None else aten_op(prefix + name)
+
+
+class Suggestion(Enum):
+    """What a variable holds, going by the conventional names. How the code uses it overrules this."""
+
+    TENSOR = r"[abtxyz]\d?|input|other|tensor\d?"
+    MASK = r"(?:\w*_)?(?:mask|cond|condition)"
+    INDEX = r"(?:\w*_)?(?:index|indices|idx|ids)"
+    DIM = r"dim|axis"
+    COUNT = r"[ijkn]"
+    SHAPE = r"shape|size"
+    FACTOR = r"alpha|eps|lr"
+    DTYPE = r"dtype"
+
+
+def suggested_by(variable: str) -> Suggestion | None:
+    """What a variable of this name usually holds."""
+    return next((suggestion for suggestion in Suggestion if re.fullmatch(suggestion.value, variable)), None)

@@ -1,4 +1,7 @@
-"""Operator schemas, such as `add_.Tensor(Tensor(a!) self, Tensor other) -> Tensor(a!)`, and C++ types."""
+"""Operator schemas, such as `add_.Tensor(Tensor(a!) self, Tensor other) -> Tensor(a!)`.
+
+Parsed by hand, since torchgen's parser belongs to one release and refuses what it does not know.
+"""
 
 from __future__ import annotations
 
@@ -6,83 +9,27 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from opfinder.indexers.facts import (
-    BOOL,
-    DTYPE,
-    FLOAT,
-    INT,
-    INTS,
-    SCALAR,
-    STRING,
-    TENSOR,
-    TENSORS,
-    UNKNOWN,
-    Value,
-)
+from opfinder.aten.names import OpName
+from opfinder.aten.value_kinds import TUPLE, UNKNOWN, Kind, list_of, schema_kind
 
 _SCHEMA = re.compile(r"[^(]*\((.*?)\)\s*->\s*(.*)", re.S)
 _ITEM = re.compile(r"""(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\([^)]*\)|\[[^\]]*\]|[^,])+""")
-_ARGUMENT = re.compile(r"\s*([\w.]+)(?:\(([^)]*)\))?(\S*)\s*(\w*)\s*(=.*)?", re.S)
-
-_KINDS = {
-    TENSOR: "Tensor TensorBase Variable TensorArg OptionalTensorRef SparseTensor SparseCsrTensor",
-    TENSORS: "TensorList ITensorListRef IOptTensorListRef MaterializedITensorListRef variable_list",
-    SCALAR: "Scalar OptionalScalarRef",
-    INT: "int int64_t int32_t uint64_t uint32_t size_t long unsigned SymInt DeviceIndex index_t ssize_t",
-    INTS: "IntArrayRef SymIntArrayRef OptionalIntArrayRef OptionalSymIntArrayRef DimVector SymDimVector",
-    FLOAT: "float double",
-    BOOL: "bool SymBool",
-    STRING: "str string string_view",
-    DTYPE: "ScalarType",
-}
-_KIND_OF = {name: kind for kind, names in _KINDS.items() for name in names.split()}
-_TRANSPARENT = {
-    "optional",
-    "MaybeOwned",
-    "ExclusivelyOwned",
-    "unique_ptr",
-    "shared_ptr",
-    "intrusive_ptr",
-    "OptionalRef",
-}
-_SEQUENCES = {"vector", "ArrayRef", "OptionalArrayRef", "List", "SmallVector", "array", "initializer_list"}
-_NOISE = re.compile(r"\b(?:const|volatile|typename|struct|class|static|inline)\b|\w*::|[&\s]")
-TUPLE = "tuple"
-ELEMENT_KINDS: dict[Value, str] = {TENSORS: TENSOR, INTS: INT, TENSOR: TENSOR, TUPLE: TENSOR}
+_PARAMETER = re.compile(r"\s*([\w.]+)(?:\(([^)]*)\))?(\S*)\s*(\w*)\s*(?:=(.*))?", re.S)
 
 
-def base_name(op: str) -> str:
-    """`aten::add_.Tensor` gives `add_`."""
-    return op.rpartition("::")[2].partition(".")[0]
+class Parameter(NamedTuple):
+    """One argument or result of a schema."""
 
-
-def _list_of(kind: str) -> str:
-    return {TENSOR: TENSORS, INT: INTS}.get(kind) or (kind + "List" if len(kind) > 1 else "ArrayRef")
-
-
-@lru_cache(maxsize=8192)
-def cpp_kind(type_name: str) -> str:
-    """The kind of value that a C++ type holds, or else its class name."""
-    name, _, inner = _NOISE.sub("", type_name).partition("<")
-    if name in _TRANSPARENT:
-        return cpp_kind(inner[:-1])
-    if name in _SEQUENCES:
-        return _list_of(cpp_kind(re.sub(r",\w+$", "", inner[:-1])))
-    if name in ("tuple", "pair"):
-        return TUPLE if "Tensor" in inner else UNKNOWN
-    name = name.rstrip("*")
-    return _KIND_OF.get(name) or (
-        name if len(name) > 2 and name[0].isupper() and name.isidentifier() else UNKNOWN
-    )
-
-
-class Argument(NamedTuple):
     name: str
-    kind: str
-    alias: str  # `a!` if written, `a` if shared with the result
-    has_default: bool
-    keyword_only: bool
-    optional: bool
+    kind: Kind
+    alias: str = ""  # `a!` if written, `a` if shared with the result
+    default: str | None = None  # as the schema spells it
+    keyword_only: bool = False
+    optional: bool = False
+
+    @property
+    def has_default(self) -> bool:
+        return self.default is not None
 
     @property
     def written(self) -> bool:
@@ -94,41 +41,66 @@ class Argument(NamedTuple):
 
 
 class Schema(NamedTuple):
-    inputs: tuple[Argument, ...]
-    outs: tuple[Argument, ...]
-    returns: tuple[Argument, ...]
+    """One overload's name, arguments and results."""
+
+    name: OpName
+    parameters: tuple[Parameter, ...] = ()  # in the order in which the dispatcher passes them
+    inputs: tuple[Parameter, ...] = ()  # the parameters that are no `out=`
+    outs: tuple[Parameter, ...] = ()
+    returns: tuple[Parameter, ...] = ()
 
     @property
-    def result(self) -> str:
-        return TUPLE if len(self.returns) > 1 else self.returns[0].kind if self.returns else UNKNOWN
+    def result(self) -> Kind:
+        """The kind of what a call returns."""
+        if len(self.returns) > 1:
+            return TUPLE
+        return self.returns[0].kind if self.returns else UNKNOWN
 
     @property
     def returns_view(self) -> bool:
+        """Whether a result can share the memory of an argument that the call leaves unchanged."""
         return any(result.alias and not result.written for result in self.returns)
 
-
-def _arguments(text: str) -> tuple[Argument, ...]:
-    found, keyword_only = [], False
-    for item in _ITEM.findall(text):
-        if item.strip() == "*":
-            keyword_only = True
-        elif match := _ARGUMENT.match(item):
-            base, alias, suffix, name, default = match.groups()
-            kind = _KIND_OF.get(base, base.rpartition(".")[2])
-            kind = _list_of(kind) if "[" in suffix else kind
-            alias = alias or ("!" if "!" in suffix else "")
-            found.append(Argument(name, kind, alias, bool(default), keyword_only, "?" in suffix))
-    return tuple(found)
+    @property
+    def returns_alias(self) -> bool:
+        """Whether a result is a view of an argument, or the written argument itself."""
+        return any(result.alias for result in self.returns)
 
 
 @lru_cache(maxsize=8192)
 def parse_schema(text: str) -> Schema:
-    """Never fails: what cannot be read has no arguments."""
-    if not (match := _SCHEMA.match(text)):
-        return Schema((), (), ())
-    arguments, returns = _arguments(match[1]), match[2].strip()
+    """Reads a schema. One without a readable argument list gives its name alone."""
+    name = OpName.parse(text.partition("(")[0].strip())
+    match = _SCHEMA.match(text)
+    if not match:
+        return Schema(name)
+    parameters, returns = _parameters(match[1]), match[2].strip()
     return Schema(
-        tuple(argument for argument in arguments if not argument.is_out),
-        tuple(argument for argument in arguments if argument.is_out),
-        _arguments(returns[1:-1] if returns.startswith("(") else returns),
+        name,
+        parameters,
+        inputs=tuple(parameter for parameter in parameters if not parameter.is_out),
+        outs=tuple(parameter for parameter in parameters if parameter.is_out),
+        returns=_parameters(returns[1:-1] if returns.startswith("(") else returns),
     )
+
+
+def _parameters(text: str) -> tuple[Parameter, ...]:
+    parameters = []
+    keyword_only = False
+    for item in _ITEM.findall(text):
+        if item.strip() == "*":
+            keyword_only = True
+        elif match := _PARAMETER.match(item):
+            type_name, alias, suffix, name, default = match.groups()
+            kind = schema_kind(type_name)
+            parameters.append(
+                Parameter(
+                    name,
+                    kind=list_of(kind) if "[" in suffix else kind,
+                    alias=alias or ("!" if "!" in suffix else ""),
+                    default=default and default.strip(),
+                    keyword_only=keyword_only,
+                    optional="?" in suffix,
+                )
+            )
+    return tuple(parameters)

@@ -10,13 +10,14 @@ import struct
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
+from opfinder.aten.mangling import qualified_name
+
 LIBRARY = "libtorch_cpu.so"
 
 _ELF_64_LITTLE_ENDIAN = b"\x7fELF\x02\x01"
 _SYMTAB, _FUNCTION = 2, 2
 _ATEN = (b"_ZN2at6native", b"_ZNK2at6native")
 _BLAS = re.compile(rb"[sdcz][a-z]{2,6}_\0|cblas_\w+\0")
-_COMPONENT = re.compile(r"L?(\d+)")
 
 
 class Symbol(NamedTuple):
@@ -70,11 +71,8 @@ def _functions(file: BinaryIO) -> Iterator[Symbol]:
 
 def demangle(mangled: str) -> tuple[str, str]:
     """A function's name in the index and its qualified name, without template or call arguments."""
-    if not mangled.startswith("_ZN"):
-        return mangled, mangled
-    parts, position = [], 4 if mangled.startswith("_ZNK") else 3
-    while length := _COMPONENT.match(mangled, position):
-        position = length.end() + int(length[1])
-        parts.append(mangled[length.end() : position].replace("_GLOBAL__N_1", "(anonymous namespace)"))
-    structured = parts[-1] == "impl" and parts[-2].startswith("structured_")
-    return parts[-2][len("structured_") :] if structured else parts[-1], "::".join(parts)
+    parts = qualified_name(mangled)
+    qualified = "::".join(parts)
+    if parts[-1] == "impl" and parts[-2].startswith("structured_"):
+        return parts[-2].removeprefix("structured_"), qualified
+    return parts[-1], qualified

@@ -4,8 +4,9 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from opfinder.aten.value_kinds import BOOL, DTYPE, FLOAT, INT, INTS
 from opfinder.indexers.conditions import branch_flags
-from opfinder.indexers.facts import BOOL, DTYPE, FLOAT, INT, INTS, Call, Use, Value
+from opfinder.indexers.facts import Call, Use, Value
 
 # Reading a tensor's metadata is no step of a trail, but the result's kind helps to pick overloads.
 _ACCESSORS = {

@@ -8,23 +8,12 @@ import zlib
 from collections.abc import Sequence
 from typing import Any, Final, NamedTuple
 
+from opfinder.aten.value_kinds import UNKNOWN, Kind
 from opfinder.model import Place, Trait
 
-# What is known of a value: one of the kinds below, the name of a class, or, as an int, the position
+# What is known of a value: its kind or, as an int, the position
 # of the earlier call that made it. Only the resolver can tell what another file's function returns.
-Value = str | int
-UNKNOWN: Final = ""
-TENSOR: Final = "t"
-TENSORS: Final = "a"
-SCALAR: Final = "s"
-INT: Final = "i"
-INTS: Final = "l"
-FLOAT: Final = "f"
-BOOL: Final = "b"
-STRING: Final = "c"
-DTYPE: Final = "d"
-NONE: Final = "n"
-LIST: Final = "x"  # a braced list whose elements are unknown
+Value = Kind | int
 
 GENERATED_PREFIX: Final = "THPVariable_"  # before an operator's name, in that of its generated binding
 

@@ -10,7 +10,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from opfinder.aten.schema import base_name
+from opfinder.aten.names import base_name
 from opfinder.errors import NotFoundError, UsageError
 from opfinder.kernels.comparing import judgement
 from opfinder.kernels.comparing.measure import Measurement

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
 
-from opfinder.aten.dtypes import TORCH_ALIASES
+from opfinder.aten.dtypes import find_dtype
 from opfinder.errors import UsageError
 from opfinder.kernels.arrays import DTYPES, Shape
 from opfinder.kernels.comparing.compare import Tolerance
@@ -18,14 +18,6 @@ from opfinder.runtime.pool import Conditions
 Names = str | Sequence[str]
 Files = Mapping[str, str | PathLike[str]]
 
-_DTYPE_ALIASES = {
-    **TORCH_ALIASES,
-    "fp16": "float16",
-    "bf16": "bfloat16",
-    "fp32": "float32",
-    "fp64": "float64",
-    "complex": "complex64",
-}
 _ALL_DTYPES = ("float32", "float64", "float16", "bfloat16", "complex64", "int64", "int32", "uint8", "bool")
 _LARGEST_SEED = 2**31 - 1
 _MOST_ELEMENTS = 2**31
@@ -94,7 +86,7 @@ def _split(names: Names) -> list[str]:
 def parse_dtypes(names: Names) -> tuple[str, ...]:
     dtypes: list[str] = []
     for name in _split(names):
-        dtype = _DTYPE_ALIASES.get(bare := name.removeprefix("torch."), bare)
+        dtype = known.name if (known := find_dtype(name)) else name
         if dtype not in (*DTYPES, "all"):
             raise UsageError(f"{name!r} is not a dtype; use all, or any of {', '.join(DTYPES)}")
         dtypes += _ALL_DTYPES if dtype == "all" else [dtype]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from opfinder.aten.schema import base_name
+from opfinder.aten.names import base_name
 from opfinder.model import Operator, Place
 from opfinder.resolve.linking.bindings import owner_of
 from opfinder.resolve.linking.graph import Graph

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from opfinder.aten.schema import Argument, Schema, parse_schema
+from opfinder.aten.schema import Parameter, Schema, parse_schema
 from opfinder.indexers.facts import Entry
 from opfinder.model import Operator
 from opfinder.resolve.linking.graph import Graph
@@ -26,7 +26,7 @@ def undeclared_writes(op: str, schema: Schema) -> tuple[str, ...]:
 
 
 def _signature(schema: Schema) -> list[tuple[str, str]]:
-    def is_factory_option(argument: Argument) -> bool:
+    def is_factory_option(argument: Parameter) -> bool:
         return argument.keyword_only and argument.name in ("dtype", "layout", "device", "pin_memory")
 
     return [(argument.name, argument.kind) for argument in schema.inputs if not is_factory_option(argument)]

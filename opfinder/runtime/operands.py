@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeVar
 
-from opfinder.aten.dtypes import TORCH_ALIASES
+from opfinder.aten.dtypes import find_dtype
 from opfinder.errors import UsageError
 from opfinder.runtime.snippet import is_torch_namespace
 from opfinder.runtime.undefined import undefined_names
@@ -104,8 +104,8 @@ def parse_shapes(options: Sequence[str]) -> dict[str | None, Shape]:
 def parse_dtypes(options: Sequence[str]) -> dict[str | None, str]:
     dtypes = {}
     for name, text in map(_named, options):
-        dtype = text.removeprefix("torch.")
-        dtypes[name] = TORCH_ALIASES.get(dtype, dtype)
+        dtype = find_dtype(text)
+        dtypes[name] = dtype.name if dtype else text
         if dtypes[name] not in _DTYPES:
             raise UsageError(f"{text!r} is not a dtype that --dtype knows; use one of {', '.join(_DTYPES)}")
     return dtypes

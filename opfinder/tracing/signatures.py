@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from opfinder.aten.schema import Argument, base_name, parse_schema
+from opfinder.aten.names import base_name
+from opfinder.aten.schema import Parameter, parse_schema
 
 # Their schemas say `Tensor(a!)`, but they change only the shape, strides, storage or flags.
 _METADATA_ONLY = frozenset(
@@ -24,7 +25,7 @@ _DEFAULT = re.compile(r"""(\w+)=(\[[^\]]*\]|"[^"]*"|'[^']*'|[^,)]+)""")
 
 class Signature(NamedTuple):
     op: str  # aten::add_.Tensor
-    parameters: tuple[Argument, ...]  # in the order in which the dispatcher passes them
+    parameters: tuple[Parameter, ...]  # in the order in which the dispatcher passes them
     defaults: Mapping[str, str]
     returns_alias: bool
     declared_writes: tuple[int, ...]  # positions of the arguments whose elements are stored to

@@ -5,13 +5,10 @@ from collections.abc import Callable, Container, Mapping
 
 from tree_sitter import Node
 
-from opfinder.aten.schema import ELEMENT_KINDS, TUPLE, cpp_kind
-from opfinder.indexers.calls import ACCESSOR_KINDS, CallLog, Context
-from opfinder.indexers.cpp.macros import MacroUse
-from opfinder.indexers.cpp.text import without_template_arguments
-from opfinder.indexers.facts import (
+from opfinder.aten.value_kinds import (
     BOOL,
     DTYPE,
+    ELEMENT_KINDS,
     FLOAT,
     INT,
     INTS,
@@ -21,10 +18,14 @@ from opfinder.indexers.facts import (
     STRING,
     TENSOR,
     TENSORS,
+    TUPLE,
     UNKNOWN,
-    Use,
-    Value,
+    cpp_kind,
 )
+from opfinder.indexers.calls import ACCESSOR_KINDS, CallLog, Context
+from opfinder.indexers.cpp.macros import MacroUse
+from opfinder.indexers.cpp.text import without_template_arguments
+from opfinder.indexers.facts import Use, Value
 
 _ASSERTION = re.compile(
     r"TORCH_(?:SYM_)?(?:CHECK|INTERNAL_ASSERT)|AT_ASSERT|\w*KERNEL_ASSERT|(?:static_)?assert$"

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tree_sitter import Node
 
-from opfinder.aten.schema import cpp_kind
+from opfinder.aten.value_kinds import cpp_kind
 from opfinder.indexers.cpp.body import BodyReader
 from opfinder.indexers.cpp.idioms.numerics import goes_over_elements, traits
 from opfinder.indexers.cpp.macros import MacroUse

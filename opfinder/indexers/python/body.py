@@ -5,9 +5,8 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from opfinder.aten.python_api import LITERAL_KINDS, SYMBOLS, dotted
-from opfinder.indexers.calls import ACCESSOR_KINDS, CallLog, Context
-from opfinder.indexers.facts import (
+from opfinder.aten.python_syntax import LITERAL_KINDS, SYMBOLS, dotted
+from opfinder.aten.value_kinds import (
     BOOL,
     DTYPE,
     FLOAT,
@@ -19,9 +18,9 @@ from opfinder.indexers.facts import (
     TENSOR,
     TENSORS,
     UNKNOWN,
-    Use,
-    Value,
 )
+from opfinder.indexers.calls import ACCESSOR_KINDS, CallLog, Context
+from opfinder.indexers.facts import Use, Value
 
 _ANNOTATIONS = {"Tensor": TENSOR, "int": INT, "float": FLOAT, "bool": BOOL, "str": STRING, "dtype": DTYPE}
 _OTHER_MODE_DEPTH = 5  # `if mode == "cubic"` is less likely than the branch for the default mode

@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterator, Sequence
 
-from opfinder.aten.python_api import dotted
+from opfinder.aten.python_syntax import dotted
 from opfinder.indexers.extraction import Extraction
 from opfinder.indexers.facts import Definition, Registration, last_name
 from opfinder.indexers.python.body import PythonReader

@@ -3,10 +3,11 @@
 from collections import Counter
 
 from opfinder.aten.schema import Schema, parse_schema
+from opfinder.aten.value_kinds import TENSOR, TENSORS
 from opfinder.indexers.cpp.body import BodyReader
 from opfinder.indexers.cpp.syntax import parse
 from opfinder.indexers.extraction import Extraction
-from opfinder.indexers.facts import TENSOR, TENSORS, Call, Derivative
+from opfinder.indexers.facts import Call, Derivative
 from opfinder.indexers.tables.entries import Fields, entries
 
 

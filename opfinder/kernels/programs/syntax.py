@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from opfinder.aten.python_api import dotted
+from opfinder.aten.python_syntax import dotted
 from opfinder.kernels.programs.namespaces import TENSOR_PREFIX, aten_name
 
 # Names that a worker defines for every program.

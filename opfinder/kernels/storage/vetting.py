@@ -6,7 +6,7 @@ import ast
 import shlex
 from collections.abc import Callable, Collection, Sequence
 
-from opfinder.aten.python_api import dotted
+from opfinder.aten.python_syntax import dotted
 from opfinder.errors import UsageError
 from opfinder.kernels.arrays import DTYPES
 from opfinder.kernels.programs import syntax

@@ -6,22 +6,9 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from opfinder.aten.schema import ELEMENT_KINDS, TUPLE, parse_schema
-from opfinder.indexers.facts import (
-    BOOL,
-    FLOAT,
-    GENERATED_PREFIX,
-    INT,
-    TENSOR,
-    TENSORS,
-    UNKNOWN,
-    Call,
-    Entry,
-    Function,
-    Mark,
-    Use,
-    last_name,
-)
+from opfinder.aten.schema import parse_schema
+from opfinder.aten.value_kinds import BOOL, ELEMENT_KINDS, FLOAT, INT, TENSOR, TENSORS, TUPLE, UNKNOWN
+from opfinder.indexers.facts import GENERATED_PREFIX, Call, Entry, Function, Mark, Use, last_name
 from opfinder.resolve.linking.bindings import Arguments, taken
 from opfinder.resolve.linking.catalog import Catalog
 from opfinder.resolve.linking.dispatcher import Dispatcher

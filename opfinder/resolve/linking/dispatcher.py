@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from opfinder.aten.dispatch_keys import IMPLICIT, backend, is_device, key_order
-from opfinder.aten.schema import base_name, parse_schema
-from opfinder.indexers.facts import TENSORS, Entry, Mark, Registration, Use, last_name
+from opfinder.aten.dispatch_keys import IMPLICIT, backend, is_device
+from opfinder.aten.names import base_name
+from opfinder.aten.schema import parse_schema
+from opfinder.aten.value_kinds import TENSORS
+from opfinder.indexers.facts import Entry, Mark, Registration, Use, last_name
 from opfinder.model import Role
 from opfinder.resolve.linking import generated
 from opfinder.resolve.linking.catalog import Catalog, calls_of
+from opfinder.resolve.linking.devices import key_order
 from opfinder.resolve.linking.functions import FunctionFinder, Located, Viewpoint, usual_and_other
 from opfinder.resolve.linking.generated import Generated
 from opfinder.resolve.linking.overloads import fit_cost

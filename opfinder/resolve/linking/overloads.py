@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from opfinder.aten.schema import Argument, Schema, parse_schema
-from opfinder.indexers.facts import (
+from opfinder.aten.schema import Parameter, Schema, parse_schema
+from opfinder.aten.value_kinds import (
     BOOL,
     DTYPE,
     FLOAT,
@@ -19,8 +19,8 @@ from opfinder.indexers.facts import (
     STRING,
     TENSOR,
     TENSORS,
-    Entry,
 )
+from opfinder.indexers.facts import Entry
 
 MISMATCH = 10
 _CONVERSIONS = {
@@ -64,22 +64,22 @@ def fit_cost(given: Sequence[str], wanted: Sequence[str]) -> int:
     return sum(map(conversion_cost, given, wanted))
 
 
-def _argument_cost(given: str, wanted: Argument) -> int:
+def _argument_cost(given: str, wanted: Parameter) -> int:
     lacks_value = given == NONE and not wanted.optional and wanted.kind != "TensorOptions"
     return MISMATCH if lacks_value else conversion_cost(given, wanted.kind)
 
 
-def _count_cost(given: int, wanted: Sequence[Argument]) -> int:
+def _count_cost(given: int, wanted: Sequence[Parameter]) -> int:
     missing = sum(not argument.has_default for argument in wanted[given:])
     return MISMATCH * (missing + max(given - len(wanted), 0))
 
 
-def _cpp_parameters(schema: Schema, form: str) -> Sequence[Argument]:
+def _cpp_parameters(schema: Schema, form: str) -> Sequence[Parameter]:
     inputs = list(schema.inputs)
     names = [argument.name for argument in inputs]
     if "layout" in names and "pin_memory" in names:  # C++ callers pass these four as one
         at = names.index("layout") - 1
-        inputs[at : at + 4] = [inputs[at]._replace(kind="TensorOptions", has_default=True)]
+        inputs[at : at + 4] = [inputs[at]._replace(kind="TensorOptions", default="{}")]
     if form == "method" and "self" in names[: len(inputs)]:
         inputs.insert(0, inputs.pop(names.index("self")))
     return (*schema.outs, *inputs) if form == "out" else (*inputs, *schema.outs)

@@ -3,21 +3,13 @@
 import re
 from functools import lru_cache
 
-from opfinder.aten.schema import base_name, parse_schema
-from opfinder.indexers.facts import BOOL, DTYPE, INT, INTS, STRING, TENSOR, Entry, Function, Mark
+from opfinder.aten.names import aten_op
+from opfinder.aten.operator_roles import METADATA_KINDS, OperatorRole, operator_role, role_by_name
+from opfinder.aten.schema import parse_schema
+from opfinder.aten.value_kinds import BOOL, TENSOR
+from opfinder.indexers.facts import Entry, Function, Mark
 from opfinder.resolve.linking.steps import Tier
 
-_ALLOCATION = re.compile(
-    r"""\w*empty(?!_bag)\w*|_?resize\w*|set_\w*|record_stream|requires_grad_|\w*assert\w*|\w*with_dims\w*
-    |(?:is|has|_use|can)_(?!nonzero)\w+|_fw_primal|_make_dual|_unpack_dual|_?efficientzerotensor|_coalesced_""",
-    re.X,
-)
-_MOVEMENT = re.compile(
-    r"""_?(?:to|to_copy|copy|copy_from|clone|contiguous|fill|zero|(?:new_)?(?:zeros|ones|full)|scalar_tensor|type_as
-    |item|is_nonzero|local_scalar_dense|unsafe_view|unsafe_(?:chunk|split\w*)|detach|broadcast_tensors|atleast_\dd
-    |squeeze|unsqueeze|t|transpose|as_strided|rename|pin_memory)(?:_like)?_?""",
-    re.X,
-)
 _PLUMBING_FILE = re.compile(
     r"""^c10/core/|^aten/src/ATen/(?:core|detail|templates|ops)/|/cuda/(?:detail|tunable)/|^torch/csrc/utils/py
     |/(?:TensorIterator\w*|\w*Loops|Reduce\.cuh|Resize\w*|EmptyTensor|NamedTensorUtils|TensorUtils|WrapDimUtils\w*
@@ -36,19 +28,21 @@ _PLUMBING_NAME = re.compile(
 _CHECK = re.compile(
     r"(?:^|_)(?:check(?!point)|validate|verify|assert)|Check(?!point)|^_*is_(?!nonzero)|_choice|_error$"
 )
-_METADATA = (INT, INTS, DTYPE, STRING, "TensorOptions", "MemoryFormat")
+_TIERS = {
+    OperatorRole.COMPUTES: Tier.WORK,
+    OperatorRole.COPIES: Tier.MOVEMENT,
+    OperatorRole.VIEWS: Tier.MOVEMENT,
+    OperatorRole.ALLOCATES: Tier.PLUMBING,
+}
 
 
 @lru_cache(maxsize=8192)
-def _operator_tier(name: str, schema_text: str) -> int:
-    schema = parse_schema(schema_text)
-    if _ALLOCATION.fullmatch(name) or schema.result in _METADATA:
-        return Tier.PLUMBING
-    return Tier.MOVEMENT if schema.returns_view or _MOVEMENT.fullmatch(name) else Tier.WORK
+def _schema_tier(schema: str) -> int:
+    return _TIERS[operator_role(parse_schema(schema))]
 
 
 def operator_tier(entry: Entry) -> int:
-    return _operator_tier(base_name(entry.op), entry.schema)
+    return _schema_tier(entry.schema)
 
 
 @lru_cache(maxsize=4096)
@@ -74,7 +68,8 @@ def is_check(name: str) -> bool:
 @lru_cache(maxsize=1024)
 def stub_tier(name: str) -> int:
     """Also for a stub's kernel."""
-    return Tier.MOVEMENT if _MOVEMENT.fullmatch(re.sub(r"_(?:stub|kernel).*", "", name)) else Tier.WORK
+    role = role_by_name(aten_op(re.sub(r"_(?:stub|kernel).*", "", name)))
+    return Tier.MOVEMENT if role in (OperatorRole.COPIES, OperatorRole.VIEWS) else Tier.WORK
 
 
 def function_tier(path: str, function: Function) -> int:
@@ -82,7 +77,7 @@ def function_tier(path: str, function: Function) -> int:
         return Tier.PLUMBING
     if function.marks & Mark.GLOBAL:
         return Tier.WORK
-    describes = function.returns in _METADATA or (function.returns == BOOL and not function.calls)
+    describes = function.returns in METADATA_KINDS or (function.returns == BOOL and not function.calls)
     describes |= is_check(function.name) and TENSOR not in function.params
     if (describes and not function.marks & Mark.LOOPS) or is_plumbing_name(function.name):
         return Tier.PLUMBING

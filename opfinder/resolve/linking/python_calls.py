@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from opfinder.aten.python_api import special_method
-from opfinder.aten.schema import ELEMENT_KINDS, parse_schema
-from opfinder.indexers.facts import TENSOR, UNKNOWN, Call, Definition, Entry, Use
+from opfinder.aten.python_syntax import special_method
+from opfinder.aten.schema import parse_schema
+from opfinder.aten.value_kinds import ELEMENT_KINDS, TENSOR, UNKNOWN
+from opfinder.indexers.facts import Call, Definition, Entry, Use
 from opfinder.resolve.linking.bindings import Arguments, Bindings
 from opfinder.resolve.linking.catalog import Catalog, calls_of
 from opfinder.resolve.linking.cpp_calls import Resolved

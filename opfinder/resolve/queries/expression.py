@@ -7,8 +7,8 @@ import re
 import warnings
 from typing import NamedTuple
 
-from opfinder.aten.python_api import LITERAL_KINDS, SYMBOLS, dotted, special_method
-from opfinder.indexers.facts import DTYPE, INT, INTS, LIST, TENSOR, TENSORS, UNKNOWN
+from opfinder.aten.python_syntax import LITERAL_KINDS, SYMBOLS, dotted, special_method
+from opfinder.aten.value_kinds import DTYPE, INT, INTS, LIST, TENSOR, TENSORS, UNKNOWN
 from opfinder.resolve.linking.bindings import Arguments
 
 _BUILTINS = ("abs", "len", "float", "int", "bool", "complex", "reversed", "iter", "repr", "pow")

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from opfinder.aten.schema import base_name, parse_schema
-from opfinder.indexers.facts import TENSOR, Entry
+from opfinder.aten.names import base_name
+from opfinder.aten.schema import parse_schema
+from opfinder.aten.value_kinds import TENSOR
+from opfinder.indexers.facts import Entry
 from opfinder.resolve.linking.bindings import Arguments, Bound, taken
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.linking.plumbing import operator_tier

@@ -6,6 +6,7 @@ import re
 import unicodedata
 from typing import NamedTuple
 
+from opfinder.aten.mangling import mentioned_names
 from opfinder.errors import NotFoundError, UsageError
 from opfinder.resolve.queries.expression import PythonName, Special, parse_expression
 
@@ -96,7 +97,7 @@ def parse_query(text: str) -> Query:
     ):
         return PythonName(text.replace(" ", "_"))  # `cross entropy`
     if re.fullmatch(r"_Z\w+(?:\.\w+)*", text):
-        return CppNames(_mangled_names(text))
+        return CppNames(mentioned_names(text))
     if (found := re.fullmatch(_OPERATOR, text)) and not found[1][0].isdigit():
         return OperatorName(found[1], found[2] and found[2][1:])
     if not re.match(_CPP_SIGNATURE, text) and (expression := parse_expression(text)):
@@ -123,12 +124,3 @@ def _backward_name(text: str) -> re.Match[str] | None:
     found = re.compile(_BACKWARD).match(text, start)
     is_whole = found and (start or re.fullmatch(r"(?: object at \w+)?>?", text[found.end() :]))
     return found if is_whole else None
-
-
-def _mangled_names(symbol: str) -> tuple[str, ...]:
-    """Each name in a mangled symbol follows its length."""
-    names, position, length = [], 0, re.compile(r"[1-9]\d{0,3}(?=[A-Za-z_]{2})")
-    while found := length.search(symbol, position):
-        position = found.end() + int(found[0])
-        names.append(symbol[found.end() : position])
-    return tuple(names)

@@ -10,9 +10,10 @@ import re
 from collections.abc import Container, Iterable, Sequence
 from typing import Final, NamedTuple
 
-from opfinder.aten.dispatch_keys import INSIDE, backend, inside
+from opfinder.aten.dispatch_keys import backend
 from opfinder.aten.schema import parse_schema
 from opfinder.indexers.facts import Entry, Mark, Use
+from opfinder.resolve.linking.devices import INSIDE, inside
 from opfinder.resolve.linking.forwarding import only_forwards
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.linking.libraries import is_auxiliary

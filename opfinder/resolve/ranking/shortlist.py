@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from opfinder.aten.schema import base_name, parse_schema
+from opfinder.aten.names import base_name
+from opfinder.aten.schema import parse_schema
 from opfinder.indexers.facts import Entry, Mark, Use
 from opfinder.resolve.linking.libraries import is_auxiliary
 from opfinder.resolve.linking.steps import Link, Step, Tier

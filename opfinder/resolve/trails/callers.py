@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 
 from opfinder.aten.dispatch_keys import backend, is_device
-from opfinder.aten.schema import base_name
+from opfinder.aten.names import base_name
 from opfinder.indexers.facts import Entry, last_name
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.linking.steps import Link, Step

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from opfinder.aten.schema import base_name
+from opfinder.aten.names import base_name
 from opfinder.indexers.facts import Definition, Entry, Mark, Use
 from opfinder.resolve.linking.steps import Link, Step, Tier
 from opfinder.resolve.linking.words import has_other_dimension

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from opfinder.aten.schema import base_name
+from opfinder.aten.names import base_name
 from opfinder.tracing.ops.execution_trace import Record, Recorded, tensors_in
 from opfinder.tracing.ops.recording import Recording
 from opfinder.tracing.protocol import Region, Variable

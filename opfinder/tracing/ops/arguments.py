@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import cast
 
-from opfinder.aten.schema import Argument as Parameter
-from opfinder.indexers import facts
+from opfinder.aten import value_kinds
+from opfinder.aten.schema import Parameter
 from opfinder.tracing.ops.execution_trace import Recorded
 from opfinder.tracing.results import Argument, TensorInfo, Value
 from opfinder.tracing.signatures import Signature
@@ -19,7 +19,7 @@ _ENUMS = {
 }
 _ENUM_NAMES = {name: dict(enumerate(f"torch.{v}" for v in values.split())) for name, values in _ENUMS.items()}
 _UNREMARKABLE = {("layout", "torch.strided"), ("pin_memory", False), ("device", "cpu")}
-_NUMBERS = (facts.INT, facts.FLOAT, facts.BOOL, facts.SCALAR)
+_NUMBERS = (value_kinds.INT, value_kinds.FLOAT, value_kinds.BOOL, value_kinds.SCALAR)
 
 VariableOf = Callable[[Recorded], str | None]
 
@@ -66,13 +66,15 @@ def fitting_schemas(schemas: Iterable[Signature], values: Sequence[object]) -> l
 
 
 def _fits(parameter: Parameter, value: object) -> bool:
-    takes_list = parameter.kind in (facts.TENSORS, facts.INTS) or parameter.kind.endswith(("List", "Ref"))
+    takes_list = parameter.kind in (value_kinds.TENSORS, value_kinds.INTS) or parameter.kind.endswith(
+        ("List", "Ref")
+    )
     if isinstance(value, Recorded):
-        return parameter.kind == facts.TENSOR
+        return parameter.kind == value_kinds.TENSOR
     if isinstance(value, tuple):
         return takes_list and (
-            not value or (parameter.kind == facts.TENSORS) == isinstance(value[0], Recorded)
+            not value or (parameter.kind == value_kinds.TENSORS) == isinstance(value[0], Recorded)
         )
     if value is None:  # the profiler also gives None for strings, devices, storages and mixed lists
-        return parameter.optional or parameter.kind not in (facts.TENSOR, facts.INTS, *_NUMBERS)
-    return parameter.kind in (*_NUMBERS, facts.DTYPE, "Layout", "MemoryFormat")
+        return parameter.optional or parameter.kind not in (value_kinds.TENSOR, value_kinds.INTS, *_NUMBERS)
+    return parameter.kind in (*_NUMBERS, value_kinds.DTYPE, "Layout", "MemoryFormat")

@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from opfinder.aten.schema import base_name
+from opfinder.aten.names import base_name
 from opfinder.tracing.ops.arguments import describe_arguments, describe_value, fitting_schemas
 from opfinder.tracing.ops.execution_trace import Record, Recorded, tensors_in
 from opfinder.tracing.ops.folding import Folder, Keyed

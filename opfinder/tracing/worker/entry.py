@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from opfinder.aten.python_api import SYMBOLS, special_method
+from opfinder.aten.python_syntax import SYMBOLS, special_method
 from opfinder.runtime.snippet import outermost_operation
 from opfinder.tracing.protocol import Entry
 

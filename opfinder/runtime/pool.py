@@ -13,9 +13,9 @@ from typing import Literal
 from opfinder.errors import OpfinderError, UsageError
 from opfinder.kernels.arrays import Array, unpack
 from opfinder.kernels.results import LOST, Environment, FailureKind, TargetReport
-from opfinder.runtime.messages import Header, Message
 from opfinder.runtime.process import Process, WorkerLostError
 from opfinder.runtime.targets import Settings, Target, cpu_lacks
+from opfinder.runtime.wire import Header, Message
 from opfinder.support.processes import worker_command
 
 Inputs = Mapping[str, Array]

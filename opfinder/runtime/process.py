@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import IO, TypeVar
 
 from opfinder.kernels.results import FailureKind
-from opfinder.runtime import messages as wire
+from opfinder.runtime import wire
 from opfinder.support.processes import worker_process
 
 _START_SECONDS = 180  # a CUDA build on a cold network disk

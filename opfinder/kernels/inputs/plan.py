@@ -19,8 +19,8 @@ from opfinder.kernels.inputs.shapes import Shapes
 from opfinder.kernels.options import Options
 from opfinder.kernels.programs.calls import Template, expression_template, operator_templates, short_call
 from opfinder.kernels.programs.namespaces import named_overload
-from opfinder.runtime.messages import Header
 from opfinder.runtime.pool import Bench, Inputs, NoOpInfoError, Runner
+from opfinder.runtime.wire import Header
 
 FALLBACK_DTYPES = ("float32", "int64", "bool", "complex64")
 _MOST_CALLS = 3

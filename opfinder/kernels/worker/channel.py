@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from opfinder.runtime import messages as wire
+from opfinder.runtime import wire
 
 
 class Channel:

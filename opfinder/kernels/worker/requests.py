@@ -11,7 +11,7 @@ import torch
 from opfinder.kernels.worker import catalog, device, tensors
 from opfinder.kernels.worker.channel import Channel, describe_error
 from opfinder.kernels.worker.evaluate import Evaluation, Outputs
-from opfinder.runtime.messages import Header
+from opfinder.runtime.wire import Header
 
 Reply = tuple[Header, list[memoryview]]
 

@@ -14,7 +14,7 @@ from torch.testing._internal.common_methods_invocations import op_db
 
 from opfinder.kernels.programs.namespaces import OPS_PREFIX, TENSOR_PREFIX, aten_name
 from opfinder.kernels.worker import catalog, tensors
-from opfinder.runtime.messages import Header
+from opfinder.runtime.wire import Header
 
 _SAMPLES_READ = 200  # some entries yield thousands
 _LARGEST_SAMPLE = 2**20

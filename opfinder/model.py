@@ -10,8 +10,10 @@ from typing import Literal, NamedTuple
 Role = Literal["python", "binding", "op", "meta", "impl", "stub", "kernel", "helper", "library", "backward"]
 SourceKind = Literal["bundled", "folder", "tarball", "checkout", "fetched"]
 TraitKind = Literal["scalar-branch", "scalar-reciprocal", "vectorized", "parallel", "atomic", "tf32"]
-ELSEWHERE = ", or elsewhere"  # ends the condition of a call that other branches make too
-REPEATED = "shown elsewhere"  # the note of a node whose children are at another mention of it
+# repeated: its children are at another mention. undefined: the index has no definition of it.
+# macro: it is the definition of a macro.
+NoteKind = Literal["repeated", "undefined", "macro"]
+ConditionKind = Literal["if", "else", "case"]
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,9 @@ class Node:
     dtypes: tuple[str, ...] = ()
     traits: tuple[Trait, ...] = ()
     main: bool = False  # on the way to the answer; the short terminal view shows only these
+    note_kind: NoteKind | None = None  # what the note says, where a program needs to know
+    condition_kind: ConditionKind | None = None
+    called_elsewhere: bool = False  # the parent also calls it outside the branch in `condition`
 
 
 Identity = tuple[str, str | None, int | None]

@@ -102,7 +102,7 @@ def _with_macros(nodes: Iterable[Node]) -> Iterator[Node]:
     for node in nodes:
         yield node
         if node.macro:
-            yield Node("helper", *node.macro, devices=node.devices, note="macro")
+            yield Node("helper", *node.macro, devices=node.devices, note="macro", note_kind="macro")
 
 
 def _pairs(old: _Side, new: _Side) -> Iterator[tuple[Node | None, Node | None]]:

@@ -119,7 +119,7 @@ def _heading(change: Change) -> Text:
     )
     return Text.assemble(
         (change.kind.ljust(len(_INDENT)), _KIND_STYLES[change.kind]),
-        f"{'macro' if node.note == 'macro' else node.role} ",
+        f"{'macro' if node.note_kind == 'macro' else node.role} ",
         (printable(node.name), "bold"),
         (f" ({', '.join(remarks)})" * bool(remarks), "dim"),
     )

@@ -24,6 +24,9 @@ def node_json(node: Node) -> dict[str, Any]:
         "dtypes": node.dtypes,
         "traits": [trait._asdict() for trait in node.traits],
         "main": node.main,
+        "note_kind": node.note_kind,
+        "condition_kind": node.condition_kind,
+        "called_elsewhere": node.called_elsewhere,
     }
     return {
         "role": node.role,

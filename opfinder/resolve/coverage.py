@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 from opfinder.indexers.corpus import OPERATOR_TABLE
 from opfinder.indexers.facts import Entry
-from opfinder.resolve.linking.dispatcher import NO_DEFINITION
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.linking.steps import Step
 
@@ -45,7 +44,7 @@ def measure_coverage(graph: Graph) -> Coverage:
             if not key.endswith(_OUT_OF_TREE)
             for kernel in _kernels(graph, step, key)
         ]
-        missing = [(key, kernel) for key, kernel in kernels if (kernel.note or "").endswith(NO_DEFINITION)]
+        missing = [(key, kernel) for key, kernel in kernels if kernel.undefined]
         gaps.extend(Gap(step.name, key, kernel.name, step.path or "", step.line) for key, kernel in missing)
         if missing or not kernels:
             return MISSING if missing else UNIMPLEMENTED

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from rich.text import Text
 
-from opfinder.model import ELSEWHERE, REPEATED, Answer, Node, identity
+from opfinder.model import Answer, Node, identity
 from opfinder.render.terminal import console, place, printable
 from opfinder.render.where.remarks import dtype_summary, operator_summary
 
@@ -84,7 +84,7 @@ class _Page:
     def _tree(self, node: Node, lead: str, indent: str, is_choice: bool = False) -> Iterator[Text]:
         """Only a fork indents, so that a long chain of calls keeps its room."""
         name = printable(node.name)
-        if not self._everything and node.note == REPEATED:
+        if not self._everything and node.note_kind == "repeated":
             node = replace(node, note=None)
         children = [child for child in node.children if self._everything or child.main]
         while not self._everything and len(children) == 1 and node.role == children[0].role == "op":
@@ -103,18 +103,18 @@ class _Page:
             _marks(node),
         )
         condition = node.condition and (
-            node.condition if node.condition.startswith("case ") else f"if {node.condition}"
+            node.condition if node.condition_kind == "case" else f"if {node.condition}"
         )
         is_aside = not self._everything and not children and node.role in ("op", "stub") and node.called_at
         if is_aside:
             yield Text.assemble(
-                left, self._clipped(f"  {condition}" if _is_plain(condition) else "", left.cell_len)
+                left, self._clipped(f"  {condition}" if _is_plain(node) else "", left.cell_len)
             )
         elif not self._everything and identity(node) in self._placed:
             yield left  # its place is at the top
         else:
             yield from self._row(left, place(node, self._answer.source))
-        is_telling = is_choice and node.role in ("op", "stub") and _is_plain(condition)
+        is_telling = is_choice and node.role in ("op", "stub") and _is_plain(node)
         details = [condition] if condition and not is_aside and (self._everything or is_telling) else []
         if node.macro and (self._everything or identity(node) in self._placed):
             details.append(f"made by {node.macro.name}")
@@ -191,9 +191,9 @@ class _Page:
                 label = ""
 
 
-def _is_plain(condition: str | None) -> bool:
+def _is_plain(node: Node) -> bool:
     """An `else`, or one of several calls, says little without the code around it."""
-    return bool(condition and not condition.startswith("if not (") and not condition.endswith(ELSEWHERE))
+    return node.condition_kind in ("if", "case") and not node.called_elsewhere
 
 
 def _marks(node: Node) -> Text:

@@ -18,7 +18,7 @@ from opfinder.resolve.linking.generated import Generated
 from opfinder.resolve.linking.overloads import fit_cost
 from opfinder.resolve.linking.steps import Link, Step, Steps, device_of_path
 
-NO_DEFINITION = "no definition found in the indexed source"
+_NO_DEFINITION = "no definition found in the indexed source"
 _NATIVE = "native"
 
 
@@ -175,7 +175,7 @@ class Dispatcher:
             view := self.operator(entry.op.replace("_copy", "", 1).removesuffix(".out"))
         ):
             return self._steps.once(self._generator.step(generated.VIEW_COPY, name, [Link(view)]))
-        return self._steps.once(Step("impl", name, note=NO_DEFINITION))
+        return self._steps.once(Step("impl", name, note=_NO_DEFINITION, undefined=True))
 
     def stubs(self, name: str) -> list[Step]:
         """Nearly always one. Of several with one name, those outside `at::native` show their namespace."""
@@ -241,14 +241,9 @@ class Dispatcher:
         )
         if not found:
             name = last_name(registration.kernel or registration.target.partition(".")[0])
-            note = "registered here; " + (NO_DEFINITION if registration.kernel else "a lambda")
-            return [
-                Link(
-                    self._steps.once(Step(role, name, path, registration.line, note=note)),
-                    role=role,
-                    device=device,
-                )
-            ]
+            note = "registered here; " + (_NO_DEFINITION if registration.kernel else "a lambda")
+            step = Step(role, name, path, registration.line, note=note, undefined=bool(registration.kernel))
+            return [Link(self._steps.once(step), role=role, device=device)]
         usual, _ = usual_and_other(found, "", None)
         return [
             Link(self._steps.function(*pair), inferred=len(usual) > 1, role=role, device=device)

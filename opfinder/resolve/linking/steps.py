@@ -21,7 +21,10 @@ class Tier:
 class Step:
     """Compared by identity: `Steps` makes one for each thing."""
 
-    __slots__ = ("device", "end_line", "fact", "fixed", "generated", "line", "name", "note", "path", "role")
+    __slots__ = (
+        "device", "end_line", "fact", "fixed", "generated", "line", "name", "note", "path", "role",
+        "undefined",
+    )  # fmt: skip
 
     def __init__(
         self,
@@ -33,11 +36,13 @@ class Step:
         *,
         generated: bool = False,
         note: str | None = None,
+        undefined: bool = False,
         device: str = "",
         fixed: list[Link] | None = None,
     ) -> None:
         self.role, self.name, self.path, self.line, self.fact = role, name, path, line, fact
         self.generated, self.note = generated, note
+        self.undefined = undefined  # the source names it, and the index has no definition
         self.device = device  # the only backend that can run it, if there is one
         self.fixed = fixed  # links given at birth, beside any that its fact leads to
         self.end_line: int = getattr(fact, "end_line", 0)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from opfinder.indexers.facts import Function, Mark
-from opfinder.model import ELSEWHERE, REPEATED, Node, Place, Role, Trait
+from opfinder.model import ConditionKind, Node, NoteKind, Place, Role, Trait
 from opfinder.resolve.linking.steps import Link, Step
 from opfinder.resolve.trails.tree import Branch
 from opfinder.workspace.snapshot import Workspace
@@ -17,11 +18,21 @@ _CONDITION = re.compile(
 _LONGEST_CONDITION_LINES = 12
 
 
+class BranchCondition(NamedTuple):
+    """The branch that a call stands in, as the source spells it."""
+
+    kind: ConditionKind
+    text: str
+
+    def shown(self, call_sites: int) -> str:
+        return f"{self.text}, or elsewhere" if call_sites > 1 else self.text
+
+
 class NodeMaker:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
         self._lines: dict[str, list[str]] = {}
-        self._conditions: dict[tuple[str, int], str | None] = {}
+        self._conditions: dict[tuple[str, int], BranchCondition | None] = {}
 
     def tree(self, branch: Branch, parent: Step | None = None) -> Node:
         step = branch.link.step
@@ -43,35 +54,42 @@ class NodeMaker:
         role: Role = link.role or step.role
         if not devices and step.device and (role in ("kernel", "library") or step.generated):
             devices = (step.device,)
+        note, note_kind = _note(step, repeated)
+        condition = (
+            self._condition(parent.path, link.branch) if link.branch and parent and parent.path else None
+        )
+        if dtypes is None:
+            dtypes = tuple(function.dtypes) if function else ()
         return Node(
-            role,
-            step.name,
-            path,
-            step.line or None,
-            self._workspace.permalink(path, step.line) if path else None,
-            tuple(devices),
-            step.generated,
-            link.inferred,
-            children,
-            step.end_line or None,
-            step.note or (REPEATED if repeated else _remark(step)),
-            link.line or None,
-            self._branch_of(link, parent.path) if link.branch and parent and parent.path else None,
-            Place(*function.macro) if function and function.macro else None,
-            tuple(function.dtypes if function else ()) if dtypes is None else dtypes,
-            tuple([Trait(*trait) for trait in function.traits]) if function else (),
-            main,
+            role=role,
+            name=step.name,
+            path=path,
+            line=step.line or None,
+            url=self._workspace.permalink(path, step.line) if path else None,
+            devices=tuple(devices),
+            generated=step.generated,
+            inferred=link.inferred,
+            children=children,
+            end_line=step.end_line or None,
+            note=note,
+            called_at=link.line or None,
+            condition=condition.shown(link.sites) if condition else None,
+            macro=Place(*function.macro) if function and function.macro else None,
+            dtypes=dtypes,
+            traits=tuple([Trait(*trait) for trait in function.traits]) if function else (),
+            main=main,
+            note_kind=note_kind,
+            condition_kind=condition.kind if condition else None,
+            called_elsewhere=condition is not None and link.sites > 1,
         )
 
-    def _branch_of(self, link: Link, path: str) -> str | None:
-        condition = self._condition(path, link.branch)
-        return condition + ELSEWHERE if condition and link.sites > 1 else condition
-
-    def _condition(self, path: str, branch: int) -> str | None:
+    def _condition(self, path: str, branch: int) -> BranchCondition | None:
         if (path, branch) not in self._conditions:
             line = abs(branch) - 1
-            text = condition_at("\n".join(self._source(path)[line : line + _LONGEST_CONDITION_LINES]), path)
-            self._conditions[path, branch] = f"not ({text})" if text and branch < 0 else text
+            found = condition_at("\n".join(self._source(path)[line : line + _LONGEST_CONDITION_LINES]), path)
+            if found and branch < 0:
+                found = BranchCondition("else", f"not ({found.text})")
+            self._conditions[path, branch] = found
         return self._conditions[path, branch]
 
     def _source(self, path: str) -> list[str]:
@@ -84,6 +102,14 @@ class NodeMaker:
         return self._lines[path]
 
 
+def _note(step: Step, repeated: bool) -> tuple[str | None, NoteKind | None]:
+    if step.note:
+        return step.note, "undefined" if step.undefined else None
+    if repeated:
+        return "shown elsewhere", "repeated"
+    return _remark(step), None
+
+
 def _remark(step: Step) -> str | None:
     if step.marks & Mark.PLACEHOLDER:
         return "only throws an error"
@@ -92,18 +118,19 @@ def _remark(step: Step) -> str | None:
     return "not in the official Linux build" if step.marks & Mark.OTHER_BUILD else None
 
 
-def condition_at(text: str, path: str) -> str | None:
+def condition_at(text: str, path: str) -> BranchCondition | None:
     """The condition of the `if` or `case` on the first line of `text`; None if a macro made it."""
     is_python = path.endswith(".py")
     text = re.sub(r"#.*" if is_python else r"//.*|/\*.*?\*/", "", text)
     if not (match := _CONDITION.search(text.partition("\n")[0])):
         return None
     if match["label"] or match["default"]:
-        return f"case {(match['label'] or 'default').strip()}"
+        return BranchCondition("case", f"case {(match['label'] or 'default').strip()}")
     depth = 0
     for position in range(match.end(), len(text)):
         depth += (text[position] in "([{") - (text[position] in ")]}")
         if depth == 0 and text[position] == (":" if is_python else ")"):
             found = text[match.end() + (not is_python) : position]
-            return re.sub(r"(?<=\() | (?=\))", "", " ".join(found.split()))
+            found = re.sub(r"(?<=\() | (?=\))", "", " ".join(found.split()))
+            return BranchCondition("if", found) if found else None
     return None

@@ -153,4 +153,12 @@ def _is_generated_loop(node: Node) -> bool:
 
 def _alone(node: Node) -> Node:
     """Without what it has from its position in a trail."""
-    return replace(node, children=(), called_at=None, condition=None, main=False)
+    return replace(
+        node,
+        children=(),
+        called_at=None,
+        condition=None,
+        condition_kind=None,
+        called_elsewhere=False,
+        main=False,
+    )

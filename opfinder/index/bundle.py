@@ -12,6 +12,7 @@ from opfinder.index.listing import list_tree
 from opfinder.index.refresh import refresh
 from opfinder.index.store import BUNDLED, BUNDLED_VERSION
 from opfinder.index.writer import REFRESH_TABLES, Draft
+from opfinder.support.files import replacing_file
 
 
 def build_bundle(root: Path, output: Path, progress: Callable[[int, int], None] | None = None) -> None:
@@ -29,10 +30,8 @@ def build_bundle(root: Path, output: Path, progress: Callable[[int, int], None] 
     database.executemany("INSERT INTO problems VALUES (?, ?, ?)", problems)
     database.execute("DELETE FROM settings")
     database.commit()
-    partial = output.with_suffix(".partial")
-    partial.unlink(missing_ok=True)
-    database.execute("VACUUM INTO ?", (str(partial),))
-    partial.replace(output)
+    with replacing_file(output) as partial:
+        database.execute("VACUUM INTO ?", (str(partial),))
 
 
 if __name__ == "__main__":

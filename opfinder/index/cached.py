@@ -111,18 +111,12 @@ def _is_current(layer: Layer, root: Path) -> bool:
 
 def _save(layer: Layer, file: Path, seal: int) -> None:
     """Replaces `file` in one step. Readers of the old one keep it, and of two writers the last wins."""
+    from opfinder.support.files import remove_abandoned, replacing_file
+
     file.parent.mkdir(parents=True, exist_ok=True)
-    for leftover in file.parent.glob(".*.partial"):
-        with suppress(OSError):
-            if time.time() - leftover.stat().st_ctime > _ABANDONED_AFTER_SECONDS:
-                leftover.unlink()
-    partial = file.with_name(f".{os.urandom(8).hex()}.partial")
-    try:
+    remove_abandoned(file.parent, _ABANDONED_AFTER_SECONDS)
+    with replacing_file(file) as partial:
         with closing(sqlite3.connect(partial)) as copy:
             copy.execute("PRAGMA journal_mode = OFF")
             layer.connection.backup(copy)
         os.utime(partial, (seal, seal))
-        partial.replace(file)
-    finally:
-        with suppress(OSError):
-            partial.unlink()

@@ -13,8 +13,8 @@ from opfinder.index.cached import indexed_root
 from opfinder.sources.cache import FETCHED, INDEXES, TARBALLS, cache_folder, history_file
 from opfinder.sources.choice import is_tree
 from opfinder.sources.git import has_edits
-from opfinder.sources.staging import PARTIAL
 from opfinder.sources.versions import source_name
+from opfinder.support.files import PARTIAL_SUFFIX, partial_path
 
 EntryKind = Literal["fetched", "tarball", "index", "partial"]
 _HASHED_NAME = r"(.+)-[0-9a-f]{16}"
@@ -72,7 +72,7 @@ def _entries() -> Iterator[CacheEntry]:
         for path in sorted((cache_folder() / folder).glob("*")):
             if path.is_symlink():
                 continue
-            if path.suffix == PARTIAL and path.name.startswith("."):
+            if path.suffix == PARTIAL_SUFFIX and path.name.startswith("."):
                 yield CacheEntry("partial", path.name, path, _size(path), stale=True)
             elif folder == FETCHED and is_tree(path):
                 yield CacheEntry("fetched", path.name, path, _size(path))
@@ -98,7 +98,7 @@ def _remove(entry: CacheEntry) -> None:
         with suppress(FileNotFoundError):
             if entry.path.is_dir():
                 # Renamed first, so that an interrupted removal leaves no half tree to answer from.
-                doomed = entry.path.rename(entry.path.with_name(f".{os.urandom(4).hex()}{PARTIAL}"))
+                doomed = entry.path.rename(partial_path(entry.path.parent))
                 shutil.rmtree(doomed)
             else:
                 entry.path.unlink()

@@ -65,7 +65,7 @@ def fetch(
     if downloaded:
         if is_tree(root) and has_edits(root):
             raise SourceError(f"fetching again would lose your edits in {root}; move that folder first")
-        with staged(root, replace=root.exists()) as folder:
+        with staged(root) as folder:
             _Download(folder, address, target, progress).run()
     torch = installed_torch()
     is_installed = bool(torch and source_name(torch.version) == target.name)

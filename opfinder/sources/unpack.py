@@ -31,7 +31,7 @@ class _Member(tarfile.TarInfo):
 
 def unpack(tarball: Path, destination: Path) -> Path:
     """Returns the root of the tree. Only regular files are written, so no link can lead outside."""
-    with staged(destination, replace=destination.exists()) as folder:
+    with staged(destination) as folder:
         kept = 0
         for parts, data in _wanted_files(tarball):
             kept += len(data)

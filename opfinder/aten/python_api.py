@@ -52,11 +52,11 @@ class Suggestion(Enum):
     TENSOR = r"[abtxyz]\d?|input|other|tensor\d?"
     MASK = r"(?:\w*_)?(?:mask|cond|condition)"
     INDEX = r"(?:\w*_)?(?:index|indices|idx|ids)"
-    DIM = r"dim|axis"
-    COUNT = r"[ijkn]"
-    SHAPE = r"shape|size"
-    FACTOR = r"alpha|eps|lr"
-    DTYPE = r"dtype"
+    DIM = r"(?:\w*_)?(?:dim|axis)"
+    COUNT = r"(?:\w*_)?[ijkn]"
+    SHAPE = r"(?:\w*_)?(?:shape|size)"
+    FACTOR = r"(?:\w*_)?(?:alpha|eps|lr)"
+    DTYPE = r"(?:\w*_)?dtype"
 
 
 def suggested_by(variable: str) -> Suggestion | None:

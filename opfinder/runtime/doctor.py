@@ -56,7 +56,7 @@ def describe_environment(workspace: Workspace) -> Environment:
 
 
 def _probe_devices() -> tuple[dict[str, str], str | None]:
-    command = worker_command("opfinder.runtime.worker.device_probe")
+    command = worker_command("opfinder.runtime.worker.devices")
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with worker_process(command, None, **pipes) as process:
         try:

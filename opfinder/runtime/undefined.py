@@ -1,4 +1,4 @@
-"""Finds the names that a snippet reads before anything binds them."""
+"""Finds the names that a snippet reads before anything binds them, and what each seems to hold."""
 
 import __future__
 
@@ -7,21 +7,28 @@ import builtins
 import dis
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from types import CodeType
 
-IN_SCOPE = ("torch", "nn", "F", "np")
+from opfinder.aten.python_api import Suggestion, suggested_by
+from opfinder.aten.python_syntax import SYMBOLS, TENSOR_ONLY_SYMBOLS
+from opfinder.runtime.worker.namespace import PROVIDED
+
 _MODULES = sys.stdlib_module_names | {"numpy", "optim", "autograd", "linalg", "torchvision"}
 # PyTorch's documentation calls nearly every first argument `input`.
 _BUILTINS = frozenset(dir(builtins)) - {"input"}
+_NUMBERS = (Suggestion.DIM, Suggestion.COUNT, Suggestion.FACTOR)
 
 
-def undefined_names(statements: Sequence[ast.stmt]) -> dict[str, int]:
-    """Each name that could stand for a value, with the index of the first statement that needs it."""
+def undefined_names(statements: Sequence[ast.stmt], also_provided: Collection[str] = ()) -> dict[str, int]:
+    """Each name that could stand for a value, with the index of the first statement that needs it.
+
+    They come in the order in which Python reads them. Raises SyntaxError for code that does not compile.
+    """
     programs = [_compile(statement) for statement in statements]
-    bound = set(IN_SCOPE) | {
-        name for program in programs for code in _nested(program) for name in _names(code, "STORE_GLOBAL")
-    }
+    bound = {*PROVIDED, *also_provided}
+    for program in programs:
+        bound.update(_names_at_any_depth(program, "STORE_GLOBAL"))
     ever_bound = bound | {name for program in programs for name in _names(program, "STORE_NAME")}
     needed: dict[str, int] = {}
     for index, program in enumerate(programs):
@@ -31,12 +38,32 @@ def undefined_names(statements: Sequence[ast.stmt]) -> dict[str, int]:
                 bound.add(instruction.argval)
             elif instruction.opname == "LOAD_NAME" and instruction.argval not in bound:
                 needed.setdefault(instruction.argval, index)
-        for code in _nested(program):
-            for name in _names(code, "LOAD_GLOBAL"):
-                if name not in ever_bound:
-                    needed.setdefault(name, index)
+        # A function's body may run after any later statement.
+        for name in _names_at_any_depth(program, "LOAD_GLOBAL"):
+            if name not in ever_bound:
+                needed.setdefault(name, index)
     excluded = _BUILTINS | _never_tensors(statements)
-    return {name: index for name, index in needed.items() if name not in excluded and name[:2] != "__"}
+    return {
+        name: index for name, index in needed.items() if name not in excluded and not name.startswith("__")
+    }
+
+
+def suggested_contents(statements: Sequence[ast.stmt]) -> dict[str, Suggestion | None]:
+    """What each variable holds, going by its name unless its use says otherwise, as in `k @ q`."""
+    nodes = [node for statement in statements for node in ast.walk(statement)]
+    contents = {node.id: suggested_by(node.id) for node in nodes if isinstance(node, ast.Name)}
+    for node in nodes:
+        match node:
+            case ast.BinOp(left, op, right) | ast.AugAssign(left, op, right):
+                if SYMBOLS[type(op)] in TENSOR_ONLY_SYMBOLS:
+                    names = [operand.id for operand in (left, right) if isinstance(operand, ast.Name)]
+                    contents.update(dict.fromkeys(names, Suggestion.TENSOR))
+            case ast.Attribute(ast.Name(name), attribute) if contents[name] in _NUMBERS:
+                if not hasattr(int, attribute) and not hasattr(float, attribute):
+                    contents[name] = Suggestion.TENSOR
+            case ast.Subscript(ast.Name(name)) if contents[name] in _NUMBERS:
+                contents[name] = Suggestion.TENSOR
+    return contents
 
 
 def _compile(statement: ast.stmt) -> CodeType:
@@ -49,11 +76,11 @@ def _compile(statement: ast.stmt) -> CodeType:
         return code
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
+def _names_at_any_depth(code: CodeType, opname: str) -> Iterator[str]:
+    yield from _names(code, opname)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _nested(constant)
+            yield from _names_at_any_depth(constant, opname)
 
 
 def _names(code: CodeType, opname: str) -> list[str]:
@@ -61,7 +88,7 @@ def _names(code: CodeType, opname: str) -> list[str]:
 
 
 def _never_tensors(statements: Sequence[ast.stmt]) -> set[str]:
-    """Functions, classes and modules: a made-up tensor would only hide the NameError."""
+    """The names that are used as functions, classes or modules. A made-up tensor would only hide the NameError."""
     names = set()
     for node in (node for statement in statements for node in ast.walk(statement)):
         match node:

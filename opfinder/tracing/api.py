@@ -11,6 +11,7 @@ from opfinder.api import Finder
 from opfinder.errors import UsageError
 from opfinder.runtime.operands import Overrides, assume, parse_dtypes, parse_shapes
 from opfinder.runtime.snippet import Snippet, parse_snippet
+from opfinder.runtime.worker.namespace import PROVIDED
 from opfinder.support.processes import worker_command
 from opfinder.tracing.failures import blame, locate, syntax_failure, why_ended
 from opfinder.tracing.gdb import launch as debugger
@@ -158,6 +159,6 @@ def _unused_overrides(overrides: Overrides, result: Trace) -> str | None:
 
 
 def _as_one_program(result: Trace, prelude: Snippet, snippet: Snippet) -> str:
-    imports = "import torch, numpy as np; from torch import nn; import torch.nn.functional as F"
+    imports = "; ".join(PROVIDED.values())
     assumed = [f"{name} = {code}" for name, code in result.assumed.items()]
     return "\n".join(filter(None, [imports, *assumed, prelude.text, snippet.text]))

@@ -6,6 +6,7 @@ import os
 import sys
 from pathlib import Path
 
+from opfinder.runtime.worker.devices import UnknownDeviceError, why_unavailable
 from opfinder.tracing.protocol import Exchange, Ready, Refused
 
 
@@ -22,12 +23,11 @@ def main() -> None:
     gc.freeze()
     gc.enable()
 
-    from opfinder.tracing.worker.devices import why_unavailable
     from opfinder.tracing.worker.session import Session
 
     try:
         unavailable = why_unavailable(request.device)
-    except ValueError as error:
+    except UnknownDeviceError as error:
         exchange.send(Refused(str(error)))
         return
     session = Session(request, exchange)

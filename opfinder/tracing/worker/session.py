@@ -10,11 +10,12 @@ import sys
 import types
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 
+from opfinder.runtime.worker.namespace import provided_values
 from opfinder.tracing import guard, protocol
 from opfinder.tracing.memory import mappings
 from opfinder.tracing.protocol import Assumed, Ended, Exchange, Finished, Program, Request, Started, Variable
@@ -166,9 +167,7 @@ def _main_namespace(script: str | None) -> dict[str, Any]:
     """A real `__main__`, so that pickle, dataclasses and imports of neighbours work as in a script."""
     main = sys.modules["__main__"] = types.ModuleType("__main__")
     namespace = vars(main)
-    namespace.update(torch=torch, nn=torch.nn, F=torch.nn.functional)
-    with suppress(ImportError):
-        namespace["np"] = __import__("numpy")
+    namespace.update(provided_values())
     if script:
         namespace["__file__"] = script
     sys.argv = [script or "-c"]

@@ -20,6 +20,7 @@ from measure import OPFINDER, Cost, measure, report, side_by_side
 from opfinder.index.listing import list_tree
 from opfinder.index.store import Index, bundled_layer
 from opfinder.indexers import corpus
+from opfinder.indexers.facts import FUNCTIONS, STUBS
 
 IMPORTS = [sys.executable, "-c", "import typer, rich.console, sqlite3"]
 BARE_PARSE = """
@@ -173,7 +174,7 @@ class Benchmark:
         """Nine more copies of each file, with every function and stub renamed, as new code would be."""
         root = shutil.copytree(self.checkout, self.scratch / "tenfold")
         index = Index([bundled_layer()])
-        defined = {key.rpartition(":")[2] for kind in ("fn:", "stub:") for key in index.keys(kind)}
+        defined = {key.rpartition(":")[2] for kind in (FUNCTIONS, STUBS) for key in index.keys(kind.prefix)}
         assert "div_true_kernel" in defined
         for path in (path for path in self.paths if not path.endswith(".yaml")):
             is_python = path.endswith(".py")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from opfinder.aten.dispatch_keys import DEFAULT_DEVICES, is_device, named_devices
 from opfinder.errors import NotFoundError, UsageError
-from opfinder.indexers.facts import Entry
+from opfinder.indexers.facts import OperatorEntry
 from opfinder.model import Answer, Node, Operator
 from opfinder.resolve.operators import describe
 from opfinder.resolve.resolver import Resolver
@@ -114,7 +114,7 @@ class Finder:
 
     def _dispatch_keys(self) -> set[str]:
         catalog = self._graph.catalog
-        entries: list[Entry] = [entry for _, entry in catalog.entries.everything()]
+        entries: list[OperatorEntry] = [entry for _, entry in catalog.entries.everything()]
         keys = {key for entry in entries for key, _ in entry.dispatch}
         return {key.lower() for key in keys | {found.key for _, found in catalog.op_kernels.everything()}}
 

@@ -17,9 +17,8 @@ from opfinder.errors import SourceError
 BUNDLED = Path(__file__).with_name("bundled.sqlite")
 BUNDLED_VERSION = "2.6.0"
 FACT_BITS = 20  # a fact's id is its file's id, then this many bits for its place in the file
-_LAYER_BITS = 48
 
-_COLUMNS = "SELECT facts.id + :offset, key, path, payload"
+_COLUMNS = "SELECT key, path, payload"
 _BY_KEY = f"{_COLUMNS} FROM facts CROSS JOIN files ON files.id = facts.id >> {FACT_BITS}"
 _FACTS_OF_FILE = (
     f"CROSS JOIN facts ON facts.id >= files.id << {FACT_BITS} AND facts.id < (files.id + 1) << {FACT_BITS}"
@@ -30,7 +29,8 @@ _HAS_PREFIX = "key >= :prefix AND key < :prefix || char(1114111)"
 
 
 class Row(NamedTuple):
-    id: int
+    """One stored fact."""
+
     key: str
     path: str
     payload: str
@@ -135,7 +135,4 @@ class Index:
         return [found for layer in self.layers for found in layer.select(sql, **parameters)]
 
     def _rows(self, sql: str, **parameters: object) -> list[Row]:
-        rows: list[Row] = []
-        for number, layer in enumerate(self.layers):
-            rows += map(Row._make, layer.select(sql, offset=number << _LAYER_BITS, **parameters))
-        return rows
+        return list(map(Row._make, self._select(sql, **parameters)))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from opfinder.aten.value_kinds import BOOL, DTYPE, FLOAT, INT, INTS
 from opfinder.indexers.conditions import branch_flags
-from opfinder.indexers.facts import Call, Use, Value
+from opfinder.indexers.facts import CallSite, Use, Value
 
 # Reading a tensor's metadata is no step of a trail, but the result's kind helps to pick overloads.
 _ACCESSORS = {
@@ -47,7 +47,7 @@ class Context(NamedTuple):
 class CallLog:
     def __init__(self) -> None:
         self.context = Context()
-        self._calls: list[Call] = []
+        self._calls: list[CallSite] = []
         self._positions: dict[tuple[object, ...], int] = {}
         self._made: list[int] = []  # the position of every call made, repeats included
         self._origins: dict[str, list[int]] = {}
@@ -58,16 +58,18 @@ class CallLog:
         name: str,
         line: int,
         args: Sequence[Value] = (),
+        *,
         flags: int = 0,
         template: str = "",
         keywords: Sequence[str] = (),
+        mode: str = "",
     ) -> int:
         """Returns the call's position, which stands for its result."""
         inherited, depth, branch = self.context
         flags |= inherited
-        position = self._positions.setdefault((name, flags, branch, template, *args), len(self._calls))
+        position = self._positions.setdefault((name, flags, branch, template, mode, *args), len(self._calls))
         if position == len(self._calls):
-            self._calls.append(Call(name, line, args, flags, depth, branch, template, keywords))
+            self._calls.append(CallSite(name, line, args, flags, depth, branch, template, keywords, mode))
         self._made.append(position)
         return position
 
@@ -85,7 +87,7 @@ class CallLog:
             for word in _WORD.findall(expression[:200]):
                 self._returned.update(self._origins.get(word, ()))
 
-    def calls(self) -> list[Call]:
+    def calls(self) -> list[CallSite]:
         for position in self._returned:
             call = self._calls[position]
             self._calls[position] = call._replace(flags=call.flags | Use.RETURNED)

@@ -1,18 +1,20 @@
 """What indexing one file gives."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
-from opfinder.indexers.facts import encode, last_name
+from opfinder.indexers.facts import FactKind, FactT, calls_in, last_name
 
 
 @dataclass
 class Extraction:
+    """The facts of one file, ready to be stored."""
+
     rows: list[tuple[str, str]] = field(default_factory=list)  # key and JSON payload
     mentions: set[str] = field(default_factory=set)  # the names that lead back to this file
     problems: list[str] = field(default_factory=list)
 
-    def add(self, key: str, fact: tuple[Any, ...], *mentions: str) -> None:
-        self.rows.append((key, encode(fact)))
+    def add(self, kind: FactKind[FactT], name: str, fact: FactT, *mentions: str) -> None:
+        """Stores a fact under `name`. The names that it calls count as mentions too."""
+        self.rows.append((kind.prefix + name, kind.encode(fact)))
         self.mentions.update(mentions)
-        self.mentions.update(last_name(call.name) for call in getattr(fact, "calls", ()))
+        self.mentions.update(last_name(call.name) for call in calls_in(fact))

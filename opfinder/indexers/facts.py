@@ -1,23 +1,21 @@
-"""The facts that indexers write and the resolver reads. Each is stored under `kind:name`, as a JSON array."""
+"""The facts that indexers write and the resolver reads, and the keys under which they are stored."""
 
 from __future__ import annotations
 
 import json
 import re
 import zlib
-from collections.abc import Sequence
-from typing import Any, Final, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Final, Generic, Literal, NamedTuple, TypeVar, overload
 
 from opfinder.aten.value_kinds import UNKNOWN, Kind
 from opfinder.model import Place, Trait
 
-# What is known of a value: its kind or, as an int, the position
-# of the earlier call that made it. Only the resolver can tell what another file's function returns.
+# What is known of a value: its kind or, as an int, the position of the earlier call that made it.
+# Only the resolver can tell what another file's function returns.
 Value = Kind | int
 
 GENERATED_PREFIX: Final = "THPVariable_"  # before an operator's name, in that of its generated binding
-
-_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 class Use:
@@ -31,8 +29,6 @@ class Use:
     RARE: Final = NOT_CPU | NOT_CUDA
     OTHER_BUILD: Final = 32  # under an `#if` that the official Linux build leaves out
     ELEMENT: Final = 64  # inside a lambda with parameters, as the arithmetic of a loop is
-    LAUNCH: Final = 128
-    FROM_MACRO: Final = 256
 
 
 class Mark:
@@ -52,15 +48,18 @@ class Mark:
     VARIADIC: Final = 2048
 
 
-class Call(NamedTuple):
+class CallSite(NamedTuple):
+    """One call in the body of a C++ or Python function."""
+
     name: str  # `at::mul`, `F.relu`, `.mul` for a method, `operator*`
     line: int
     args: Sequence[Value] = ()  # a method's receiver comes first
     flags: int = 0
     depth: int = 0  # the number of enclosing branches that may or may not be taken
     branch: int = 0  # the line of the innermost `if` or `case`; negative in its `else`
-    template: str = ""  # the first template argument; in Python, the string that selects its branch
-    keywords: Sequence[str] = ()
+    template: str = ""  # C++: the first template argument
+    keywords: Sequence[str] = ()  # Python: the names of the last arguments
+    mode: str = ""  # Python: the string that selects its branch, as in `if mode == "cubic"`
 
 
 class Function(NamedTuple):
@@ -71,21 +70,23 @@ class Function(NamedTuple):
     end_line: int
     scope: str = ""
     marks: int = 0
-    params: Sequence[str] = ()
-    required: int = 0
-    returns: str = UNKNOWN
-    calls: Sequence[Call] = ()
+    params: Sequence[Kind] = ()
+    required: int = 0  # the number of parameters without a default
+    returns: Kind = UNKNOWN
+    calls: Sequence[CallSite] = ()
     element_type: str = ""  # what a specialisation or a typed overload is for: float, at::Half
     traits: Sequence[Trait] = ()
     dtypes: Sequence[str] = ()
-    macro: Place | None = None
+    macro: Place | None = None  # the macro whose use defines it
 
 
 class Includes(NamedTuple):
-    stems: Sequence[str]  # the headers that a file includes, without folder or suffix
+    """The headers that a file includes."""
+
+    stems: Sequence[str]  # without folder or suffix
 
 
-class Site(NamedTuple):
+class ErrorSite(NamedTuple):
     """A line that an error message can be traced back to: a dtype switch or a device assertion."""
 
     line: int
@@ -94,6 +95,8 @@ class Site(NamedTuple):
 
 
 class Stub(NamedTuple):
+    """The declaration or definition of a dispatch stub."""
+
     line: int
     defined: bool = False  # DEFINE_DISPATCH, as opposed to DECLARE_DISPATCH
     namespace: str = ""  # the innermost; it tells apart stubs of one name
@@ -110,7 +113,7 @@ class Registration(NamedTuple):
     namespace: str = ""  # of a stub
 
 
-class Entry(NamedTuple):
+class OperatorEntry(NamedTuple):
     """An operator: an entry of native_functions.yaml, or a schema in a TORCH_LIBRARY block."""
 
     op: str  # aten::add.Tensor
@@ -129,15 +132,19 @@ class Entry(NamedTuple):
 
 
 class UnknownKey(NamedTuple):
+    """A key of native_functions.yaml that the indexer does not know."""
+
     line: int  # of the first entry that has it
 
 
 class Derivative(NamedTuple):
+    """An entry of derivatives.yaml, for one autograd dispatch key."""
+
     op: str
     line: int
     node: str  # MulBackward0; empty if the op is not differentiable
     key: str = ""  # the autograd dispatch key, if not the default one
-    calls: Sequence[Call] = ()
+    calls: Sequence[CallSite] = ()
 
 
 class Binding(NamedTuple):
@@ -150,40 +157,141 @@ class Binding(NamedTuple):
     setter: str = ""
 
 
+DefinitionKind = Literal["function", "class", "import", "alias", "module"]
+
+
 class Definition(NamedTuple):
     """A name in a Python module or class."""
 
     name: str  # torch.nn.functional.relu
-    kind: str  # function, class, import, alias or module
+    kind: DefinitionKind
     line: int
     end_line: int = 0
     targets: Sequence[str] = ()  # what an import or alias stands for; a class's bases; a module's `import *`
-    calls: Sequence[Call] = ()
+    calls: Sequence[CallSite] = ()
 
 
-class Generator(NamedTuple):
+class GeneratorDefinition(NamedTuple):
     """A function of PyTorch's code generator, or one of its lists."""
 
     line: int
     items: Sequence[str] = ()
 
 
-def encode(fact: tuple[Any, ...]) -> str:
+Fact = (
+    Function
+    | Includes
+    | ErrorSite
+    | Stub
+    | Registration
+    | OperatorEntry
+    | UnknownKey
+    | Derivative
+    | Binding
+    | Definition
+    | GeneratorDefinition
+)
+FactT = TypeVar("FactT", bound=Fact)
+
+_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_from_json = json.JSONDecoder().raw_decode
+
+
+class _StoredCalls(Sequence[CallSite]):
+    """Calls that are decoded on first use: most functions are looked at, and never entered."""
+
+    def __init__(self, rows: list[list[Any]]) -> None:
+        self._rows = rows
+        self._calls: list[CallSite] | None = None
+
+    def _decoded(self) -> list[CallSite]:
+        if self._calls is None:
+            self._calls = [CallSite(*fields) for fields in self._rows]
+        return self._calls
+
+    @overload
+    def __getitem__(self, position: int) -> CallSite: ...
+    @overload
+    def __getitem__(self, position: slice) -> list[CallSite]: ...
+    def __getitem__(self, position: int | slice) -> CallSite | list[CallSite]:
+        return self._decoded()[position]
+
+    def __iter__(self) -> Iterator[CallSite]:
+        return iter(self._decoded())
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _StoredCalls) and self._rows == other._rows
+
+
+# JSON turns a record inside a fact into a list. These turn it back, by the name of its field.
+_NESTED_RECORDS: dict[str, Callable[[Any], object]] = {
+    "calls": _StoredCalls,
+    "traits": lambda rows: [Trait(*fields) for fields in rows],
+    "macro": lambda fields: Place(*fields),
+}
+
+
+class FactKind(Generic[FactT]):
+    """Facts of one type, each stored as a JSON array under the key `prefix:name`."""
+
+    def __init__(self, prefix: str, fact_type: type[FactT]) -> None:
+        self.prefix = f"{prefix}:"
+        self._make: Callable[..., FactT] = fact_type
+        fields: tuple[str, ...] = fact_type._fields
+        self._required = len(fields) - len(fact_type._field_defaults)
+        self._calls_at = fields.index("calls") if "calls" in fields else None
+        self._nested = [
+            (position, _NESTED_RECORDS[name])
+            for position, name in enumerate(fields)
+            if name in _NESTED_RECORDS
+        ]
+
+    def encode(self, fact: FactT) -> str:
+        fields: list[object] = list(fact)
+        if self._calls_at is not None:
+            fields[self._calls_at] = [_without_empty_tail(call, 2) for call in calls_in(fact)]
+        return _to_json(_without_empty_tail(fields, self._required))
+
+    def decode(self, payload: str) -> FactT:
+        fields = _from_json(payload)[0]
+        for position, restore in self._nested:
+            if position < len(fields) and fields[position]:
+                fields[position] = restore(fields[position])
+        return self._make(*fields)
+
+
+FUNCTIONS: Final = FactKind("fn", Function)  # by unqualified name
+INCLUDES: Final = FactKind("includes", Includes)  # by path
+DTYPE_LABELS: Final = FactKind("label", ErrorSite)  # by what a dtype switch's error calls the operator
+ASSERTIONS: Final = FactKind("assert", ErrorSite)  # by `assertion_checksum`
+STUBS: Final = FactKind("stub", Stub)
+STUB_KERNELS: Final = FactKind("kernel", Registration)  # by stub
+ENTRIES: Final = FactKind("op", OperatorEntry)  # by the name that all overloads share: aten::add
+AUTOGEN: Final = FactKind("autogen", OperatorEntry)  # by the shared name of an operator generated from it
+OP_KERNELS: Final = FactKind("impl", Registration)  # by overload: aten::add.Tensor
+OVERRIDES: Final = FactKind("override", Registration)  # by overload; registered from Python
+UNKNOWN_KEYS: Final = FactKind("unknown", UnknownKey)
+DERIVATIVES: Final = FactKind("derivative", Derivative)  # by overload
+BACKWARD_NODES: Final = FactKind("node", Derivative)  # by node, and without calls
+BINDINGS: Final = FactKind("binding", Binding)  # by the name in Python
+DEFINITIONS: Final = FactKind("py", Definition)  # by dotted name
+GENERATORS: Final = FactKind("generator", GeneratorDefinition)
+
+
+def _without_empty_tail(fields: Sequence[object], required: int) -> Sequence[object]:
     """Drops the trailing empty fields, which are most of them."""
-    fields = list(fact)
-    required = len(fact) - len(fact._field_defaults)  # type: ignore[attr-defined]
-    while len(fields) > required and not fields[-1]:
-        fields.pop()
-    if calls := getattr(fact, "calls", None):
-        fields[fact._fields.index("calls")] = list(map(_trimmed, calls))  # type: ignore[attr-defined]
-    return _to_json(fields)
-
-
-def _trimmed(call: Call) -> tuple[object, ...]:
-    end = len(call)
-    while end > 2 and not call[end - 1]:
+    end = len(fields)
+    while end > required and not fields[end - 1]:
         end -= 1
-    return call[:end]
+    return fields[:end]
+
+
+def calls_in(fact: Fact) -> Sequence[CallSite]:
+    """The calls of a fact of any type; none if it has no body."""
+    return fact.calls if isinstance(fact, (Function, Definition, Derivative)) else ()
 
 
 def last_name(name: str) -> str:
@@ -191,6 +299,6 @@ def last_name(name: str) -> str:
     return name[max(name.rfind(":"), name.rfind(".")) + 1 :]
 
 
-def assertion_key(condition: str) -> str:
-    """A checksum, since the bundled index holds no source text."""
-    return f"assert:{zlib.crc32(re.sub(r'[^!-~]', '', condition).encode()):x}"
+def assertion_checksum(condition: str) -> str:
+    """Stands for an assertion's condition, since the bundled index holds no source text."""
+    return f"{zlib.crc32(re.sub(r'[^!-~]', '', condition).encode()):x}"

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from opfinder.indexers.corpus import OPERATOR_TABLE
-from opfinder.indexers.facts import Entry
+from opfinder.indexers.facts import OperatorEntry
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.linking.steps import Step
 
@@ -67,7 +67,7 @@ def measure_coverage(graph: Graph) -> Coverage:
 
 def _kernels(graph: Graph, step: Step, key: str) -> Iterator[Step]:
     for link in graph.links(step, key):
-        if isinstance(link.step.fact, Entry):
+        if isinstance(link.step.fact, OperatorEntry):
             yield from _kernels(graph, link.step, key) if not getattr(link.step.fact, "delegate", "") else ()
         elif link.step.role != "meta":
             yield link.step

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from opfinder.aten.schema import Parameter, Schema, parse_schema
-from opfinder.indexers.facts import Entry
+from opfinder.indexers.facts import OperatorEntry
 from opfinder.model import Operator
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.linking.steps import Step
@@ -34,7 +34,7 @@ def _signature(schema: Schema) -> list[tuple[str, str]]:
 
 def describe(graph: Graph, step: Step) -> Operator:
     entry = step.fact
-    if not isinstance(entry, Entry):
+    if not isinstance(entry, OperatorEntry):
         return _describe_generated(step)
     schema, name = parse_schema(entry.schema), entry.op.partition(".")[0]
     functional = name if name.endswith("__") else name.removesuffix("_")
@@ -56,7 +56,7 @@ def describe(graph: Graph, step: Step) -> Operator:
     )
 
 
-def _form(graph: Graph, name: str, entry: Entry, is_out: bool) -> str | None:
+def _form(graph: Graph, name: str, entry: OperatorEntry, is_out: bool) -> str | None:
     signature = _signature(parse_schema(entry.schema))
     for _, other in graph.catalog.entries[name]:
         schema = parse_schema(other.schema)
@@ -65,7 +65,7 @@ def _form(graph: Graph, name: str, entry: Entry, is_out: bool) -> str | None:
     return None
 
 
-def _dispatch_keys(graph: Graph, entry: Entry) -> list[str]:
+def _dispatch_keys(graph: Graph, entry: OperatorEntry) -> list[str]:
     """As the source spells them."""
     written = [key for key, _ in entry.dispatch] + [
         found.key for _, found in graph.catalog.op_kernels[entry.op]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from opfinder.aten.dispatch_keys import COMPOSITE_KEYS, DEFAULT_DEVICES, backend, named_devices
 from opfinder.errors import NotFoundError
-from opfinder.indexers.facts import Entry
+from opfinder.indexers.facts import OperatorEntry
 from opfinder.model import Answer, Node
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.linking.steps import Link, Step, Tier
@@ -145,7 +145,7 @@ class Resolver:
     def _fallbacks(self, start: Start, searches: list[Search], complete: bool) -> list[Search]:
         """The composite that stands beside an operator's own kernels, for the backends that have none."""
         entry = start.operators[0].fact if start.operators and complete else None
-        if not isinstance(entry, Entry):
+        if not isinstance(entry, OperatorEntry):
             return []
         dispatcher = self.graph.dispatcher
         taken = [dispatcher.key_for(entry, search.device) for search in searches]

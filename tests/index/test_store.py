@@ -32,8 +32,8 @@ def test_rows_come_by_path_then_as_emitted_with_extensions_last(index):
     assert index.paths() == ["a.cpp", "b.cpp", "/ext/c.cpp"]
 
 
-def test_ids_are_unique_across_layers_and_the_same_in_every_lookup(index):
-    assert len({row.id for row in index.scan("")}) == 7
+def test_rows_are_distinct_across_layers_and_the_same_in_every_lookup(index):
+    assert len(set(index.scan(""))) == 7
     assert set(index.get("fn:add")) < set(index.scan("fn:"))
 
 

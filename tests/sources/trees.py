@@ -121,8 +121,8 @@ def line_of(root, path, text):
 
 
 def facts(index):
-    """Everything that an index holds, without the ids, which depend on its history."""
-    return [row[1:] for row in index.scan("")]
+    """Everything that an index holds."""
+    return index.scan("")
 
 
 def defining_files(index, name):

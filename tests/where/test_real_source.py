@@ -111,7 +111,7 @@ def test_trail_is_bounded_and_its_short_form_has_the_same_answer(bundled, query)
 @pytest.mark.real_source
 def test_bundled_index_is_what_the_indexers_make_today(real, bundled):
     def facts(finder):
-        return [row[1:] for row in finder.workspace.index.scan("")]
+        return finder.workspace.index.scan("")
 
     is_current = facts(real) == facts(bundled)  # a diff of these would take minutes
     assert is_current, "rebuild it: python -m opfinder.index.bundle TREE"

@@ -137,8 +137,7 @@ class BodyReader:
         if use := self._macro_uses.get(line):
             # Only the first copy of a macro's argument is on the line where it is written.
             line = self._first_copies.setdefault((use.line, name), line)
-            flags |= Use.FROM_MACRO
-        return self.log.add(name, line, args, flags, template)
+        return self.log.add(name, line, args, flags=flags, template=template)
 
     def _within(self, context: Context, node: Node | None) -> Value:
         outer, self.log.context = self.log.context, context
@@ -216,7 +215,7 @@ class BodyReader:
             return kind if len(kind) == 1 else UNKNOWN
         if _FOREIGN.match(name) and not _STANDARD_ALGORITHM.match(name):
             return args[0] if args and args[0] in (INT, FLOAT) else UNKNOWN
-        return self._add(name, function, args, Use.LAUNCH if len(rest) > 1 else 0, template)
+        return self._add(name, function, args, 0, template)
 
     def _method_call(self, function: Node, given: list[Node]) -> Value:
         parts = function.named_children

@@ -12,7 +12,7 @@ from opfinder.indexers.cpp.idioms.numerics import goes_over_elements, traits
 from opfinder.indexers.cpp.macros import MacroUse
 from opfinder.indexers.cpp.syntax import IMPL_PREFIX, META_PREFIX, parse
 from opfinder.indexers.cpp.text import without_template_arguments
-from opfinder.indexers.facts import Call, Function, Mark, Use
+from opfinder.indexers.facts import CallSite, Function, Mark, Use
 from opfinder.model import Place
 
 _CONTAINERS = {
@@ -74,7 +74,7 @@ class DefinitionReader:
         methods = [method for method in self.functions[first:] if method.scope == "::".join(inner.names)]
         operators = [method for method in methods if method.name == "operator()"]
         self.functions[first:] = [method for method in self.functions[first:] if method.name != "operator()"]
-        calls: list[Call] = []
+        calls: list[CallSite] = []
         marks = scope.marks & Mark.LOCAL | Mark.CLASS
         for operator in operators:
             calls += [_shifted(call, len(calls)) for call in operator.calls]
@@ -82,7 +82,7 @@ class DefinitionReader:
         if any(method.name in _FUNCTOR_METHODS for method in methods):
             marks |= Mark.FUNCTOR
         elif len(methods) <= 2:
-            calls = [Call(f"{name}::{method.name}", method.line, flags=Use.PASSED) for method in methods]
+            calls = [CallSite(f"{name}::{method.name}", method.line, flags=Use.PASSED) for method in methods]
         found = [trait for operator in operators for trait in operator.traits]
         fact = Function(
             name, 0, 0, "::".join(scope.names), marks, calls=calls, element_type=template, traits=found
@@ -168,5 +168,5 @@ def _function_declarator(definition: Node) -> Node | None:
     return node
 
 
-def _shifted(call: Call, offset: int) -> Call:
+def _shifted(call: CallSite, offset: int) -> CallSite:
     return call._replace(args=[value + offset if isinstance(value, int) else value for value in call.args])

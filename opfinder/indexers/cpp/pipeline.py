@@ -16,7 +16,17 @@ from opfinder.indexers.cpp.objective_c import as_cpp
 from opfinder.indexers.cpp.syntax import parseable
 from opfinder.indexers.cpp.text import Lines, arguments, without_comments
 from opfinder.indexers.extraction import Extraction
-from opfinder.indexers.facts import Function, Includes, Mark, Site, assertion_key
+from opfinder.indexers.facts import (
+    ASSERTIONS,
+    DTYPE_LABELS,
+    FUNCTIONS,
+    INCLUDES,
+    ErrorSite,
+    Function,
+    Includes,
+    Mark,
+    assertion_checksum,
+)
 
 _DEVICE_ASSERTION = re.compile(r"CUDA_KERNEL_ASSERT\w*\s*\(")
 
@@ -36,14 +46,14 @@ def index_cpp(path: str, source: str, macros: SharedMacros, found: Extraction) -
 
     _index_assertions(source, functions, found)
     for function in [*_with_dtypes(text, functions, found), *strings]:
-        found.add(f"fn:{function.name}", function)
+        found.add(FUNCTIONS, function.name, function)
     if functions:
         stems = [
             include.rpartition("/")[2].partition(".")[0]
             for include in directives.includes
             if "/ops/" not in include
         ]
-        found.add(f"includes:{path}", Includes(stems))
+        found.add(INCLUDES, path, Includes(stems))
 
 
 def _enclosing(functions: Sequence[Function], line: int) -> int | None:
@@ -60,7 +70,7 @@ def _with_dtypes(text: str, functions: list[Function], found: Extraction) -> lis
             if switch.of_the_data:
                 functions[position] = _admitting(function, switch.dtypes)
             if switch.label:
-                found.add(f"label:{switch.label}", Site(line, function.name, switch.dtypes))
+                found.add(DTYPE_LABELS, switch.label, ErrorSite(line, function.name, switch.dtypes))
     for offset, dtype in special_cases(text):
         if (position := _enclosing(functions, lines.at(offset))) is not None:
             functions[position] = _admitting(functions[position], [dtype])
@@ -76,4 +86,4 @@ def _index_assertions(source: str, functions: Sequence[Function], found: Extract
     for match in _DEVICE_ASSERTION.finditer(source):
         line, (args, _) = lines.at(match.start()), arguments(source, match.end() - 1, templates=False)
         if args and (position := _enclosing(functions, line)) is not None:
-            found.add(assertion_key(args[0]), Site(line, functions[position].name))
+            found.add(ASSERTIONS, assertion_checksum(args[0]), ErrorSite(line, functions[position].name))

@@ -132,7 +132,12 @@ class PythonReader:
         starred = any(isinstance(arg, ast.Starred) for arg in node.args)
         line = function.end_lineno or node.lineno
         return self.log.add(
-            name, line, args, Use.PASSED if starred or "*" in keywords else 0, self._mode, keywords
+            name,
+            line,
+            args,
+            flags=Use.PASSED if starred or "*" in keywords else 0,
+            keywords=keywords,
+            mode=self._mode,
         )
 
     def _operator(self, symbol: str | None, line: int, operands: list[Value]) -> Value:

@@ -3,13 +3,13 @@
 import ast
 
 from opfinder.indexers.extraction import Extraction
-from opfinder.indexers.facts import Generator
+from opfinder.indexers.facts import GENERATORS, GeneratorDefinition
 
 
 def index_generator(module: ast.Module, found: Extraction) -> None:
     for node in module.body:
         if isinstance(node, ast.FunctionDef | ast.ClassDef):
-            found.add(f"generator:{node.name}", Generator(node.lineno))
+            found.add(GENERATORS, node.name, GeneratorDefinition(node.lineno))
         elif isinstance(node, ast.Assign) and isinstance(node.value, ast.List):
             items = [str(item.value) for item in node.value.elts if isinstance(item, ast.Constant)]
-            found.add(f"generator:{ast.unparse(node.targets[0])}", Generator(node.lineno, items))
+            found.add(GENERATORS, ast.unparse(node.targets[0]), GeneratorDefinition(node.lineno, items))

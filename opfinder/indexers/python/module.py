@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from opfinder.aten.python_syntax import dotted
 from opfinder.indexers.extraction import Extraction
-from opfinder.indexers.facts import Definition, Registration, last_name
+from opfinder.indexers.facts import DEFINITIONS, OVERRIDES, Definition, Registration, last_name
 from opfinder.indexers.python.body import PythonReader
 
 _STUB_DECORATORS = ("overload", "_overload", "_overload_method", "setter", "deleter")
@@ -20,7 +20,7 @@ class ModuleReader:
         self._read(module.body, self._name)
         self._define(Definition(self._name, "module", 1, targets=self._stars))
         for definition in self._definitions.values():
-            found.add(f"py:{definition.name}", definition)
+            found.add(DEFINITIONS, definition.name, definition)
         if path.startswith("torch/_native/"):
             self._overrides(module, {})
 
@@ -89,7 +89,7 @@ class ModuleReader:
             if ["aten"] in args and len(after := args[args.index(["aten"]) + 1 :]) > 1:
                 for op in after[0]:
                     fact = Registration(f"aten::{op}", after[1][0] if after[1] else "", "", node.lineno)
-                    self._found.add(f"override:{fact.target}", fact)
+                    self._found.add(OVERRIDES, fact.target, fact)
         for child in ast.iter_child_nodes(node):
             self._overrides(child, looped)
 

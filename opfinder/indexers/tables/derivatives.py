@@ -7,7 +7,7 @@ from opfinder.aten.value_kinds import TENSOR, TENSORS
 from opfinder.indexers.cpp.body import BodyReader
 from opfinder.indexers.cpp.syntax import parse
 from opfinder.indexers.extraction import Extraction
-from opfinder.indexers.facts import Call, Derivative
+from opfinder.indexers.facts import BACKWARD_NODES, DERIVATIVES, CallSite, Derivative
 from opfinder.indexers.tables.entries import Fields, entries
 
 
@@ -25,9 +25,9 @@ def index_derivatives(text: str, found: Extraction) -> None:
                 node = f"{prefix}{counts[prefix]}"
                 counts[prefix] += 1
             fact = Derivative(f"aten::{name}", fields.line, node, key, _calls(code, schema, fields.line))
-            found.add(f"derivative:{fact.op}", fact)
+            found.add(DERIVATIVES, fact.op, fact)
             if node:
-                found.add(f"node:{node}", fact._replace(calls=()))
+                found.add(BACKWARD_NODES, node, fact._replace(calls=()))
 
 
 def _backward_formulas(formulas: Fields, schema: Schema) -> list[str]:
@@ -42,7 +42,7 @@ def _node_prefix(overload: str) -> str:
     return ("".join(word.title() for word in words) + "Backward").replace("ForwardBackward", "Backward")
 
 
-def _calls(formulas: list[str], schema: Schema, line: int) -> list[Call]:
+def _calls(formulas: list[str], schema: Schema, line: int) -> list[CallSite]:
     code = "void f() {" + "".join(f"return {formula};" for formula in formulas) + "}"
     reader = BodyReader(code.encode("ascii", "replace").decode())
     reader.variables = {argument.name: argument.kind for argument in (*schema.inputs, *schema.returns)}

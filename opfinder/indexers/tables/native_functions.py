@@ -1,7 +1,7 @@
 """The operator table, native_functions.yaml."""
 
 from opfinder.indexers.extraction import Extraction
-from opfinder.indexers.facts import Entry, UnknownKey, last_name
+from opfinder.indexers.facts import AUTOGEN, ENTRIES, UNKNOWN_KEYS, OperatorEntry, UnknownKey, last_name
 from opfinder.indexers.tables.entries import Fields, entries
 
 _READ = {
@@ -31,20 +31,20 @@ def index_native_functions(text: str, found: Extraction) -> None:
         name = entry.op.partition(".")[0]
         kernels = [last_name(kernel) for _, kernel in entry.dispatch]
         found.add(
-            f"op:{name}", entry, last_name(name), entry.delegate.partition(".")[0], *kernels, *entry.ufuncs
+            ENTRIES, name, entry, last_name(name), entry.delegate.partition(".")[0], *kernels, *entry.ufuncs
         )
         for other in dict.fromkeys(generated.partition(".")[0] for generated in entry.autogen):
-            found.add(f"autogen:aten::{other}", entry)
+            found.add(AUTOGEN, f"aten::{other}", entry)
         for key in fields.nodes.keys() - _READ - _IGNORED:
             unknown.setdefault(key, fields.line)
     for key, line in sorted(unknown.items()):
-        found.add(f"unknown:{key}", UnknownKey(line))
+        found.add(UNKNOWN_KEYS, key, UnknownKey(line))
 
 
-def _entry(fields: Fields) -> Entry:
+def _entry(fields: Fields) -> OperatorEntry:
     schema, table, loops = fields.text("func"), fields.mapping("dispatch"), fields.mapping("ufunc_inner_loop")
     name = schema.partition("(")[0].strip()
-    return Entry(
+    return OperatorEntry(
         name if "::" in name else f"aten::{name}",
         schema,
         fields.line,

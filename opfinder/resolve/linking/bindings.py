@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from opfinder.indexers.facts import GENERATED_PREFIX, Binding, Entry, Use
+from opfinder.indexers.facts import GENERATED_PREFIX, Binding, OperatorEntry, Use
 from opfinder.resolve.linking import generated
 from opfinder.resolve.linking.catalog import Catalog
 from opfinder.resolve.linking.dispatcher import Dispatcher
@@ -81,11 +81,11 @@ class Bindings:
         overloads = [
             step
             for step in self._dispatcher.overloads(f"aten::{name}")
-            if isinstance(step.fact, Entry) and _offered(step.fact, owner) and not is_property
+            if isinstance(step.fact, OperatorEntry) and _offered(step.fact, owner) and not is_property
         ]
         callable_here = [step for step in overloads if step.name not in self._unbound_overloads] or overloads
         if binding and all(
-            isinstance(step.fact, Entry) and ordinariness(step.fact).has_named_dimensions
+            isinstance(step.fact, OperatorEntry) and ordinariness(step.fact).has_named_dimensions
             for step in overloads
         ):
             overloads = callable_here = []  # only the form for named dimensions is an operator
@@ -93,7 +93,7 @@ class Bindings:
         others = [
             step
             for step in callable_here
-            if step not in chosen and isinstance(step.fact, Entry) and _is_plain(step.fact)
+            if step not in chosen and isinstance(step.fact, OperatorEntry) and _is_plain(step.fact)
         ]
         return Bound(binding, chosen, overloads, name, row, others)
 
@@ -145,7 +145,7 @@ class Bindings:
         return Bound(None, [step for step in overloads if step.name == wanted], overloads, name)
 
 
-def _is_plain(entry: Entry) -> bool:
+def _is_plain(entry: OperatorEntry) -> bool:
     found = ordinariness(entry)
     return not found.is_out and not found.has_named_dimensions
 
@@ -157,7 +157,7 @@ def _matches(pattern: str, name: str) -> bool:
         return False
 
 
-def _offered(entry: Entry, owner: str) -> bool:
+def _offered(entry: OperatorEntry, owner: str) -> bool:
     if owner == METHODS:
         return "method" in entry.variants and not entry.python_module
     return "function" in entry.variants and entry.python_module == owner
@@ -165,7 +165,7 @@ def _offered(entry: Entry, owner: str) -> bool:
 
 def taken(overloads: list[Step], arguments: Arguments | None, is_method: bool) -> list[Step]:
     """With no arguments to go by, the most ordinary overload; else those that fit them best."""
-    entries = [(step, step.fact) for step in overloads if isinstance(step.fact, Entry)]
+    entries = [(step, step.fact) for step in overloads if isinstance(step.fact, OperatorEntry)]
     entries.sort(key=lambda pair: ordinariness(pair[1]))
     if arguments is None or not entries:
         return [step for step, _ in entries[:1]] or overloads[:1]

@@ -2,82 +2,73 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Generic
 
 from opfinder.index.store import Index, Row
-from opfinder.indexers.facts import (
-    Binding,
-    Call,
-    Definition,
-    Derivative,
-    Entry,
-    Function,
-    Generator,
-    Includes,
-    Registration,
-    Site,
-    Stub,
-    UnknownKey,
-)
-
-Fact = TypeVar("Fact")
-_decode = json.JSONDecoder().raw_decode
+from opfinder.indexers import facts
+from opfinder.indexers.facts import FactKind, FactT
 
 
-class Shelf(Generic[Fact]):
+class FactTable(Generic[FactT]):
     """The facts of one kind. Indexing it by name gives pairs of path and fact."""
 
-    def __init__(self, index: Index, kind: str, make: Callable[..., Fact]) -> None:
-        self._index, self._prefix, self._make = index, f"{kind}:", make
-        self._known: dict[str, list[tuple[str, Fact]]] = {}
+    def __init__(self, index: Index, kind: FactKind[FactT]) -> None:
+        self._index = index
+        self._prefix = kind.prefix
+        self._decode = kind.decode
+        self._known: dict[str, list[tuple[str, FactT]]] = {}
         self._names: list[str] | None = None
 
-    def __getitem__(self, name: str) -> list[tuple[str, Fact]]:
+    def __getitem__(self, name: str) -> list[tuple[str, FactT]]:
         if (found := self._known.get(name)) is None:
             found = self._known[name] = [self.read(row) for row in self._index.get(self._prefix + name)]
         return found
 
-    def read(self, row: Row) -> tuple[str, Fact]:
-        return row.path, self._make(*_decode(row.payload)[0])
-
     def holds(self, row: Row) -> bool:
+        """Whether a row of the index is a fact of this kind."""
         return row.key.startswith(self._prefix)
 
+    def read(self, row: Row) -> tuple[str, FactT]:
+        """The path and the fact of a row that this table holds."""
+        return row.path, self._decode(row.payload)
+
+    def name_of(self, row: Row) -> str:
+        """The name under which a row of this table is stored."""
+        return row.key.removeprefix(self._prefix)
+
     def names(self, start: str = "") -> list[str]:
+        """The names that begin with `start`, sorted."""
         if start:
-            return [key[len(self._prefix) :] for key in self._index.keys(self._prefix + start)]
+            return self._names_from(start)
         if self._names is None:
-            self._names = [key[len(self._prefix) :] for key in self._index.keys(self._prefix)]
+            self._names = self._names_from("")
         return self._names
 
-    def everything(self) -> list[tuple[str, Fact]]:
+    def everything(self) -> list[tuple[str, FactT]]:
         return [self.read(row) for row in self._index.scan(self._prefix)]
+
+    def _names_from(self, start: str) -> list[str]:
+        return [key[len(self._prefix) :] for key in self._index.keys(self._prefix + start)]
 
 
 class Catalog:
+    """One table for each kind of fact."""
+
     def __init__(self, index: Index) -> None:
         self.index = index
-        self.functions = Shelf(index, "fn", Function)
-        self.stubs = Shelf(index, "stub", Stub)
-        self.stub_kernels = Shelf(index, "kernel", Registration)
-        self.entries = Shelf(index, "op", Entry)
-        self.autogen = Shelf(index, "autogen", Entry)
-        self.op_kernels = Shelf(index, "impl", Registration)
-        self.overrides = Shelf(index, "override", Registration)
-        self.derivatives = Shelf(index, "derivative", Derivative)
-        self.backward_nodes = Shelf(index, "node", Derivative)
-        self.bindings = Shelf(index, "binding", Binding)
-        self.definitions = Shelf(index, "py", Definition)
-        self.generators = Shelf(index, "generator", Generator)
-        self.dtype_labels = Shelf(index, "label", Site)
-        self.assertions = Shelf(index, "assert", Site)
-        self.includes = Shelf(index, "includes", Includes)
-        self.unknown_keys = Shelf(index, "unknown", UnknownKey)
-
-
-def calls_of(fact: Function | Definition | Derivative) -> list[Call]:
-    """Calls stay plain lists until needed: most functions are looked at, and never entered."""
-    stored: Any = fact.calls
-    return [Call(*fields) for fields in stored]
+        self.functions = FactTable(index, facts.FUNCTIONS)
+        self.stubs = FactTable(index, facts.STUBS)
+        self.stub_kernels = FactTable(index, facts.STUB_KERNELS)
+        self.entries = FactTable(index, facts.ENTRIES)
+        self.autogen = FactTable(index, facts.AUTOGEN)
+        self.op_kernels = FactTable(index, facts.OP_KERNELS)
+        self.overrides = FactTable(index, facts.OVERRIDES)
+        self.derivatives = FactTable(index, facts.DERIVATIVES)
+        self.backward_nodes = FactTable(index, facts.BACKWARD_NODES)
+        self.bindings = FactTable(index, facts.BINDINGS)
+        self.definitions = FactTable(index, facts.DEFINITIONS)
+        self.generators = FactTable(index, facts.GENERATORS)
+        self.dtype_labels = FactTable(index, facts.DTYPE_LABELS)
+        self.assertions = FactTable(index, facts.ASSERTIONS)
+        self.includes = FactTable(index, facts.INCLUDES)
+        self.unknown_keys = FactTable(index, facts.UNKNOWN_KEYS)

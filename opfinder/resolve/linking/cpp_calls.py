@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from opfinder.aten.schema import parse_schema
 from opfinder.aten.value_kinds import BOOL, ELEMENT_KINDS, FLOAT, INT, TENSOR, TENSORS, TUPLE, UNKNOWN
-from opfinder.indexers.facts import GENERATED_PREFIX, Call, Entry, Function, Mark, Use, last_name
+from opfinder.indexers.facts import GENERATED_PREFIX, CallSite, Function, Mark, OperatorEntry, Use, last_name
 from opfinder.resolve.linking.bindings import Arguments, taken
 from opfinder.resolve.linking.catalog import Catalog
 from opfinder.resolve.linking.dispatcher import Dispatcher
@@ -58,7 +58,7 @@ class CppCalls:
     ) -> None:
         self._catalog, self._steps, self._functions, self._dispatcher = catalog, steps, functions, dispatcher
 
-    def links(self, calls: Sequence[Call], origin: Viewpoint) -> list[Link]:
+    def links(self, calls: Sequence[CallSite], origin: Viewpoint) -> list[Link]:
         links: list[Link] = []
         results: list[str] = []
         for call in calls:
@@ -68,7 +68,7 @@ class CppCalls:
             results.append(resolved.result)
         return links
 
-    def _resolve(self, call: Call, args: list[str], origin: Viewpoint) -> Resolved:
+    def _resolve(self, call: CallSite, args: list[str], origin: Viewpoint) -> Resolved:
         name = call.name
         if name == "[]":
             return Resolved(result=ELEMENT_KINDS.get(args[0], UNKNOWN))
@@ -99,28 +99,31 @@ class CppCalls:
             return found
         return self._library(call, origin) if not is_math else Resolved()
 
-    def _stub(self, call: Call, origin: Viewpoint) -> Resolved | None:
+    def _stub(self, call: CallSite, origin: Viewpoint) -> Resolved | None:
         stub = self._dispatcher.stub(call.name, origin.function.scope if origin.function else "")
         if not stub:
             return None
         name = last_name(stub.name)
         return Resolved([link_to(stub, call, tier=stub_tier(name), flags=Use.CHECK * is_check(name))])
 
-    def _generated_binding(self, call: Call) -> Resolved:
+    def _generated_binding(self, call: CallSite) -> Resolved:
         """Its Python arguments pick the overload, and the caller only hands them on."""
         overloads = self._dispatcher.overloads(f"aten::{call.name.removeprefix(GENERATED_PREFIX)}")
-        tie = sum(isinstance(step.fact, Entry) and "method" in step.fact.variants for step in overloads) > 1
+        tie = (
+            sum(isinstance(step.fact, OperatorEntry) and "method" in step.fact.variants for step in overloads)
+            > 1
+        )
         steps = taken(overloads, None, is_method=True)
         return Resolved([link_to(step, call, tie=tie, tier=_tier(step)) for step in steps])
 
-    def _library(self, call: Call, origin: Viewpoint) -> Resolved:
+    def _library(self, call: CallSite, origin: Viewpoint) -> Resolved:
         if not (library := library_of(call.name)):
             return Resolved()
         name = call.name.removeprefix("objc::").removeprefix("::")
         step = Step("library", name, origin.path, call.line, note=library.name, device=library.device)
         return Resolved([link_to(self._steps.once(step), call)])
 
-    def _passed(self, call: Call, origin: Viewpoint) -> Resolved:
+    def _passed(self, call: CallSite, origin: Viewpoint) -> Resolved:
         """A bare name may be any variable, so it counts only for what is near, qualified or unmistakable."""
         namespace, _, last = call.name.rpartition("::")
         if found := self._stub(call, origin):
@@ -149,7 +152,7 @@ class CppCalls:
             )
         return Resolved(self._function_links(call, functions, origin).links)
 
-    def _method(self, call: Call, args: list[str], origin: Viewpoint) -> Resolved:
+    def _method(self, call: CallSite, args: list[str], origin: Viewpoint) -> Resolved:
         name, receiver = call.name[1:], args[0]
         guessed = receiver == UNKNOWN and _handles_tensors(call, origin)
         if (receiver == TENSOR or guessed) and (
@@ -164,7 +167,7 @@ class CppCalls:
             return self._function_links(call, methods, origin, inferred)
         return Resolved(result=TENSOR if name in ("tensor", "input", "output") else UNKNOWN)
 
-    def _symbol(self, call: Call, args: list[str]) -> Resolved:
+    def _symbol(self, call: CallSite, args: list[str]) -> Resolved:
         symbol = call.name.removeprefix("operator")
         if TENSOR not in args:
             numeric = FLOAT if FLOAT in args else INT if set(args) == {INT} else UNKNOWN
@@ -177,7 +180,7 @@ class CppCalls:
             name = _MIRRORED.get(name, name)
         return (self._operator(call, name, args, "method") if name else None) or Resolved()
 
-    def _unboxed(self, call: Call, written: str) -> Resolved:
+    def _unboxed(self, call: CallSite, written: str) -> Resolved:
         """`at::_ops::add_Tensor::call` joins name and overload with an underscore."""
         cuts = [match.start() for match in re.finditer("_", written)]
         for op in (written, *(f"{written[:cut]}.{written[cut + 1 :]}" for cut in cuts)):
@@ -186,7 +189,7 @@ class CppCalls:
         return Resolved()
 
     def _operator(
-        self, call: Call, name: str, args: list[str], form: str = "function", strict: bool = False
+        self, call: CallSite, name: str, args: list[str], form: str = "function", strict: bool = False
     ) -> Resolved | None:
         """With `strict`, arguments that fit no overload mean that the name is something else."""
         name = name.removesuffix("_symint").replace("_symint_out", "_out")
@@ -219,7 +222,7 @@ class CppCalls:
         return Resolved(links, parse_schema(best[0][1].schema).result)
 
     def _function_links(
-        self, call: Call, found: list[Located], origin: Viewpoint, inferred: bool = False
+        self, call: CallSite, found: list[Located], origin: Viewpoint, inferred: bool = False
     ) -> Resolved:
         usual, others = usual_and_other(found, call.template, origin.function)
         result = usual[0][1].returns
@@ -261,10 +264,10 @@ def _implied_flags(function: Function) -> int:
 
 
 def _tier(step: Step) -> int:
-    return operator_tier(step.fact) if isinstance(step.fact, Entry) else Tier.WORK
+    return operator_tier(step.fact) if isinstance(step.fact, OperatorEntry) else Tier.WORK
 
 
-def _handles_tensors(call: Call, origin: Viewpoint) -> bool:
+def _handles_tensors(call: CallSite, origin: Viewpoint) -> bool:
     """Whether a receiver of unknown type is likely a tensor, and not a vector of elements."""
     caller = origin.function
     if call.flags & Use.ELEMENT or (caller and caller.marks & Mark.GLOBAL) or "/cpu/" in origin.path:

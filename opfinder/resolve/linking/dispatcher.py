@@ -8,10 +8,10 @@ from opfinder.aten.dispatch_keys import IMPLICIT, backend, is_device
 from opfinder.aten.names import base_name
 from opfinder.aten.schema import parse_schema
 from opfinder.aten.value_kinds import TENSORS
-from opfinder.indexers.facts import Entry, Mark, Registration, Use, last_name
+from opfinder.indexers.facts import Mark, OperatorEntry, Registration, Use, last_name
 from opfinder.model import Role
 from opfinder.resolve.linking import generated
-from opfinder.resolve.linking.catalog import Catalog, calls_of
+from opfinder.resolve.linking.catalog import Catalog
 from opfinder.resolve.linking.devices import key_order
 from opfinder.resolve.linking.functions import FunctionFinder, Located, Viewpoint, usual_and_other
 from opfinder.resolve.linking.generated import Generated
@@ -60,7 +60,7 @@ class Dispatcher:
         found = next((step for step in self.overloads(name) if step.name == op), None)
         return found or next((step for step in self.generated_overloads(name) if step.name == op), None)
 
-    def table(self, entry: Entry) -> dict[str, str]:
+    def table(self, entry: OperatorEntry) -> dict[str, str]:
         """The function for each dispatch key that the entry itself names or implies."""
         table = {key.lower(): kernel for key, kernel in entry.dispatch}
         table |= {
@@ -76,38 +76,40 @@ class Dispatcher:
             table[IMPLICIT] = base_name(entry.op) + ("_out" if parse_schema(entry.schema).outs else "")
         return table
 
-    def keys(self, entry: Entry) -> list[str]:
+    def keys(self, entry: OperatorEntry) -> list[str]:
         """Every dispatch key that has a kernel, in lower case."""
         if entry.op not in self._keys:
             self._keys[entry.op] = self._find_keys(entry)
         return self._keys[entry.op]
 
-    def _find_keys(self, entry: Entry) -> list[str]:
+    def _find_keys(self, entry: OperatorEntry) -> list[str]:
         registered = [registration.key.lower() for _, registration in self._catalog.op_kernels[entry.op]]
         delegate = self._delegate(entry)
         out = delegate.fact if delegate else None
-        inherited = self.keys(out) if isinstance(out, Entry) and not out.delegate else []
+        inherited = self.keys(out) if isinstance(out, OperatorEntry) and not out.delegate else []
         structured = [key for key in inherited if _is_backend(key)]
         return list(dict.fromkeys([*self.table(entry), *structured, *registered]))
 
-    def key_for(self, entry: Entry, device: str) -> str | None:
+    def key_for(self, entry: OperatorEntry, device: str) -> str | None:
         keys = self.keys(entry)
         for key in key_order(device):
             if key in keys:
                 return key
         return None
 
-    def is_implicit(self, entry: Entry, device: str) -> bool:
+    def is_implicit(self, entry: OperatorEntry, device: str) -> bool:
         """Such an operator is only a way of calling others; autograd never sees it."""
         return (self.key_for(entry, device) or "").startswith(IMPLICIT)
 
-    def is_pointwise(self, entry: Entry) -> bool:
+    def is_pointwise(self, entry: OperatorEntry) -> bool:
         """Older versions have no such tag, but build these operators on TensorIterator."""
         out = delegate.fact if (delegate := self._delegate(entry)) else entry
         takes_indices = any(argument.kind == TENSORS for argument in parse_schema(entry.schema).inputs)
-        return "pointwise" in entry.tags or (isinstance(out, Entry) and out.iterates and not takes_indices)
+        return "pointwise" in entry.tags or (
+            isinstance(out, OperatorEntry) and out.iterates and not takes_indices
+        )
 
-    def operator_links(self, entry: Entry, device: str) -> list[Link]:
+    def operator_links(self, entry: OperatorEntry, device: str) -> list[Link]:
         if not (key := self.key_for(entry, device)):
             return []
         delegate = self._delegate(entry)
@@ -115,7 +117,7 @@ class Dispatcher:
             return [Link(delegate)]
         return [*(self._meta(entry) if entry.structured and _is_backend(key) else ()), *kernels]
 
-    def kernel_links(self, entry: Entry, key: str) -> list[Link]:
+    def kernel_links(self, entry: OperatorEntry, key: str) -> list[Link]:
         device = "" if key.startswith("composite") else key
         if name := self.table(entry).get(key):
             return [Link(self._implementation(entry, key, name), role="impl", device=device)]
@@ -126,10 +128,10 @@ class Dispatcher:
             for link in self._registered(path, registration, "impl", device)
         ]
 
-    def _delegate(self, entry: Entry) -> Step | None:
+    def _delegate(self, entry: OperatorEntry) -> Step | None:
         return self.operator(f"aten::{entry.delegate}") if entry.delegate else None
 
-    def _meta(self, out: Entry) -> list[Link]:
+    def _meta(self, out: OperatorEntry) -> list[Link]:
         """The meta function is named after the functional overload."""
         names = [
             entry.op.partition("::")[2].replace(".", "_")
@@ -143,7 +145,7 @@ class Dispatcher:
             if function.marks & Mark.META
         ][:1]
 
-    def _implementation(self, entry: Entry, key: str, name: str) -> Step:
+    def _implementation(self, entry: OperatorEntry, key: str, name: str) -> Step:
         wants_impl = entry.structured and _is_backend(key)
         schema = parse_schema(entry.schema)
         kinds = [argument.kind for argument in (*schema.inputs, *schema.outs)]
@@ -231,8 +233,8 @@ class Dispatcher:
         fact = step.fact
         return (
             fact is not None
-            and not isinstance(fact, Entry)
-            and any(call.name == name for call in calls_of(fact))
+            and not isinstance(fact, OperatorEntry)
+            and any(call.name == name for call in fact.calls)
         )
 
     def _registered(self, path: str, registration: Registration, role: Role, device: str) -> list[Link]:

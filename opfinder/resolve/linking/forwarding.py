@@ -2,8 +2,7 @@
 
 import re
 
-from opfinder.indexers.facts import Entry, Function, Use
-from opfinder.resolve.linking.catalog import calls_of
+from opfinder.indexers.facts import Function, OperatorEntry, Use
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.linking.steps import Link, Step, Tier
 
@@ -14,7 +13,7 @@ def only_forwards(graph: Graph, kernel: Step, device: str) -> bool:
     """If so, the operators that it calls dispatch on the same key as it did."""
     if not isinstance(kernel.fact, Function):
         return False
-    if any(_TAKES_APART.search(call.name) for call in calls_of(kernel.fact)):
+    if any(_TAKES_APART.search(call.name) for call in kernel.fact.calls):
         return False
     return all(
         link.step is kernel or _calls_an_operator_of(graph, link, device)
@@ -26,7 +25,7 @@ def only_forwards(graph: Graph, kernel: Step, device: str) -> bool:
 def _calls_an_operator_of(graph: Graph, link: Link, device: str) -> bool:
     entry = link.step.fact
     return (
-        isinstance(entry, Entry)
+        isinstance(entry, OperatorEntry)
         and not link.flags & Use.PASSED
         and bool(graph.dispatcher.key_for(entry, device))
     )

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from opfinder.aten.dtypes import in_dtype_order
 from opfinder.index.store import Index
-from opfinder.indexers.facts import Definition, Derivative, Entry, Function, Mark, Use
+from opfinder.indexers.facts import Definition, Derivative, Function, Mark, OperatorEntry, Use
 from opfinder.resolve.linking.bindings import Bindings
-from opfinder.resolve.linking.catalog import Catalog, calls_of
+from opfinder.resolve.linking.catalog import Catalog
 from opfinder.resolve.linking.cpp_calls import CppCalls
 from opfinder.resolve.linking.dispatcher import Dispatcher
 from opfinder.resolve.linking.functions import FunctionFinder, Viewpoint
@@ -65,16 +65,16 @@ class Graph:
 
     def _read(self, step: Step, device: str) -> list[Link]:
         fact, path = step.fact, step.path or ""
-        if isinstance(fact, Entry):
+        if isinstance(fact, OperatorEntry):
             return self.dispatcher.operator_links(fact, device)
         if step.role == "stub":
             return self.dispatcher.stub_links(step.name, device)
         if (
             isinstance(fact, Function) and not fact.marks & Mark.META
         ):  # a meta function only checks and allocates
-            return _merged(self.cpp.links(calls_of(fact), Viewpoint(path, fact)), step)
+            return _merged(self.cpp.links(fact.calls, Viewpoint(path, fact)), step)
         if isinstance(fact, Derivative):
-            return _merged(self.cpp.links(calls_of(fact), Viewpoint(path)), step)
+            return _merged(self.cpp.links(fact.calls, Viewpoint(path)), step)
         if isinstance(fact, Definition):
             return _merged(self.python.links(path, fact), step)
         return []

@@ -20,7 +20,7 @@ from opfinder.aten.value_kinds import (
     TENSOR,
     TENSORS,
 )
-from opfinder.indexers.facts import Entry
+from opfinder.indexers.facts import OperatorEntry
 
 MISMATCH = 10
 _CONVERSIONS = {
@@ -85,7 +85,7 @@ def _cpp_parameters(schema: Schema, form: str) -> Sequence[Parameter]:
     return (*schema.outs, *inputs) if form == "out" else (*inputs, *schema.outs)
 
 
-def cpp_cost(entry: Entry, given: Sequence[str], form: str) -> int:
+def cpp_cost(entry: OperatorEntry, given: Sequence[str], form: str) -> int:
     """`form` is `method`, `function`, `out` (out arguments first) or `outf` (last)."""
     schema = parse_schema(entry.schema)
     spelled_out = (*schema.inputs, *schema.outs)
@@ -95,7 +95,7 @@ def cpp_cost(entry: Entry, given: Sequence[str], form: str) -> int:
     )
 
 
-def python_cost(entry: Entry, given: Sequence[str], keywords: Sequence[str], is_method: bool) -> int:
+def python_cost(entry: OperatorEntry, given: Sequence[str], keywords: Sequence[str], is_method: bool) -> int:
     """`given` ends with the values of `keywords`. Missing arguments cost little: people leave them out."""
     schema = parse_schema(entry.schema)
     positional = [argument for argument in schema.inputs if not argument.keyword_only]
@@ -130,7 +130,7 @@ class Ordinariness(NamedTuple):
     numbers: int
 
 
-def ordinariness(entry: Entry) -> Ordinariness:
+def ordinariness(entry: OperatorEntry) -> Ordinariness:
     """Sorts first the overload that a bare name most likely means."""
     schema = parse_schema(entry.schema)
     required = [argument for argument in schema.inputs if not argument.has_default]

@@ -7,7 +7,7 @@ from opfinder.aten.names import aten_op
 from opfinder.aten.operator_roles import METADATA_KINDS, OperatorRole, operator_role, role_by_name
 from opfinder.aten.schema import parse_schema
 from opfinder.aten.value_kinds import BOOL, TENSOR
-from opfinder.indexers.facts import Entry, Function, Mark
+from opfinder.indexers.facts import Function, Mark, OperatorEntry
 from opfinder.resolve.linking.steps import Tier
 
 _PLUMBING_FILE = re.compile(
@@ -41,7 +41,7 @@ def _schema_tier(schema: str) -> int:
     return _TIERS[operator_role(parse_schema(schema))]
 
 
-def operator_tier(entry: Entry) -> int:
+def operator_tier(entry: OperatorEntry) -> int:
     return _schema_tier(entry.schema)
 
 

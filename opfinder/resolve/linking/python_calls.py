@@ -5,9 +5,9 @@ from __future__ import annotations
 from opfinder.aten.python_syntax import special_method
 from opfinder.aten.schema import parse_schema
 from opfinder.aten.value_kinds import ELEMENT_KINDS, TENSOR, UNKNOWN
-from opfinder.indexers.facts import Call, Definition, Entry, Use
+from opfinder.indexers.facts import CallSite, Definition, OperatorEntry, Use
 from opfinder.resolve.linking.bindings import Arguments, Bindings
-from opfinder.resolve.linking.catalog import Catalog, calls_of
+from opfinder.resolve.linking.catalog import Catalog
 from opfinder.resolve.linking.cpp_calls import Resolved
 from opfinder.resolve.linking.plumbing import is_check, is_plumbing_name, operator_tier
 from opfinder.resolve.linking.python_names import (
@@ -39,7 +39,7 @@ class PythonCalls:
             return self._class_links(Written(path, definition))
         links: list[Link] = []
         results: list[str] = []
-        for call in calls_of(definition):
+        for call in definition.calls:
             args = [results[value] if isinstance(value, int) else value for value in call.args]
             resolved = self._resolve(call, args, definition.name.rpartition(".")[0])
             links += resolved.links
@@ -60,7 +60,7 @@ class PythonCalls:
             Link(self._steps.python(*meaning.target), depth=3, inferred=True)
             for constructor in self._own_methods(owner, "__init__")
             if isinstance(constructor.fact, Definition)
-            for call in calls_of(constructor.fact)
+            for call in constructor.fact.calls
             for meaning in self._names.lookup(call.name, constructor.name.rpartition(".")[0])
             if isinstance(meaning.target, Written) and self._own_methods(meaning.target, "forward")
         ]
@@ -74,7 +74,7 @@ class PythonCalls:
             and not meaning.target.definition.name.startswith(_BASE_CLASSES)
         ]
 
-    def _resolve(self, call: Call, args: list[str], scope: str) -> Resolved:
+    def _resolve(self, call: CallSite, args: list[str], scope: str) -> Resolved:
         name, inferred = call.name, False
         if name == "[]":
             return Resolved(result=ELEMENT_KINDS.get(args[0], UNKNOWN))
@@ -99,7 +99,7 @@ class PythonCalls:
         arguments = None if call.flags & Use.PASSED else Arguments(args, call.keywords)
         found = [self._links_to(meaning.target, call, arguments, inferred) for meaning in meanings]
         links = [
-            link._replace(depth=link.depth + turn, mode=call.template)
+            link._replace(depth=link.depth + turn, mode=call.mode)
             for turn, one in enumerate(found)
             for link in one.links
         ]
@@ -117,7 +117,7 @@ class PythonCalls:
         return []
 
     def _links_to(
-        self, target: Written | Compiled, call: Call, arguments: Arguments | None, inferred: bool
+        self, target: Written | Compiled, call: CallSite, arguments: Arguments | None, inferred: bool
     ) -> Resolved:
         if isinstance(target, Written):
             definition = target.definition
@@ -132,7 +132,7 @@ class PythonCalls:
             )
             return Resolved([link_to(self._steps.python(*target), call, inferred=inferred, tier=tier)])
         bound = self._bindings.bound(target, arguments)
-        entries = [(step, step.fact) for step in bound.taken if isinstance(step.fact, Entry)]
+        entries = [(step, step.fact) for step in bound.taken if isinstance(step.fact, OperatorEntry)]
         if entries:
             tie = len(entries) > 1 or (arguments is None and bool(bound.others))
             links = [

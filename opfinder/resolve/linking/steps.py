@@ -6,7 +6,7 @@ import re
 from functools import lru_cache
 from typing import Final, NamedTuple
 
-from opfinder.indexers.facts import Call, Definition, Derivative, Entry, Function, Mark
+from opfinder.indexers.facts import CallSite, Definition, Derivative, Function, Mark, OperatorEntry
 from opfinder.model import Role
 
 
@@ -32,7 +32,7 @@ class Step:
         name: str,
         path: str | None = None,
         line: int = 0,
-        fact: Function | Entry | Definition | Derivative | None = None,
+        fact: Function | OperatorEntry | Definition | Derivative | None = None,
         *,
         generated: bool = False,
         note: str | None = None,
@@ -69,7 +69,7 @@ class Link(NamedTuple):
 
 def link_to(
     step: Step,
-    call: Call,
+    call: CallSite,
     *,
     inferred: bool = False,
     tier: int = Tier.WORK,
@@ -126,7 +126,7 @@ class Steps:
             )
         return step
 
-    def operator(self, path: str, entry: Entry) -> Step:
+    def operator(self, path: str, entry: OperatorEntry) -> Step:
         return self._made.get(("op", entry.op, path, entry.line)) or self.once(
             Step("op", entry.op, path, entry.line, entry)
         )

@@ -8,13 +8,10 @@ from collections.abc import Iterable, Sequence
 from opfinder.errors import NotFoundError
 from opfinder.index.store import Row
 from opfinder.indexers.facts import (
-    Definition,
-    Derivative,
-    Entry,
+    ErrorSite,
     Function,
     Mark,
-    Site,
-    assertion_key,
+    assertion_checksum,
     last_name,
 )
 from opfinder.resolve.linking.graph import Graph
@@ -100,7 +97,7 @@ class Internals:
         return start
 
     def assertion(self, query: Assertion) -> Start | None:
-        sites = self._catalog.assertions[assertion_key(query.condition).partition(":")[2]]
+        sites = self._catalog.assertions[assertion_checksum(query.condition)]
         if query.function and (start := self.named(query.function)):
             return start
         if not (location := query.location):
@@ -150,25 +147,21 @@ class Internals:
     def step_of(self, row: Row) -> Step | None:
         """The step that a row of the index defines or registers, if any."""
         catalog, graph = self._catalog, self._graph
-        kind, _, name = row.key.partition(":")
-        shelf = {
-            "fn": catalog.functions,
-            "op": catalog.entries,
-            "py": catalog.definitions,
-            "derivative": catalog.derivatives,
-        }.get(kind)
-        fact = shelf.read(row)[1] if shelf else None  # type: ignore[attr-defined]
-        if isinstance(fact, Function):
-            return graph.steps.function(row.path, fact)
-        if isinstance(fact, Entry):
-            return graph.steps.operator(row.path, fact)
-        if isinstance(fact, Derivative) and fact.node:
-            return graph.steps.backward(row.path, fact)
-        if isinstance(fact, Definition) and fact.kind in ("function", "class"):
-            return graph.steps.python(row.path, fact)
-        return graph.dispatcher.stub(name, catalog.stubs.read(row)[1].namespace) if kind == "stub" else None
+        if catalog.functions.holds(row):
+            return graph.steps.function(*catalog.functions.read(row))
+        if catalog.entries.holds(row):
+            return graph.steps.operator(*catalog.entries.read(row))
+        if catalog.derivatives.holds(row):
+            path, derivative = catalog.derivatives.read(row)
+            return graph.steps.backward(path, derivative) if derivative.node else None
+        if catalog.definitions.holds(row):
+            path, definition = catalog.definitions.read(row)
+            return graph.steps.python(path, definition) if definition.kind in ("function", "class") else None
+        if catalog.stubs.holds(row):
+            return graph.dispatcher.stub(catalog.stubs.name_of(row), catalog.stubs.read(row)[1].namespace)
+        return None
 
-    def _sites(self, sites: Iterable[tuple[str, Site]]) -> Start | None:
+    def _sites(self, sites: Iterable[tuple[str, ErrorSite]]) -> Start | None:
         return self._functions(
             [
                 (path, function)

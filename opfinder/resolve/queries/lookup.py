@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from opfinder.aten.names import base_name
 from opfinder.aten.schema import parse_schema
 from opfinder.aten.value_kinds import TENSOR
-from opfinder.indexers.facts import Entry
+from opfinder.indexers.facts import OperatorEntry
 from opfinder.resolve.linking.bindings import Arguments, Bound, taken
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.linking.plumbing import operator_tier
@@ -211,7 +211,7 @@ def _operator_start(roots: list[Step], chosen: list[Step], overloads: list[Step]
     for step in chosen[:1]:
         start.intent = Intent(words_of(base_name(step.name)))
         start.is_sparse = base_name(step.name).lstrip("_").startswith("sparse")
-        if isinstance(entry := step.fact, Entry):
+        if isinstance(entry := step.fact, OperatorEntry):
             # Working out sizes and strides is all that a view does.
             is_view = entry.dispatch and parse_schema(entry.schema).returns_view
             start.tier = Tier.PLUMBING if is_view else operator_tier(entry)

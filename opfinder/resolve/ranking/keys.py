@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 
 from opfinder.aten.dispatch_keys import DEFAULT_DEVICES, backend
-from opfinder.indexers.facts import Entry
+from opfinder.indexers.facts import OperatorEntry
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.linking.words import shared_words
 from opfinder.resolve.operators import describe
@@ -48,7 +48,7 @@ def _search(graph: Graph, start: Start, device: str) -> Search:
     flavours = (
         key
         for step, visit in search.visits.items()
-        if isinstance(step.fact, Entry) and visit.cost < UNLIKELY and not search.followed[step]
+        if isinstance(step.fact, OperatorEntry) and visit.cost < UNLIKELY and not search.followed[step]
         for key in dispatcher.keys(step.fact)
         if backend(key) == device and not key.startswith("autograd")
     )
@@ -61,8 +61,8 @@ def _follows_hints(search: Search) -> bool:
     return any(shared_words(search.intent.hints, link.mode or link.step.name) for link in links)
 
 
-def _entry(start: Start) -> Entry | None:
-    return fact if start.operators and isinstance(fact := start.operators[0].fact, Entry) else None
+def _entry(start: Start) -> OperatorEntry | None:
+    return fact if start.operators and isinstance(fact := start.operators[0].fact, OperatorEntry) else None
 
 
 def lacks_kernel(graph: Graph, start: Start, search: Search) -> bool:

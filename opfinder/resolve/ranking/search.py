@@ -12,7 +12,7 @@ from typing import Final, NamedTuple
 
 from opfinder.aten.dispatch_keys import backend
 from opfinder.aten.schema import parse_schema
-from opfinder.indexers.facts import Entry, Mark, Use
+from opfinder.indexers.facts import Mark, OperatorEntry, Use
 from opfinder.resolve.linking.devices import INSIDE, inside
 from opfinder.resolve.linking.forwarding import only_forwards
 from opfinder.resolve.linking.graph import Graph
@@ -164,7 +164,7 @@ class Search:
         )
         loops = step.marks & _WORKING and not hands_on and not step.path.startswith("torch/csrc/")
         entry = visit.parent.fact if visit.parent and link.role == "impl" else None
-        if not isinstance(entry, Entry):
+        if not isinstance(entry, OperatorEntry):
             is_launched = step.marks & Mark.GLOBAL  # of a function's several kernels, most only prepare
             return Work.LOOP + strangeness(visit.words, step.name) * bool(is_launched) if loops else None
         is_explicit = not self._graph.dispatcher.is_implicit(entry, self.device)
@@ -226,7 +226,7 @@ class Search:
         price += strangeness(words, step.name)
         if hints and not shared_words(hints, step.name):
             price += _NOT_HINTED
-        if isinstance(step.fact, Entry):
+        if isinstance(step.fact, OperatorEntry):
             price += 6.0 / min(link.sites, 4)  # most branches lead to the usual operator
             price += 1.5 * self._graph.dispatcher.is_implicit(step.fact, self.device)  # often a fallback
             price += 3.0 * bool(caller.device)  # a device's own code mostly does its own work

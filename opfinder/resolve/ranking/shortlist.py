@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from opfinder.aten.names import base_name
 from opfinder.aten.schema import parse_schema
-from opfinder.indexers.facts import Entry, Mark, Use
+from opfinder.indexers.facts import Mark, OperatorEntry, Use
 from opfinder.resolve.linking.libraries import is_auxiliary
 from opfinder.resolve.linking.steps import Link, Step, Tier
 from opfinder.resolve.linking.words import has_other_dimension, shared_words, strangeness, words_of
@@ -113,7 +113,7 @@ def composite(search: Search, way: list[Step]) -> list[Step]:
         return []
     caller, link = way[at - 1], search.visits[way[at]].link
     own = caller if caller.role == "python" else _owner(search, way[:at])
-    if isinstance(way[-2].fact, Entry) and parse_schema(way[-2].fact.schema).returns_view:
+    if isinstance(way[-2].fact, OperatorEntry) and parse_schema(way[-2].fact.schema).returns_view:
         return [own] if search.visits[own].link.role == "impl" else []  # it decides whether to make a view
     beside = [
         other

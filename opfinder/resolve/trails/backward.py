@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from opfinder.aten.dispatch_keys import backend
-from opfinder.indexers.facts import Derivative, Entry
+from opfinder.indexers.facts import Derivative, OperatorEntry
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.linking.steps import Step
 from opfinder.resolve.ranking.search import UNLIKELY, Search
@@ -32,7 +32,7 @@ def _recorded(graph: Graph, search: Search) -> Iterator[tuple[tuple[bool, float]
         if visit.parent not in seen_by_autograd or visit.cost >= UNLIKELY or step.role == "backward":
             continue
         entry = step.fact
-        if not isinstance(entry, Entry) or graph.dispatcher.is_implicit(entry, search.device):
+        if not isinstance(entry, OperatorEntry) or graph.dispatcher.is_implicit(entry, search.device):
             seen_by_autograd.add(step)
         elif found := _derivative(graph, entry, search.device):
             is_part = is_composite and all(
@@ -42,7 +42,7 @@ def _recorded(graph: Graph, search: Search) -> Iterator[tuple[tuple[bool, float]
             yield (step not in way and not is_part, visit.cost), graph.steps.backward(*found)
 
 
-def _derivative(graph: Graph, entry: Entry, device: str) -> tuple[str, Derivative] | None:
+def _derivative(graph: Graph, entry: OperatorEntry, device: str) -> tuple[str, Derivative] | None:
     name, dot, overload = entry.op.partition(".")
     # An in-place operator shares the formula of its functional form.
     found = (

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from opfinder.aten.dispatch_keys import backend, is_device
 from opfinder.aten.names import base_name
-from opfinder.indexers.facts import Entry, last_name
+from opfinder.indexers.facts import OperatorEntry, last_name
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.linking.steps import Link, Step
 from opfinder.resolve.queries.internals import Internals
@@ -82,12 +82,12 @@ class Callers:
                         yield link.step, next(inner for inner in link.step.fixed or () if inner.step is step)
 
     def _devices(self, step: Step) -> list[str]:
-        if isinstance(step.fact, Entry):
+        if isinstance(step.fact, OperatorEntry):
             return self._graph.dispatcher.keys(step.fact)
         return self._graph.dispatcher.stub_devices(step.name) if step.role == "stub" else [""]
 
     def _candidates(self, step: Step, delegates_only: bool) -> Iterator[Step]:
-        dispatcher, index = self._graph.dispatcher, self._graph.catalog.index
+        dispatcher, catalog = self._graph.dispatcher, self._graph.catalog
         if delegates_only:
             yield from dispatcher.overloads(f"aten::{base_name(step.name)}")
             yield from dispatcher.overloads(f"aten::{base_name(step.name)}_")
@@ -97,17 +97,14 @@ class Callers:
         if step.role == "op":
             spellings += [f"{name}_out", f"{name}_outf", f"{name}_symint"]
         for spelling in spellings:
-            for row in index.mentioning(spelling):
-                kind, _, key = row.key.partition(":")
-                if kind in ("kernel", "impl"):
-                    yield from dispatcher.stubs(key) if kind == "kernel" else ()
-                    found = dispatcher.operator(key)
-                else:
-                    found = (
-                        self._internals.step_of(row)
-                        if kind != "py" and f'{spelling}"' in row.payload
-                        else None
-                    )
+            for row in catalog.index.mentioning(spelling):
+                found = None
+                if catalog.stub_kernels.holds(row):
+                    yield from dispatcher.stubs(catalog.stub_kernels.name_of(row))
+                elif catalog.op_kernels.holds(row):
+                    found = dispatcher.operator(catalog.op_kernels.name_of(row))
+                elif not catalog.definitions.holds(row) and f'{spelling}"' in row.payload:
+                    found = self._internals.step_of(row)
                 if found and found is not step:
                     yield found
         # An implicit composite, a meta function and a ufunc's loop are named by convention alone.

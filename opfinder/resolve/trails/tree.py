@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from opfinder.aten.names import base_name
-from opfinder.indexers.facts import Definition, Entry, Mark, Use
+from opfinder.indexers.facts import Definition, Mark, OperatorEntry, Use
 from opfinder.resolve.linking.steps import Link, Step, Tier
 from opfinder.resolve.linking.words import has_other_dimension
 from opfinder.resolve.ranking.search import UNLIKELY, Search
@@ -133,7 +133,7 @@ def _family(step: Step) -> str:
 
 def _is_a_choice(step: Step) -> bool:
     """Pointwise and in-place operators beside the main one only add a bias or the like."""
-    if isinstance(step.fact, Entry):
+    if isinstance(step.fact, OperatorEntry):
         return "pointwise" not in step.fact.tags and not base_name(step.name).endswith("_")
     return step.role == "stub" or "backend" in step.name
 

@@ -4,7 +4,7 @@ import re
 
 from opfinder.indexers.cpp.text import Lines, arguments, named_function
 from opfinder.indexers.extraction import Extraction
-from opfinder.indexers.facts import GENERATED_PREFIX, Binding, last_name
+from opfinder.indexers.facts import BINDINGS, GENERATED_PREFIX, Binding, last_name
 
 _TABLE = re.compile(
     r"Py(MethodDef|GetSetDef|MappingMethods)\b(?:\s*,\s*\d+)?>?\s+(\w+)\s*(?:\[\w*\])?\s*=?\s*\{"
@@ -25,7 +25,7 @@ def index_bindings(text: str, found: Extraction) -> None:
 
     def add(name: str, table: str, function: str, offset: int, setter: str = "") -> None:
         found.add(
-            f"binding:{name}", Binding(name, table, function, lines.at(offset), setter), last_name(function)
+            BINDINGS, name, Binding(name, table, function, lines.at(offset), setter), last_name(function)
         )
 
     for table in _TABLE.finditer(text):

@@ -5,7 +5,7 @@ import re
 from opfinder.indexers.cpp.macros import FileExpansion
 from opfinder.indexers.cpp.text import Lines, arguments, named_function, replace_spans
 from opfinder.indexers.extraction import Extraction
-from opfinder.indexers.facts import Registration, Stub, last_name
+from opfinder.indexers.facts import STUB_KERNELS, STUBS, Registration, Stub, last_name
 
 _STUB_MACRO = re.compile(r"\b(?:ALSO_)?(?:REGISTER_(\w*?)_?|(DECLARE|DEFINE)_)DISPATCH\s*\(")
 _DEVICES = {"CUDA", "MPS", "XPU", "HIP", "MTIA", "PRIVATEUSE1"}  # any other word names a CPU level
@@ -40,7 +40,7 @@ def index_stubs(path: str, text: str, expansion: FileExpansion, found: Extractio
         spans.append((match.start(), end, ""))
         line = expansion.use_line(lines.at(match.start()))
         if match[2]:
-            found.add(f"stub:{args[-1]}", Stub(line, match[2] == "DEFINE", namespaces.at(match.start())))
+            found.add(STUBS, args[-1], Stub(line, match[2] == "DEFINE", namespaces.at(match.start())))
         elif len(args) > 1 and (kernel := named_function(args[-1])):
             stub, device = last_name(args[0]), _device(match[1], path)
             other_build = line in expansion.other_build
@@ -48,7 +48,7 @@ def index_stubs(path: str, text: str, expansion: FileExpansion, found: Extractio
                 seen.add((stub, device, kernel, other_build))
                 namespace = last_name(args[0].rpartition("::")[0]) or namespaces.at(match.start())
                 fact = Registration(stub, device, kernel, line, other_build, namespace)
-                found.add(f"kernel:{stub}", fact, last_name(kernel))
+                found.add(STUB_KERNELS, stub, fact, last_name(kernel))
     return replace_spans(text, spans)
 
 

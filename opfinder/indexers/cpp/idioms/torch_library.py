@@ -5,7 +5,7 @@ import re
 from opfinder.indexers.cpp.macros import FileExpansion
 from opfinder.indexers.cpp.text import Lines, arguments, named_function, replace_spans
 from opfinder.indexers.extraction import Extraction
-from opfinder.indexers.facts import Entry, Registration, last_name
+from opfinder.indexers.facts import ENTRIES, OP_KERNELS, OperatorEntry, Registration, last_name
 
 _BLOCK = re.compile(r"TORCH_LIBRARY(_IMPL|_FRAGMENT)?\w*\s*\(\s*(\w+)\s*,(?:\s*(\w+)\s*,)?\s*(\w+)\s*\)\s*\{")
 _STRING = re.compile(r'"((?:\\.|[^"\\])*)"')
@@ -39,7 +39,7 @@ def index_torch_library(text: str, expansion: FileExpansion, found: Extraction) 
             op = op if "::" in op else f"{namespace}::{op}"
             line = expansion.use_line(lines.at(text.index('"', call.end())))
             if call[1] == "def":
-                found.add(f"op:{op.partition('.')[0]}", Entry(op, schema.replace('\\"', '"'), line))
+                found.add(ENTRIES, op.partition(".")[0], OperatorEntry(op, schema.replace('\\"', '"'), line))
             if (
                 len(args) > 1
                 and not args[-1].startswith("{")
@@ -48,5 +48,5 @@ def index_torch_library(text: str, expansion: FileExpansion, found: Extraction) 
                 own_key = _KEY.search(" ".join(args[1:]).partition("[")[0])
                 kernel = named_function(args[-1])
                 fact = Registration(op, own_key[1] or own_key[2] if own_key else key, kernel, line)
-                found.add(f"impl:{op}", fact, last_name(kernel))
+                found.add(OP_KERNELS, op, fact, last_name(kernel))
     return replace_spans(text, spans)

@@ -55,7 +55,7 @@ def reporting_errors(as_json: bool = False) -> Iterator[None]:
 def indexed(source: str | None, extra: list[Path] | None) -> Finder:
     """Opens the index with a progress bar."""
     from opfinder.api import Finder
-    from opfinder.render.progress import progress_bar
+    from opfinder.cli.progress import progress_bar
 
     with progress_bar("Indexing") as progress:
         return Finder(source, extra=extra or (), progress=progress)

@@ -23,8 +23,8 @@ def fetch(
     as_json: JsonOption = False,
 ) -> None:
     """Download and index the source of your PyTorch version."""
+    from opfinder.cli.progress import progress_bar
     from opfinder.render.json import json_line, source_json
-    from opfinder.render.progress import progress_bar
     from opfinder.render.terminal import printable
     from opfinder.sources.fetch import fetch as fetch_source
     from opfinder.workspace.snapshot import open_workspace

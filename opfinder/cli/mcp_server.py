@@ -18,6 +18,7 @@ from opfinder.aten.dispatch_keys import DEFAULT_DEVICES
 from opfinder.changes.compare import diff
 from opfinder.errors import NotFoundError, OpfinderError
 from opfinder.render.diff import difference_lines
+from opfinder.render.views import ViewOptions, plain_text
 from opfinder.render.where.compact import compact_answer, compact_operators
 
 _INSTRUCTIONS = (
@@ -131,11 +132,11 @@ class _Tools:
     ) -> str:
         """Runs an operator or expression with the user's rights, and explains where results differ."""
         from opfinder.kernels.harness import run
-        from opfinder.render.run.terminal import print_run
+        from opfinder.render.run.terminal import run_lines
 
-        with self._finder() as finder, redirect_stdout(io.StringIO()) as text:
-            print_run(run(op, devices=devices or None, dtypes=dtypes, finder=finder))
-            return _reply(text.getvalue(), finder.notices)
+        with self._finder() as finder:
+            result = run(op, devices=devices or None, dtypes=dtypes, finder=finder)
+            return _reply(plain_text(run_lines(result, ViewOptions())), finder.notices)
 
     @contextmanager
     def _finder(self, source: str | None = None) -> Iterator[Finder]:

@@ -16,6 +16,7 @@ from opfinder.cli.common import (
     open_finder,
     reporting_errors,
 )
+from opfinder.cli.output import print_rendering, view_options
 from opfinder.errors import UsageError
 
 if TYPE_CHECKING:
@@ -173,8 +174,8 @@ def _parse_inputs(assignments: list[str]) -> dict[str, str]:
 
 
 def _sweep(pattern: str, **options: Any) -> Sweep:
+    from opfinder.cli.progress import progress_bar
     from opfinder.kernels.sweeping import sweep
-    from opfinder.render.progress import progress_bar
 
     with progress_bar("Sweeping") as progress:
         return sweep(pattern, progress=progress, **options)
@@ -182,17 +183,9 @@ def _sweep(pattern: str, **options: Any) -> Sweep:
 
 def _show(result: Run | Sweep, as_json: bool, verbose: bool, report: Path | None) -> None:
     from opfinder.kernels.results import Run
+    from opfinder.render.run.formats import FORMATS
 
-    if as_json:
-        from opfinder.render.json import json_line
-        from opfinder.render.run.json import run_json, sweep_json
-
-        print(json_line(run_json(result) if isinstance(result, Run) else sweep_json(result)))
-    else:
-        from opfinder.render.run.sweep import print_sweep
-        from opfinder.render.run.terminal import print_run
-
-        print_run(result, verbose) if isinstance(result, Run) else print_sweep(result, verbose)
+    print_rendering(FORMATS["json" if as_json else "terminal"].view(result, view_options(verbose)))
     if report:
         from opfinder.kernels.storage.output_file import replacing
         from opfinder.render.run.html import run_page, sweep_page

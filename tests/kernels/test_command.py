@@ -6,7 +6,8 @@ from html.parser import HTMLParser
 import pytest
 
 from opfinder.render.run.html import run_page
-from opfinder.render.run.terminal import print_run
+from opfinder.render.run.terminal import run_lines
+from opfinder.render.views import ViewOptions, plain_text
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 
@@ -92,18 +93,17 @@ def test_wrong_usage(cli, tmp_path, arguments, advice):
     assert advice in done.stderr and "Traceback" not in done.stderr
 
 
-def test_the_users_text_stays_text(run, capsys):
+def test_the_users_text_stays_text(run):
     text = "[red]<script>alert(1)</script>\x1b[2J"
     report = run(f"(x / 3, '{text}')", shapes=["67"])
-    print_run(report, verbose=True)
-    shown = capsys.readouterr().out
+    shown = plain_text(run_lines(report, ViewOptions(everything=True)))
     assert "[red]<script>" in shown and "\x1b" not in shown
     page = Page(run_page(report))
     assert "script" not in page.tags and "<script>alert(1)</script>" in page.text
 
 
-def test_an_unknown_cause_is_called_unknown(run, capsys):
-    print_run(
-        run("import os; x * (os.getpid() % 1000)", "cpu,cpu", shapes=["32"], axes="target", ordinary=True)
+def test_an_unknown_cause_is_called_unknown(run):
+    report = run(
+        "import os; x * (os.getpid() % 1000)", "cpu,cpu", shapes=["32"], axes="target", ordinary=True
     )
-    assert "Cause      Unknown" in capsys.readouterr().out
+    assert "Cause      Unknown" in plain_text(run_lines(report, ViewOptions()))

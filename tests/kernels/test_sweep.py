@@ -8,7 +8,8 @@ from opfinder.errors import NotFoundError
 from opfinder.kernels.results import VERDICTS
 from opfinder.kernels.sweeping import sweep
 from opfinder.render.run.html import sweep_page
-from opfinder.render.run.sweep import print_sweep
+from opfinder.render.run.sweep import sweep_lines
+from opfinder.render.views import ViewOptions
 from tests.kernels.helpers import CPUS
 
 
@@ -32,10 +33,9 @@ def test_the_gravest_come_first(swept):
     assert {entry.op: entry.verdict for entry in swept[0].entries}["signbit"] == "identical"
 
 
-def test_a_sweep_is_shown_with_the_command_that_looks_deeper(swept, capsys):
-    print_sweep(swept[0])
+def test_a_sweep_is_shown_with_the_command_that_looks_deeper(swept):
     first = swept[0].entries[0].op
-    assert f"opfinder run {first} " in capsys.readouterr().out.splitlines()[-1]
+    assert f"opfinder run {first} " in sweep_lines(swept[0], ViewOptions())[-1].plain
     assert f"<code>{first}</code>" in sweep_page(swept[0])
 
 

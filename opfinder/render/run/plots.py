@@ -1,37 +1,83 @@
-"""The plots of the HTML report, as inline SVG."""
+"""Lays out the plots of the HTML report. Its template draws them as SVG."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from html import escape
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from opfinder.kernels.results import ULP_BINS
+from opfinder.kernels.results import ULP_BINS, Finding
+from opfinder.render.run.wording import has_ulps
 
 _WIDTH, _HEIGHT = 420, 220
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 404, 22, 178
+_HISTOGRAM_LEFT = 8  # it needs no room for ticks
+_BELOW_AXIS = _BOTTOM + 15
+_BAR_GAP = 10
 _MOST_TICKS = 5
 
 
-def histogram(counts: Sequence[int]) -> str:
-    if sum(counts) < 2:
-        return ""
-    left = 8
-    step, shapes = (_RIGHT - left) / len(counts), [_line(left, _BOTTOM, _RIGHT, _BOTTOM)]
+class PlotLabel(NamedTuple):
+    x: float
+    y: float
+    text: str
+
+
+class GridLine(NamedTuple):
+    left: float
+    right: float
+    y: float
+
+
+class Bar(NamedTuple):
+    x: float
+    y: float
+    width: float
+    height: float
+
+
+@dataclass
+class Plot:
+    """The shapes of one plot, in SVG's coordinates."""
+
+    title: str
+    labels: list[PlotLabel]
+    grid: list[GridLine] = field(default_factory=list)
+    bars: list[Bar] = field(default_factory=list)
+    dots: list[tuple[float, float]] = field(default_factory=list)
+    width: int = _WIDTH
+    height: int = _HEIGHT
+
+
+def plots_of(finding: Finding) -> list[Plot]:
+    """The plots for which a finding has at least two values."""
+    plots = []
+    if has_ulps(finding.worst) and sum(finding.worst.histogram) >= 2:
+        plots.append(_histogram(finding.worst.histogram))
+    if len(finding.points) >= 2:
+        plots.append(_scatter(finding.points))
+    return plots
+
+
+def _histogram(counts: Sequence[int]) -> Plot:
+    plot = _empty_plot("Differing elements by distance", x_title="ULP")
+    plot.grid.append(GridLine(_HISTOGRAM_LEFT, _RIGHT, _BOTTOM))
+    step = (_RIGHT - _HISTOGRAM_LEFT) / len(counts)
     for position, (name, count) in enumerate(zip(ULP_BINS, counts, strict=True)):
-        x, height = left + step * position, max((_BOTTOM - _TOP) * count / max(counts), 1)
-        shapes.append(_text(x + step / 2, _BOTTOM + 15, name))
+        left = _HISTOGRAM_LEFT + step * position
+        plot.labels.append(PlotLabel(left + step / 2, _BELOW_AXIS, name))
         if count:
-            size = f'width="{step - 10:.1f}" height="{height:.1f}"'
-            shapes.append(f'<rect x="{x + 5:.1f}" y="{_BOTTOM - height:.1f}" {size}/>')
-            shapes.append(_text(x + step / 2, _BOTTOM - height - 5, f"{count:,}"))
-    return _figure("Differing elements by distance", "ULP", shapes)
+            height = max((_BOTTOM - _TOP) * count / max(counts), 1)
+            plot.bars.append(Bar(left + _BAR_GAP / 2, _BOTTOM - height, step - _BAR_GAP, height))
+            plot.labels.append(PlotLabel(left + step / 2, _BOTTOM - height - 5, f"{count:,}"))
+    return plot
 
 
-def scatter(points: Sequence[tuple[float, float]]) -> str:
-    if len(points) < 2:
-        return ""
-    xs, ys = ([math.log10(point[axis]) for point in points] for axis in (0, 1))
+def _scatter(points: Sequence[tuple[float, float]]) -> Plot:
+    """Both axes are logarithmic."""
+    xs = [math.log10(magnitude) for magnitude, _ in points]
+    ys = [math.log10(error) for _, error in points]
     x_ticks, y_ticks = _decades(xs), _decades(ys)
 
     def across(value: float) -> float:
@@ -40,30 +86,20 @@ def scatter(points: Sequence[tuple[float, float]]) -> str:
     def up(value: float) -> float:
         return _BOTTOM - (_BOTTOM - _TOP) * (value - y_ticks[0]) / (y_ticks[-1] - y_ticks[0])
 
-    shapes = [_text(across(tick), _BOTTOM + 15, f"1e{tick}") for tick in x_ticks]
-    for tick in y_ticks:
-        shapes += [_line(_LEFT, up(tick), _RIGHT, up(tick)), _text(_LEFT - 24, up(tick) + 4, f"1e{tick}")]
-    shapes += [
-        f'<circle cx="{across(x):.1f}" cy="{up(y):.1f}" r="2.5"/>' for x, y in zip(xs, ys, strict=True)
-    ]
-    return _figure("Absolute error by size of the result", "size of the result", shapes)
+    plot = _empty_plot("Absolute error by size of the result", x_title="size of the result")
+    plot.labels += [PlotLabel(across(tick), _BELOW_AXIS, f"1e{tick}") for tick in x_ticks]
+    plot.labels += [PlotLabel(_LEFT - 24, up(tick) + 4, f"1e{tick}") for tick in y_ticks]
+    plot.grid += [GridLine(_LEFT, _RIGHT, up(tick)) for tick in y_ticks]
+    plot.dots += [(across(x), up(y)) for x, y in zip(xs, ys, strict=True)]
+    return plot
+
+
+def _empty_plot(title: str, x_title: str) -> Plot:
+    return Plot(title, [PlotLabel((_LEFT + _RIGHT) / 2, _HEIGHT - 8, x_title)])
 
 
 def _decades(logs: Sequence[float]) -> range:
+    """Evenly spaced powers of ten that span the values."""
     low, high = math.floor(min(logs)), math.floor(max(logs)) + 1
     step = math.ceil((high - low) / _MOST_TICKS)
     return range(low, high + step, step)
-
-
-def _text(x: float, y: float, text: str) -> str:
-    return f'<text x="{x:.1f}" y="{y:.1f}">{escape(text)}</text>'
-
-
-def _line(x1: float, y1: float, x2: float, y2: float) -> str:
-    return f'<line x1="{x1:.1f}" y1="{y1:.1f}" x2="{x2:.1f}" y2="{y2:.1f}"/>'
-
-
-def _figure(title: str, x_label: str, shapes: Sequence[str]) -> str:
-    drawing = "".join([*shapes, _text((_LEFT + _RIGHT) / 2, _HEIGHT - 8, x_label)])
-    svg = f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="{title}">{drawing}</svg>'
-    return f"<figure><figcaption>{title}</figcaption>{svg}</figure>"

@@ -2,104 +2,107 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
-from opfinder.kernels.results import (
-    ULP_BINS,
-    Comparison,
-    Finding,
-    Reproduction,
-    Run,
-)
+from opfinder.kernels.results import ULP_BINS, Comparison, Finding, Reproduction, Run
 from opfinder.model import Source
 from opfinder.render.run import wording as words
 from opfinder.render.run.screen import FIGURE_HEADINGS, MARGIN, STYLES, Screen, figures
 from opfinder.render.terminal import place, printable
+from opfinder.render.views import ViewOptions
 
 _ROWS_PER_AXIS = 2
 _LONGEST_SHOWN_CODE = 1200
 
 
-def print_run(run: Run, verbose: bool = False) -> None:
-    screen = Screen()
-    screen.title(run.op, words.headline(run), f"{', '.join(run.dtypes)}, {words.counted(run.cases, 'case')}")
-    screen.wrapped("", words.reassurance(run) or "", margin=0)
+def run_lines(run: Run, options: ViewOptions) -> list[Text]:
+    screen, verbose = Screen(options.width), options.everything
+    screen.title(run.op, words.headline(run), run.dtypes, words.counted(run.cases, "case"))
+    screen.wrapped("", words.verdict_on_ordinary_inputs(run), margin=0)
     screen.targets(run.targets)
-    for line, is_grave in words.failures(run):
-        screen.wrapped("", line, "red" if is_grave else "yellow", margin=0)
-    for remark in words.remarks(run):
+    for failure in words.failure_lines(run):
+        screen.wrapped("", failure.text, "red" if failure.targets_disagree else "yellow", margin=0)
+    for remark in words.exclusions(run):
         screen.wrapped("", remark, margin=0)
-    hidden = _print_axes(screen, run, verbose) if run.comparisons else 0
+    hidden = _add_axes(screen, run, verbose) if run.comparisons else 0
     explained = [finding for finding in run.findings if finding.reproduction]
     if verbose or not explained:
-        screen.wrapped("tried", words.calls(run))
+        screen.wrapped("tried", words.calls_tried(run))
     for finding in explained if verbose else explained[:1]:
-        _print_finding(screen, finding, run.source, "Finding" if verbose else "Worst", verbose)
-    _print_kernels(screen, run)
+        _add_finding(screen, finding, run.source, "Finding" if verbose else "Worst", verbose)
+    _add_kernels(screen, run)
     if not verbose and (hidden or len(explained) > 1):
         screen.line()
         screen.line(Text("--verbose shows every finding, with its cause and reproduction.", "dim"))
+    return screen.lines
 
 
-def _print_axes(screen: Screen, run: Run, verbose: bool) -> int:
-    """Returns how many findings it left out."""
+def _add_axes(screen: Screen, run: Run, verbose: bool) -> int:
+    """Adds the table of findings, and returns how many it left out."""
     screen.line()
     if run.findings:
         screen.row("", "", FIGURE_HEADINGS, "dim")
     hidden = 0
     for axis in run.verdicts:
-        found = words.rows(run, axis)
+        found = words.findings_of(run, axis)
         shown = found if verbose else _first_rows(found, run)
         hidden += len(found) - len(shown)
         if not found:
-            screen.wrapped(axis, words.quiet_axis(run, axis), STYLES.get(run.verdicts[axis], "dim"))
+            screen.wrapped(axis, words.without_findings(run, axis), STYLES.get(run.verdicts[axis], "dim"))
         for position, finding in enumerate(shown):
-            _print_row(screen, "" if position else axis, finding, run)
+            _add_row(screen, "" if position else axis, finding, run)
     return hidden
 
 
 def _first_rows(found: Sequence[Finding], run: Run) -> Sequence[Finding]:
-    """With several dtypes, the gravest of each; else the gravest, and an everyday one beside them."""
+    """With several dtypes, the gravest of each; else the gravest, and one on ordinary inputs."""
     if len(run.dtypes) > 1:
         return list({finding.worst.dtype: finding for finding in reversed(found)}.values())[::-1]
-    everyday = [finding for finding in found if finding.worst.ordinary]
-    if everyday and found[0].worst.axis == "reference":
-        return everyday[: len(run.targets)]
-    rows = [finding for finding in found if not any(_covers(other, finding) for other in everyday)]
+    ordinary = [finding for finding in found if finding.worst.ordinary]
+    if ordinary and found[0].worst.axis == "reference":
+        return ordinary[: len(run.targets)]
+    rows = [finding for finding in found if not any(_covers(other, finding) for other in ordinary)]
     rows = rows[:_ROWS_PER_AXIS]
-    return rows if not everyday or everyday[0] in rows else [rows[0], everyday[0]]
+    return rows if not ordinary or ordinary[0] in rows else [rows[0], ordinary[0]]
 
 
-def _covers(everyday: Finding, special: Finding) -> bool:
+def _covers(ordinary: Finding, special: Finding) -> bool:
     """Whether special values add nothing to what ordinary ones show."""
-    a, b = everyday.worst, special.worst
+    a, b = ordinary.worst, special.worst
     return not b.ordinary and not b.nonfinite and (a.output, a.verdict) == (b.output, b.verdict)
 
 
-def _print_row(screen: Screen, heading: str, finding: Finding, run: Run) -> None:
-    c = finding.worst
-    has_other_calls = any(other.code != c.code for other in run.comparisons)
-    ran = {other.target for other in run.comparisons if other.axis == c.axis}
-    only_some = c.axis not in ("target", "reference") and len(finding.targets) < len(ran)
-    details = [
-        *[c.output] * bool(c.output),
-        *[c.dtype] * (len(run.dtypes) > 1),
-        *[c.code] * (has_other_calls and c.axis != "spelling"),
-        *[c.case] * (not c.ordinary),
-        *[f"on {', '.join(finding.targets)}"] * only_some,
-        *words.oddities(c),
-        *words.cause_summary(finding),
-    ]
-    label = f"{words.sides(c)}: {'; '.join(details)}" if details else words.sides(c)
-    fits = len(label) <= screen.label_width and not finding.causes
-    screen.row(heading, label if fits else words.sides(c), figures(c), STYLES[c.verdict])
-    if details and not fits:
-        screen.wrapped("", "; ".join(details), "dim", margin=MARGIN + 2)
+def _add_row(screen: Screen, heading: str, finding: Finding, run: Run) -> None:
+    """The details follow the sides if they fit, and else go below."""
+    worst = finding.worst
+    label, details = words.sides(worst), "; ".join(_details(finding, run))
+    if details and not finding.causes and len(f"{label}: {details}") <= screen.label_width:
+        label, details = f"{label}: {details}", ""
+    screen.row(heading, label, figures(worst), STYLES[worst.verdict])
+    screen.wrapped("", details, "dim", margin=MARGIN + 2)
 
 
-def _print_finding(
+def _details(finding: Finding, run: Run) -> Iterator[str]:
+    """What tells a finding from the rest of its run."""
+    worst = finding.worst
+    if worst.output:
+        yield worst.output
+    if len(run.dtypes) > 1:
+        yield worst.dtype
+    if not words.sides_name_the_call(worst) and any(other.code != worst.code for other in run.comparisons):
+        yield worst.code
+    if not worst.ordinary:
+        yield worst.case
+    tried_on = {other.target for other in run.comparisons if other.axis == worst.axis}
+    if not words.sides_name_the_target(worst) and len(finding.targets) < len(tried_on):
+        yield f"on {', '.join(finding.targets)}"
+    yield from words.oddities(worst)
+    yield from words.cause_summary(finding)
+
+
+def _add_finding(
     screen: Screen, finding: Finding, source: Source | None, heading: str, verbose: bool
 ) -> None:
     worst = finding.worst
@@ -114,13 +117,12 @@ def _print_finding(
     for cause in finding.causes:
         if cause.node and source:
             screen.node("", cause.node, source, MARGIN)
-    if operators := "; ".join(words.operators(finding)):
-        screen.wrapped("Ran", operators)
+    screen.wrapped("Ran", words.operators_that_differ(finding))
     if finding.reproduction:
-        _print_reproduction(screen, finding.reproduction, worst, verbose)
+        _add_reproduction(screen, finding.reproduction, worst, verbose)
 
 
-def _print_reproduction(screen: Screen, reproduction: Reproduction, worst: Comparison, verbose: bool) -> None:
+def _add_reproduction(screen: Screen, reproduction: Reproduction, worst: Comparison, verbose: bool) -> None:
     if len(reproduction.code) > _LONGEST_SHOWN_CODE and not verbose:
         screen.wrapped("", "Its reproduction is long; --verbose shows it.", "dim")
         return
@@ -132,7 +134,7 @@ def _print_reproduction(screen: Screen, reproduction: Reproduction, worst: Compa
         screen.line(Text(printable(comment), "dim"))
 
 
-def _print_kernels(screen: Screen, run: Run) -> None:
+def _add_kernels(screen: Screen, run: Run) -> None:
     kernels = {target.device: target.answer[0] for target in run.targets if target.answer}
     if not kernels or not run.source:
         return

@@ -5,7 +5,9 @@ from __future__ import annotations
 import shlex
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
+from opfinder.aten.names import OpName
 from opfinder.kernels.arrays import WIDER, is_inexact
 from opfinder.kernels.results import (
     FAILED,
@@ -25,126 +27,159 @@ from opfinder.runtime.targets import DEFAULT_TARGETS
 UNKNOWN_CAUSE = "Unknown: no experiment explains it."
 _MOST_OPERATORS = 4
 _MOST_CALLS = 3
+_MOST_ULP_IN_FULL = 999_999
+
+
+class FailureLine(NamedTuple):
+    text: str
+    targets_disagree: bool  # another target ran the case
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    """`1 case`, `1,024 cases`."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def on_one_line(code: str) -> str:
+    return code.replace("\n", "; ")
 
 
 def headline(run: Run) -> str:
-    if run.verdict != "not compared":
-        return run.verdict
-    return (
-        "random, not compared"
-        if run.random
-        else "uninitialised, not compared"
-        if run.uninitialised
-        else run.verdict
-    )
+    """The verdict, with the reason if nothing could be compared."""
+    if run.verdict == "not compared" and run.random:
+        return "random, not compared"
+    if run.verdict == "not compared" and run.uninitialised:
+        return "uninitialised, not compared"
+    return run.verdict
 
 
-def reassurance(run: Run) -> str | None:
-    """For a verdict that only special or extreme values bring about."""
+def verdict_on_ordinary_inputs(run: Run) -> str:
+    """Empty unless only special or extreme values bring the run's verdict about."""
     if run.ordinary_verdict in (run.verdict, "not compared"):
-        return None
+        return ""
     return f"That takes special or extreme inputs. On ordinary ones: {run.ordinary_verdict}."
 
 
-def calls(run: Run) -> str:
-    shown = [call.replace("\n", "; ") for call in run.calls[:_MOST_CALLS]]
-    more = len(run.calls) - len(shown)
-    return ", ".join(f"`{call}`" for call in shown) + f" and {more} more" * bool(more)
+def calls_tried(run: Run) -> str:
+    shown = ", ".join(f"`{on_one_line(call)}`" for call in run.calls[:_MOST_CALLS])
+    hidden = len(run.calls) - _MOST_CALLS
+    return f"{shown} and {hidden} more" if hidden > 0 else shown
 
 
-def about(target: TargetReport) -> str:
+def environment_summary(target: TargetReport) -> str:
     environment = target.environment
     if environment is None:
         return f"unavailable: {target.reason}"
-    on_cpu = f"{environment.level} level, {counted(environment.threads, 'thread')}"
-    on_cpu += ", oneDNN off" * (not environment.mkldnn)
-    hardware = [environment.hardware] * (target.saved or target.device != "cpu") + [on_cpu] * (
-        target.device == "cpu"
-    )
-    return ", ".join([f"torch {environment.torch}", *hardware])
+    facts = [f"torch {environment.torch}"]
+    if target.saved or target.device != "cpu":
+        facts.append(environment.hardware)
+    if target.device == "cpu":
+        facts += [f"{environment.level} level", counted(environment.threads, "thread")]
+        if not environment.mkldnn:
+            facts.append("oneDNN off")
+    return ", ".join(facts)
 
 
 def sides(comparison: Comparison) -> str:
-    return f"{comparison.a} vs {comparison.b}".replace("\n", "; ")
+    return on_one_line(f"{comparison.a} vs {comparison.b}")
+
+
+def sides_name_the_call(comparison: Comparison) -> bool:
+    return comparison.axis == "spelling"
+
+
+def sides_name_the_target(comparison: Comparison) -> bool:
+    return comparison.axis in ("target", "reference")
 
 
 def circumstances(comparison: Comparison) -> str:
-    """The output, call, inputs and place of a comparison."""
-    c = comparison
-    call = [c.code.replace("\n", "; ")] * (c.axis != "spelling")
-    place = [f"on {c.target}"] * (c.axis not in ("target", "reference"))
-    return "; ".join([*[c.output] * bool(c.output), *call, f"{c.dtype} {c.case}", *place])
+    """The output, call, inputs and target of a comparison, as far as its sides do not name them."""
+    facts = [comparison.output] if comparison.output else []
+    if not sides_name_the_call(comparison):
+        facts.append(on_one_line(comparison.code))
+    facts.append(f"{comparison.dtype} {comparison.case}")
+    if not sides_name_the_target(comparison):
+        facts.append(f"on {comparison.target}")
+    return "; ".join(facts)
 
 
 def cause_summary(finding: Finding) -> list[str]:
-    return [f"cause: {', '.join(cause.summary for cause in finding.causes)}"] * bool(finding.causes)
+    """One detail for a finding's row, or none if its cause is unknown."""
+    if not finding.causes:
+        return []
+    return [f"cause: {', '.join(cause.summary for cause in finding.causes)}"]
 
 
 def has_ulps(comparison: Comparison) -> bool:
     return is_inexact(comparison.result_dtype) and any(comparison.histogram)
 
 
-def ulps(comparison: Comparison) -> str:
-    count = comparison.max_ulp
-    return "-" if not has_ulps(comparison) else str(count) if count < 10**6 else f"{count:.0e}"
+def max_ulp(comparison: Comparison) -> str:
+    if not has_ulps(comparison):
+        return "-"
+    return str(comparison.max_ulp) if comparison.max_ulp <= _MOST_ULP_IN_FULL else f"{comparison.max_ulp:.0e}"
 
 
-def absolute(comparison: Comparison) -> str:
-    return f"{comparison.max_abs:.1e}" if comparison.max_abs else "0" if sum(comparison.histogram) else "-"
+def max_abs(comparison: Comparison) -> str:
+    if comparison.max_abs:
+        return f"{comparison.max_abs:.1e}"
+    return "0" if any(comparison.histogram) else "-"
 
 
-def oddities(comparison: Comparison) -> Iterator[str]:
-    """What the ULP and absolute errors do not show."""
-    if comparison.mismatch:
-        yield comparison.mismatch
+def oddities(comparison: Comparison) -> list[str]:
+    """The differences that the ULP and absolute errors do not show."""
+    found = [comparison.mismatch] if comparison.mismatch else []
     if comparison.nonfinite:
-        yield f"{comparison.nonfinite:,} NaN or inf"
+        found.append(f"{comparison.nonfinite:,} NaN or inf")
     if comparison.zero_signs:
-        yield f"{comparison.zero_signs:,} sign of zero"
+        found.append(f"{comparison.zero_signs:,} sign of zero")
+    return found
 
 
-def nearer(comparison: Comparison) -> str | None:
+def nearer(comparison: Comparison) -> str:
+    """In how many elements each side is nearer to the reference; empty if neither ever is."""
     if not comparison.nearer or not any(comparison.nearer):
-        return None
+        return ""
     counts = sorted(zip(comparison.nearer, (comparison.a, comparison.b), strict=True), reverse=True)
     (most, winner), (least, loser) = counts
-    return f"{winner} in {counted(most, 'element')}, {loser} in {f'{least:,}' if least else 'none'}"
+    losers_share = f"{least:,}" if least else "none"
+    return f"{winner} in {counted(most, 'element')}, {loser} in {losers_share}"
 
 
-def operators(finding: Finding) -> Iterator[str]:
+def operators_that_differ(finding: Finding) -> str:
+    """The operators that only one side runs."""
+    phrases = []
     for side, names in zip((finding.worst.a, finding.worst.b), finding.operators, strict=True):
-        if names:
-            shown = [name.removeprefix("aten::") for name in names[:_MOST_OPERATORS]]
-            yield f"only {side} runs {', '.join(shown)}{', ...' * (len(names) > _MOST_OPERATORS)}"
+        shown = [OpName.parse(name).short for name in names[:_MOST_OPERATORS]]
+        if len(names) > _MOST_OPERATORS:
+            shown.append("...")
+        if shown:
+            phrases.append(f"only {side} runs {', '.join(shown)}")
+    return "; ".join(phrases)
 
 
-def rows(run: Run, axis: Axis) -> list[Finding]:
-    """The findings of an axis, with one row for the targets that are equally far from the reference."""
+def findings_of(run: Run, axis: Axis) -> list[Finding]:
+    """The findings of an axis, with one for all targets that are equally far from the reference."""
     found = [finding for finding in run.findings if finding.worst.axis == axis]
     if axis != "reference":
         return found
     merged: dict[Comparison, Finding] = {}
     for finding in found:
         figures = replace(finding.worst, a="", target=None)
-        row = merged.get(figures)
-        merged[figures] = (
-            replace(row, worst=replace(row.worst, a=f"{row.worst.a}, {finding.worst.a}")) if row else finding
-        )
-    # Everyday accuracy says more than an overflow that float64 escapes.
+        if earlier := merged.get(figures):
+            both = replace(earlier.worst, a=f"{earlier.worst.a}, {finding.worst.a}")
+            merged[figures] = replace(earlier, worst=both)
+        else:
+            merged[figures] = finding
+    # Accuracy on ordinary inputs says more than an overflow that float64 escapes.
     return sorted(merged.values(), key=lambda finding: not finding.worst.ordinary)
 
 
-def quiet_axis(run: Run, axis: Axis) -> str:
+def without_findings(run: Run, axis: Axis) -> str:
     """What to say of an axis that has no finding."""
-    count = sum(comparison.axis == axis for comparison in run.comparisons)
-    if count:
-        return (
-            f"{'correctly rounded' if axis == 'reference' else 'identical'} in {counted(count, 'comparison')}"
-        )
+    if count := sum(comparison.axis == axis for comparison in run.comparisons):
+        agreement = "correctly rounded" if axis == "reference" else "identical"
+        return f"{agreement} in {counted(count, 'comparison')}"
     if axis == "target" and sum(target.available for target in run.targets) < 2:
         return "not compared: it takes two available targets"
     if axis == "reference" and run.cases and WIDER.keys().isdisjoint(run.dtypes):
@@ -152,23 +187,23 @@ def quiet_axis(run: Run, axis: Axis) -> str:
     return "not compared"
 
 
-def failed(failure: Failure) -> str:
+def failure_text(failure: Failure) -> str:
     case = "" if failure.kind == "unsupported" else f" ({failure.case})"
     return f"{failure.target} {FAILED[failure.kind]} {failure.dtype}{case}: {failure.message}"
 
 
-def failures(run: Run) -> Iterator[tuple[str, bool]]:
-    """A line for each failure, and whether the targets disagree in it. Refused dtypes share one."""
+def failure_lines(run: Run) -> Iterator[FailureLine]:
+    """A line for each failure. The dtypes that no target supports share one."""
     refused = [failure for failure in run.failures if failure.everywhere and failure.kind == "unsupported"]
     if refused:
         dtypes = ", ".join(dict.fromkeys(failure.dtype for failure in refused))
-        yield f"No target supports {dtypes} ({refused[0].message}).", False
-    yield from (
-        (failed(failure), not failure.everywhere) for failure in run.failures if failure not in refused
-    )
+        yield FailureLine(f"No target supports {dtypes} ({refused[0].message}).", targets_disagree=False)
+    for failure in run.failures:
+        if failure not in refused:
+            yield FailureLine(failure_text(failure), targets_disagree=not failure.everywhere)
 
 
-def remarks(run: Run) -> Iterator[str]:
+def exclusions(run: Run) -> Iterator[str]:
     """What was left out of the comparisons, and why."""
     if run.random:
         yield "Results that depend on the random seed are not counted as differences."
@@ -176,7 +211,7 @@ def remarks(run: Run) -> Iterator[str]:
         if drawn and drawn.differing:
             yield (
                 f"With one seed, {drawn.a} and {drawn.b} draw other bits in {drawn.differing:,} of "
-                f"{counted(drawn.elements, 'element')} (at most {absolute(drawn)} apart)."
+                f"{counted(drawn.elements, 'element')} (at most {max_abs(drawn)} apart)."
             )
         elif drawn:
             yield "With one seed, the targets on one kind of device draw the same bits."
@@ -189,28 +224,41 @@ def remarks(run: Run) -> Iterator[str]:
         yield f"{outputs} is not compared where it holds uninitialised memory."
 
 
-def swept(sweep: Sweep) -> str:
-    subject = "all operators" if sweep.pattern == "*" else sweep.pattern
-    return subject + " (interrupted)" * sweep.interrupted
-
-
-def rerun(sweep: Sweep, entry: SweepEntry) -> str:
-    """The command that looks into a sweep's entry."""
-    arguments = [entry.op, *["--opinfo"] * (entry.origin == "opinfo")]
-    names = [target.name.partition("#")[0] for target in sweep.targets]
-    dtype = next(found.dtype for found in (entry.failure, entry.worst) if found)
-    arguments += ["--devices", ",".join(names)] * (tuple(names) != DEFAULT_TARGETS)
-    arguments += ["--dtype", dtype] * (dtype != "float32") + ["--seed", str(sweep.seed)] * bool(sweep.seed)
-    return shlex.join(["opfinder", "run", *arguments, *["--backward"] * sweep.backward])
-
-
-def how_to_run(reproduction: Reproduction, worst: Comparison) -> Iterator[str]:
+def how_to_run(reproduction: Reproduction, worst: Comparison) -> list[str]:
     """Comments to follow a script, if one plain run of it does not show both sides."""
     commands, values = reproduction.commands, reproduction.values
+    comments = []
     if len(commands) == 2:
-        for command, value in zip(commands, values, strict=True):
-            yield f"# {command}  ->  {value}"
+        comments += [f"# {command}  ->  {value}" for command, value in zip(commands, values, strict=True)]
     elif commands != ("python repro.py",):
-        yield f"# {commands[0]}"
+        comments.append(f"# {commands[0]}")
     if worst.a.startswith(SAVED_PREFIX):
-        yield f"# {worst.a} had {values[0]}"
+        comments.append(f"# {worst.a} had {values[0]}")
+    return comments
+
+
+def sweep_subject(sweep: Sweep) -> str:
+    subject = "all operators" if sweep.pattern == "*" else sweep.pattern
+    return f"{subject} (interrupted)" if sweep.interrupted else subject
+
+
+def operators_swept(sweep: Sweep) -> str:
+    return counted(sum(sweep.verdicts.values()), "operator")
+
+
+def rerun_command(sweep: Sweep, entry: SweepEntry) -> str:
+    """The command that looks into a sweep's entry."""
+    targets = tuple(target.name.partition("#")[0] for target in sweep.targets)
+    dtype = next(found.dtype for found in (entry.failure, entry.worst) if found)
+    words = ["opfinder", "run", entry.op]
+    if entry.origin == "opinfo":
+        words.append("--opinfo")
+    if targets != DEFAULT_TARGETS:
+        words += ["--devices", ",".join(targets)]
+    if dtype != "float32":
+        words += ["--dtype", dtype]
+    if sweep.seed:
+        words += ["--seed", str(sweep.seed)]
+    if sweep.backward:
+        words.append("--backward")
+    return shlex.join(words)

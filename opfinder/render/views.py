@@ -1,0 +1,22 @@
+"""What a view is: a function from a result and some options to text. The commands print it."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from rich.text import Text
+
+# Styled lines for a terminal, or a document that is printed as it is. Neither ends with a newline.
+Rendering = Iterable[Text] | str
+
+
+class ViewOptions(NamedTuple):
+    """How much to show, and on what kind of screen. A view ignores what does not concern it."""
+
+    everything: bool = False  # `--all` or `--verbose`
+    width: int = 80
+    is_unicode: bool = True
+
+
+def plain_text(rendering: Rendering) -> str:
+    """The text of a rendering, without styles or links."""
+    return rendering if isinstance(rendering, str) else "\n".join(line.plain for line in rendering)

@@ -117,12 +117,12 @@ class _Tools:
 
     def trace(self, code: str, setup: str = "", device: str = "cpu") -> str:
         """Runs Python code with the user's rights. Gives the ATen ops it calls and its effects on memory."""
-        from opfinder.render.trace.terminal import print_trace
+        from opfinder.render.trace.terminal import trace_lines
         from opfinder.tracing.api import trace
 
-        with self._finder() as finder, redirect_stdout(io.StringIO()) as text:
-            print_trace(trace(code, setup=setup, device=device, finder=finder))
-            return _reply(text.getvalue(), finder.notices)
+        with self._finder() as finder:
+            lines = trace_lines(trace(code, setup=setup, device=device, finder=finder))
+            return _reply("\n".join(line.plain for line in lines), finder.notices)
 
     def run(
         self,

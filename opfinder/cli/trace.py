@@ -109,9 +109,12 @@ def trace(
     elif result.gdb_script:
         print(result.gdb_script, end="")
     else:
-        from opfinder.render.trace.terminal import print_trace
+        from opfinder.render.terminal import console
+        from opfinder.render.trace.terminal import trace_lines
 
-        print_trace(result, everything)
+        screen = console()
+        for line in trace_lines(result, screen.width, everything):
+            screen.print(line)
     sys.stdout.flush()
     for note in result.notes:
         notice(note)

@@ -13,14 +13,14 @@ from opfinder.render.json import source_json
 from opfinder.render.terminal import console, printable
 
 if TYPE_CHECKING:
-    from opfinder.runtime.doctor import Environment
+    from opfinder.runtime.doctor import DoctorReport
     from opfinder.sources.cache_contents import CacheEntry
 
 _LABEL_WIDTH = 10
 _PROBLEMS_SHOWN = 20
 
 
-def print_environment(environment: Environment) -> None:
+def print_environment(environment: DoctorReport) -> None:
     print_sections(_sections(environment))
 
 
@@ -32,7 +32,7 @@ def print_sections(sections: dict[str, list[str]]) -> None:
             screen.print(Text.assemble((heading, "bold"), printable(line)))
 
 
-def environment_json(environment: Environment) -> dict[str, Any]:
+def environment_json(environment: DoctorReport) -> dict[str, Any]:
     source, torch = environment.source, environment.torch
     return {
         "source": {
@@ -86,7 +86,7 @@ def cache_total(entries: Sequence[CacheEntry]) -> str:
     return f"{len(entries)} {'entries' if entries[1:] else 'entry'}, {decimal(sum(e.size for e in entries))}"
 
 
-def _sections(environment: Environment) -> dict[str, list[str]]:
+def _sections(environment: DoctorReport) -> dict[str, list[str]]:
     source, torch = environment.source, environment.torch
     torch_lines = [torch.version, str(torch.folder)] if torch else ["not installed; trace and run need it"]
     if environment.fetch_command:

@@ -18,7 +18,7 @@ _PROBE_SECONDS = 120  # the first import of a CUDA build from a network disk is 
 
 
 @dataclass(frozen=True)
-class Environment:
+class DoctorReport:
     source: Source
     version_basis: str  # how the source's version is known
     commit: str | None
@@ -34,11 +34,11 @@ class Environment:
     cache_entries: tuple[CacheEntry, ...]
 
 
-def describe_environment(workspace: Workspace) -> Environment:
+def describe_environment(workspace: Workspace) -> DoctorReport:
     """Takes a few seconds, because a worker imports torch to ask about the devices."""
     torch = workspace.torch
     devices, device_error = _probe_devices() if torch else ({}, "torch is not installed")
-    return Environment(
+    return DoctorReport(
         source=workspace.source,
         version_basis=workspace.version.basis,
         commit=workspace.history.commit,

@@ -88,7 +88,7 @@ def _names(code: CodeType, opname: str) -> list[str]:
 
 
 def _never_tensors(statements: Sequence[ast.stmt]) -> set[str]:
-    """The names that are used as functions, classes or modules. A made-up tensor would only hide the NameError."""
+    """The names used as functions, classes or modules, where a made-up tensor would hide the NameError."""
     names = set()
     for node in (node for statement in statements for node in ast.walk(statement)):
         match node:

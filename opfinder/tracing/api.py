@@ -17,12 +17,10 @@ from opfinder.tracing.failures import blame, locate, syntax_failure, why_ended
 from opfinder.tracing.gdb import launch as debugger
 from opfinder.tracing.ops.links import Linker
 from opfinder.tracing.protocol import Assumed, Exchange, Finished, Program, Refused, Request, Started
-from opfinder.tracing.results import Step, Trace, TraceInterrupted
+from opfinder.tracing.results import SETUP, SNIPPET, Step, Trace, TraceInterrupted
 from opfinder.tracing.statements import StepBuilder
 from opfinder.tracing.static.predict import static_steps
 from opfinder.tracing.supervisor import Outcome, supervise
-
-SNIPPET, SETUP = "<snippet>", "<setup>"
 
 
 def trace(

@@ -13,6 +13,10 @@ CallKind = Literal["op", "module", "autograd", "scope", "repeat", "launch"]
 EffectKind = Literal["write", "view", "new", "rebind", "metadata"]
 FailureKind = Literal["syntax", "exception", "read-only", "exit", "crash", "timeout", "interrupt"]
 
+# The file names of code that came from no file.
+SNIPPET = "<snippet>"
+SETUP = "<setup>"
+
 # Scopes that opfinder adds to those of the snippet.
 FORMATTING = "formatting a tensor as text"
 OTHER_THREADS = "in other threads"

@@ -1,15 +1,11 @@
 """Short ways to ask a trace what it holds."""
 
-import io
-import os
 import time
-from contextlib import redirect_stdout
 from pathlib import Path
-from unittest import mock
 
 import pytest
 
-from opfinder.render.trace.terminal import print_trace
+from opfinder.render.trace.terminal import trace_lines
 from opfinder.tracing.results import walk_calls
 
 linux_only = pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="needs Linux's /proc")
@@ -48,9 +44,7 @@ def effect(step, variable):
 
 def shown(trace, everything=False):
     """The terminal view, 80 columns wide."""
-    with mock.patch.dict(os.environ, COLUMNS="80"), redirect_stdout(io.StringIO()) as screen:
-        print_trace(trace, everything)
-    return screen.getvalue()
+    return "".join(f"{line.plain}\n" for line in trace_lines(trace, 80, everything))
 
 
 def eventually(condition, seconds=60):

@@ -6,28 +6,40 @@ from collections.abc import Iterator, Sequence
 from rich.text import Text
 
 from opfinder.model import Node, Source
-from opfinder.render.terminal import console, place, printable
+from opfinder.render.terminal import place, printable
 from opfinder.render.trace.effects import effect_paragraphs
 from opfinder.render.trace.tree import call_tree, is_plumbing, only_delegates, short_name
-from opfinder.tracing.results import Call, Failure, Step, Trace
+from opfinder.tracing.results import SETUP, SNIPPET, Call, Failure, Step, Trace
 
-_LABEL = 10  # the width of the column that says what a line is about
-_MAX_CODE_LINES, _MAX_OUTPUT_LINES, _MAX_TABLE_ROWS, _MAX_NAME = 6, 12, 24, 24
+_LABEL_WIDTH = 10  # of the column that says what a line is about
+_MAX_CODE_LINES = 6
+_MAX_OUTPUT_LINES = 12
+_MAX_TABLE_ROWS = 24
+_MAX_NAME_WIDTH = 24
 _STYLES = {"written": "bold red", "error": "bold red", "rebound": "bold yellow", "hint": "yellow"}
 
 
-def print_trace(trace: Trace, everything: bool = False) -> None:
-    screen = console()
-    for line in _View(trace, screen.width, everything).lines():
+def trace_lines(trace: Trace, width: int = 80, everything: bool = False) -> list[Text]:
+    """The whole view, wrapped to `width` columns. `everything` leaves out no op, argument or effect."""
+    lines = list(_TraceView(trace, width, everything).lines())
+    for line in lines:
         line.rstrip()
-        screen.print(line)
+    return lines
 
 
 def _row_name(call: Call) -> str:
     return "  on the GPU" if call.kind == "launch" else short_name(call)
 
 
-class _View:
+def _failed_line(failure: Failure) -> str:
+    if failure.file in (SNIPPET, None):
+        return f"line {failure.line}"
+    if failure.file == SETUP:
+        return f"--setup line {failure.line}"
+    return f"{failure.file}:{failure.line}"
+
+
+class _TraceView:
     def __init__(self, trace: Trace, width: int, everything: bool) -> None:
         self._trace = trace
         self._source: Source = trace.source
@@ -44,13 +56,16 @@ class _View:
             yield from self._step(step)
         yield from self._kernels()
         if trace.failure:
-            yield from [Text()] * bool(trace.torch)
+            if trace.torch:
+                yield Text()
             yield from self._failure(trace.failure)
 
     def _header(self) -> Iterator[Text]:
         trace = self._trace
         if trace.executed:
-            ran = f"Ran on torch {trace.torch}{' under gdb' * trace.confirmed}"
+            ran = f"Ran on torch {trace.torch}"
+            if trace.confirmed:
+                ran += " under gdb"
             yield Text(printable(f"{ran}; places are in PyTorch {self._source.version}"), "dim")
         else:
             statement = (
@@ -63,7 +78,7 @@ class _View:
             yield self._row("" if position else "assumed", Text(printable(f"{name} = {code}")))
 
     def _step(self, step: Step) -> Iterator[Text]:
-        for position, line in enumerate(self._first(step.code.split("\n"), _MAX_CODE_LINES)):
+        for position, line in enumerate(self._abridged(step.code.split("\n"), _MAX_CODE_LINES)):
             yield Text.assemble(("... " if position else ">>> ", "dim"), (printable(line), "bold"))
         if step.entry:
             yield from self._located("entry", step.entry)
@@ -73,13 +88,12 @@ class _View:
         if tree.abridged:
             yield Text(f"{step.op_count:,} ops in all; --all shows every one", "dim")
         for label, output in (("stdout", step.stdout), ("stderr", step.stderr)):
-            for position, line in enumerate(self._first(output.splitlines(), _MAX_OUTPUT_LINES)):
+            for position, line in enumerate(self._abridged(output.splitlines(), _MAX_OUTPUT_LINES)):
                 yield self._row("" if position else label, Text(printable(line)))
         for paragraph in effect_paragraphs([*step.effects, *filter(None, [step.result])], self._everything):
             yield from self._prose(paragraph.label, paragraph.sentences)
-            yield from (
-                self._row("", Text(row, "dim" if n == 0 else "")) for n, row in enumerate(paragraph.drawing)
-            )
+            for position, row in enumerate(paragraph.drawing):
+                yield self._row("", Text(row, "" if position else "dim"))  # the first row is the caption
             yield from self._prose("hint", [paragraph.hint] if paragraph.hint else [])
         yield from self._prose("note", step.notes)
 
@@ -88,23 +102,24 @@ class _View:
         if not calls:
             return
         yield Text()
-        legend = "  (* entered under gdb)" * self._trace.confirmed
+        legend = "  (* entered under gdb)" if self._trace.confirmed else ""
         yield Text.assemble(("Where they are", "bold"), (legend, "dim"))
         listed = calls if self._everything else calls[:_MAX_TABLE_ROWS]
-        column = min(max(len(_row_name(call)) for call in listed), _MAX_NAME) + 2
+        column = min(max(len(_row_name(call)) for call in listed), _MAX_NAME_WIDTH) + 2
         for call in listed:
             name = Text(f"{_row_name(call)}  ".ljust(column))
             if not call.answer:
                 yield from self._wrapped(name, [call.note or ""], "dim")
             for position, node in enumerate(call.answer):
-                if self._everything or not position or node.name in call.entered:
-                    yield from self._beside(name, node, "*" * (node.name in call.entered))
+                entered = node.name in call.entered
+                if self._everything or position == 0 or entered:
+                    yield from self._beside(name, node, mark="*" if entered else "")
                     name = Text(" " * column)
         if len(listed) < len(calls):
             yield Text(f"and {len(calls) - len(listed)} more; --all shows every one", "dim")
 
     def _calls_to_locate(self) -> list[Call]:
-        """Each distinct one that the trees name; if they are too many, those that compute come first."""
+        """The distinct calls that the trees name; if they are too many, those that compute come first."""
         rows: dict[tuple[str, str | None], Call] = {}
         for call in self._shown:
             key = short_name(call), call.answer[0].name if call.answer else None
@@ -119,23 +134,20 @@ class _View:
     def _failure(self, failure: Failure) -> Iterator[Text]:
         yield from self._prose("error", failure.message.splitlines())
         if failure.code:
-            name = {"<snippet>": "line ", "<setup>": "--setup line ", None: "line "}.get(failure.file)
-            yield self._row(
-                "at", Text(printable(f"{name or f'{failure.file}:'}{failure.line}: {failure.code}"))
-            )
+            yield self._row("at", Text(printable(f"{_failed_line(failure)}: {failure.code}")))
         if failure.op and failure.kind == "exception":
             yield self._row("raised by", Text(printable(failure.op), "bold"))
         for node in failure.places:
             yield from self._located(node.role, node)
         yield from self._prose("hint", [failure.hint] if failure.hint else [])
 
-    def _first(self, lines: list[str], limit: int) -> list[str]:
+    def _abridged(self, lines: list[str], limit: int) -> list[str]:
         if self._everything or len(lines) <= limit:
             return lines
         return [*lines[: limit - 1], f"[{len(lines) - limit + 1:,} more lines]"]
 
     def _row(self, label: str, text: Text) -> Text:
-        return Text.assemble((label.ljust(_LABEL), _STYLES.get(label, "green")), text)
+        return Text.assemble((label.ljust(_LABEL_WIDTH), _STYLES.get(label, "green")), text)
 
     def _prose(self, label: str, sentences: Sequence[str]) -> Iterator[Text]:
         return self._wrapped(self._row(label, Text()), sentences)
@@ -152,8 +164,11 @@ class _View:
 
     def _beside(self, start: Text, node: Node, mark: str = "") -> Iterator[Text]:
         """A name and its place; on two lines where one is too narrow, since a path is never cut."""
-        remarks = " (generated)" * node.generated + " (inferred)" * node.inferred
-        line = Text.assemble(start, printable(node.name), (mark, "bold green"), (remarks, "dim"))
+        line = Text.assemble(start, printable(node.name), (mark, "bold green"))
+        if node.generated:
+            line.append(" (generated)", "dim")
+        if node.inferred:
+            line.append(" (inferred)", "dim")
         where = place(node, self._source)
         if len(line) + 2 + len(where) <= self._width:
             yield Text.assemble(line, "  ", where)

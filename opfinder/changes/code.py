@@ -1,4 +1,4 @@
-"""Cuts a node's code out of its file, and compares two such cuts."""
+"""Cuts a node's code out of its file, and compares two such excerpts."""
 
 import ast
 import re
@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
-from opfinder.changes.normalise import cpp_essence, entry_essence
+from opfinder.changes.normalise import normalised_cpp, normalised_entry
 from opfinder.changes.results import Hunk
 from opfinder.index.reading import read
 from opfinder.indexers.corpus import OPERATOR_TABLE
@@ -21,31 +21,35 @@ _MAX_HEADING_LINES = 8
 _TOKEN = re.compile(r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'|\w+|\+\+|--|&&|[^\s\\]""")
 _NOT_A_HEADING = re.compile(r"^\s*(?:$|#|//)|(?:[;{}:)\\]|\*/)\s*(?://.*)?$")
 
-Lines = list[tuple[int, str]]
+NumberedLines = list[tuple[int, str]]
 
 
-class Code(NamedTuple):
-    lines: Lines
-    meaning: object  # equal for two cuts that differ only in comments, docstrings and layout
-    essence: Callable[[slice], object]  # equal for two runs of lines that differ only in minor ways
+class Excerpt(NamedTuple):
+    """The code of one node."""
+
+    lines: NumberedLines
+    syntax: object  # equal for two excerpts that differ only in comments, docstrings and layout
+    normalised: Callable[[slice], object]  # equal for two runs of lines that differ only in minor ways
 
     @property
     def text(self) -> list[str]:
         return [text for _, text in self.lines]
 
     @property
-    def bare(self) -> list[str]:
+    def stripped(self) -> list[str]:
         return [text.strip(" \t\\") for _, text in self.lines]
 
 
 class CodeReader:
+    """Reads the excerpts of one source, each once."""
+
     def __init__(self, source: Source, devices: Collection[str]) -> None:
         self._source, self._devices = source, devices
         self._files: dict[str, list[str]] = {}
-        self._cuts: dict[tuple[str, int, int | None], Code] = {}
+        self._excerpts: dict[tuple[str, int, int | None], Excerpt] = {}
 
-    def code(self, node: Node) -> Code | None:
-        """None where the source has no text, as the bundled index has not."""
+    def code(self, node: Node) -> Excerpt | None:
+        """A node's code; None if the source has no files, like the bundled index."""
         file = self._source.local_file(node.path) if node.path else None
         if not file or not node.path or not node.line:
             return None
@@ -53,14 +57,14 @@ class CodeReader:
             self._files[node.path] = read(file.parent, file.name).text.split("\n")
         if node.line > len(self._files[node.path]):
             return None
-        if (place := (node.path, node.line, node.end_line)) not in self._cuts:
-            self._cuts[place] = self._cut(*place)
-        return self._cuts[place]
+        if (place := (node.path, node.line, node.end_line)) not in self._excerpts:
+            self._excerpts[place] = self._cut(*place)
+        return self._excerpts[place]
 
-    def _cut(self, path: str, line: int, end_line: int | None) -> Code:
+    def _cut(self, path: str, line: int, end_line: int | None) -> Excerpt:
         text = self._files[path]
 
-        def lines(start: int, end: int) -> Lines:
+        def lines(start: int, end: int) -> NumberedLines:
             return list(enumerate(text[start - 1 : end], start))
 
         if path.endswith(".yaml"):
@@ -74,20 +78,24 @@ class CodeReader:
         return _cpp(lines(_start_of_heading(text, line) if end_line else line, end))
 
 
-def hunks(before: Code, after: Code) -> Iterator[Hunk]:
+def hunks(before: Excerpt, after: Excerpt) -> Iterator[Hunk]:
+    """The unified diff of two excerpts, with each hunk marked as minor or not."""
     old, new = before.text, after.text
     # Matching ignores indentation, so that a block that only moved in or out is context.
-    groups = _groups(before.bare, after.bare) or _groups(old, new)
-    all_minor = before.essence(slice(None)) == after.essence(slice(None))
+    groups = _groups(before.stripped, after.stripped) or _groups(old, new)
+    all_minor = before.normalised(slice(None)) == after.normalised(slice(None))
     found = []
     for group in groups:
         lines: list[str] = []
         for tag, old_start, old_end, new_start, new_end in group:
-            if tag != "equal":
+            if tag == "equal":
+                lines += (f" {line}" for line in new[new_start:new_end])
+            else:
                 lines += (f"-{line}" for line in old[old_start:old_end])
-            lines += (f"{' ' if tag == 'equal' else '+'}{line}" for line in new[new_start:new_end])
-        was, now = slice(group[0][1], group[-1][2]), slice(group[0][3], group[-1][4])
-        minor = all_minor or before.essence(was) == after.essence(now)
+                lines += (f"+{line}" for line in new[new_start:new_end])
+        (_, old_start, _, new_start, _), (_, _, old_end, _, new_end) = group[0], group[-1]
+        was, now = slice(old_start, old_end), slice(new_start, new_end)
+        minor = all_minor or before.normalised(was) == after.normalised(now)
         found.append(Hunk(before.lines[was.start][0], after.lines[now.start][0], tuple(lines), minor))
     # The whole can differ where no part seems to, as when Python code only moved out of a block.
     unexplained = not all_minor and all(hunk.minor for hunk in found)
@@ -99,7 +107,7 @@ def _groups(old: list[str], new: list[str]) -> list[list[tuple[str, int, int, in
 
 
 def _start_of_heading(text: list[str], line: int) -> int:
-    """A function's `line` holds its name; its template and return type may stand above."""
+    """The first line of a function: its template and return type may stand above its name."""
     start = line
     while start > max(1, line - _MAX_HEADING_LINES) and not _NOT_A_HEADING.search(text[start - 2]):
         start -= 1
@@ -111,7 +119,7 @@ def _end_of_entry(text: list[str], line: int) -> int:
 
 
 def _end_of_statement(text: list[str], line: int) -> int:
-    """For a place that has no body: a macro's definition or use, or a call."""
+    """The last line of something that has no body: a macro's definition or use, or a call."""
     end = line
     while end < len(text) and text[end - 1].rstrip().endswith("\\"):
         end += 1
@@ -122,50 +130,52 @@ def _end_of_statement(text: list[str], line: int) -> int:
     return end
 
 
-def _cpp(lines: Lines) -> Code:
+def _cpp(lines: NumberedLines) -> Excerpt:
     text = "\n".join(line for _, line in lines)
     # A raw string may hold a whole kernel, which `without_comments` would empty.
     code = text if 'R"' in text else without_comments(text)
     tokens = [_TOKEN.findall(line) for line in code.rstrip().removesuffix(";").split("\n")]
 
-    def of(part: slice) -> list[str]:
+    def tokens_of(part: slice) -> list[str]:
         return [token for line in tokens[part] for token in line]
 
-    return Code(lines, of(slice(None)), lambda part: cpp_essence(of(part)))
+    return Excerpt(lines, tokens_of(slice(None)), lambda part: normalised_cpp(tokens_of(part)))
 
 
-def _yaml(lines: Lines, devices: Collection[str] | None) -> Code:
+def _yaml(lines: NumberedLines, devices: Collection[str] | None) -> Excerpt:
     """`devices` is None for a derivative, all of whose lines matter."""
     kept = [(number, line) for number, line in lines if line.strip() and not line.lstrip().startswith("#")]
-    bare = [" ".join(line.partition(" #")[0].split()) for _, line in kept]
+    stripped = [" ".join(line.partition(" #")[0].split()) for _, line in kept]
     if devices is None:
-        return Code(
-            kept or lines, sorted(bare), lambda part: cpp_essence(_TOKEN.findall(" ".join(bare[part])))
+        return Excerpt(
+            kept or lines,
+            sorted(stripped),
+            lambda part: normalised_cpp(_TOKEN.findall(" ".join(stripped[part]))),
         )
-    return Code(kept or lines, sorted(bare), lambda part: entry_essence(bare[part], devices))
+    return Excerpt(kept or lines, sorted(stripped), lambda part: normalised_entry(stripped[part], devices))
 
 
-def _python(lines: Lines) -> Code:
+def _python(lines: NumberedLines) -> Excerpt:
     """Leaves out docstrings, which change far more often than the code around them."""
     try:
         module = ast.parse(textwrap.dedent("\n".join(line for _, line in lines)))
     except (SyntaxError, ValueError):
-        bare = [line.strip() for _, line in lines]
-        return Code(lines, bare, bare.__getitem__)
-    prose: set[int] = set()
+        stripped = [line.strip() for _, line in lines]
+        return Excerpt(lines, stripped, stripped.__getitem__)
+    docstring_lines: set[int] = set()
     for node in ast.walk(module):
         if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant) and node.end_lineno:
-            prose.update(range(max(node.lineno - 1, 1), node.end_lineno))
+            docstring_lines.update(range(max(node.lineno - 1, 1), node.end_lineno))
             node.value.value = None
         elif isinstance(node, ast.Call) and "_add_docstr" in ast.dump(node.func):
             for docstring in node.args[1:]:
-                prose.update(range(docstring.lineno, (docstring.end_lineno or 0) - 1))
+                docstring_lines.update(range(docstring.lineno, (docstring.end_lineno or 0) - 1))
             del node.args[1:]
-    kept = [line for position, line in enumerate(lines) if position not in prose]
-    meaning = ast.dump(module)
+    kept = [line for position, line in enumerate(lines) if position not in docstring_lines]
+    syntax = ast.dump(module)
 
-    def essence(part: slice) -> object:
+    def normalised(part: slice) -> object:
         text = " ".join(line for _, line in kept[part] if not line.lstrip().startswith("#"))
-        return meaning if part == slice(None) else _TOKEN.findall(re.sub(r",\s*(?=\))", "", text))
+        return syntax if part == slice(None) else _TOKEN.findall(re.sub(r",\s*(?=\))", "", text))
 
-    return Code(kept, meaning, essence)
+    return Excerpt(kept, syntax, normalised)

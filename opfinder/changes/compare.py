@@ -24,34 +24,41 @@ def diff(
     query: str, before: SourceLike, after: SourceLike = None, devices: Sequence[str] = DEFAULT_DEVICES
 ) -> Difference:
     """What changed in the trail and code of `query`. None stands for the source that `where` would use."""
-    old, new = (_Side(source, query, devices) for source in (before, after))
+    old, new = (_SourceSide(source, query, devices) for source in (before, after))
     if old.missing and new.missing:
         raise new.missing
     changes, uncompared, unchanged = [], [], 0
-    for was, now in () if old.missing or new.missing else _pairs(old, new):
+    pairs = () if old.missing or new.missing else _pairs(old, new)
+    for was, now in pairs:
         main = old.is_main(was) or new.is_main(now)
         backward = not (old.is_forward(was) or new.is_forward(now))
         if not was or not now:
             changes.append(Change("added" if now else "removed", was, now, main, backward))
             continue
         change, compared = _compare(old, was, new, now)
-        changes += [replace(change, main=main, backward=backward)] if change else []
-        uncompared += [] if compared else [now]
-        unchanged += compared and not change
+        if change:
+            changes.append(replace(change, main=main, backward=backward))
+        if not compared:
+            uncompared.append(now)
+        elif not change:
+            unchanged += 1
+    devices = [*new.answer.answer, *old.answer.answer]
     return Difference(
-        query,
-        old.finder.source,
-        new.finder.source,
-        {device: (old.best(device), new.best(device)) for device in (*new.answer.answer, *old.answer.answer)},
-        tuple(_schema_changes(old.answer, new.answer)),
-        tuple(sorted(_outermost(changes), key=lambda change: (not change.main, change.backward))),
-        unchanged,
-        tuple(uncompared),
-        tuple(_notes(old, new, len(uncompared))),
+        query=query,
+        before=old.finder.source,
+        after=new.finder.source,
+        answer={device: (old.best(device), new.best(device)) for device in devices},
+        schemas=tuple(_schema_changes(old.answer, new.answer)),
+        changes=tuple(sorted(_outermost(changes), key=_priority)),
+        unchanged=unchanged,
+        uncompared=tuple(uncompared),
+        notes=tuple(_notes(old, new, len(uncompared))),
     )
 
 
-class _Side:
+class _SourceSide:
+    """The answer from one of the two sources, and the nodes of it that are compared."""
+
     def __init__(self, source: SourceLike, query: str, devices: Sequence[str]) -> None:
         self.finder = source if isinstance(source, Finder) else Finder(source)
         self.missing: NotFoundError | None = None
@@ -63,8 +70,8 @@ class _Side:
 
         best = [node for nodes in self.answer.answer.values() for node in nodes]
         trail = list(walk(self.answer.nodes))
-        at_work = set(map(identity, best))
-        below = [step for node in trail if identity(node) in at_work for step in _own_code(node)]
+        best_identities = set(map(identity, best))
+        below = [step for node in trail if identity(node) in best_identities for step in _own_code(node)]
         main = list(_with_macros([*best, *below, *(node for node in trail if node.main)]))
         self._main = set(map(identity, main))
         entry = self.answer.nodes[:1]
@@ -86,11 +93,11 @@ class _Side:
 
     def words(self, node: Node) -> list[str]:
         code = self.reader.code(node)
-        return " ".join(code.bare).split() if code else []
+        return " ".join(code.stripped).split() if code else []
 
 
 def _own_code(node: Node) -> Iterator[Node]:
-    """A step and what it calls, short of other operators."""
+    """A node and all that it calls, without entering other operators."""
     yield node
     for child in node.children:
         if child.role != "op":
@@ -98,24 +105,27 @@ def _own_code(node: Node) -> Iterator[Node]:
 
 
 def _with_macros(nodes: Iterable[Node]) -> Iterator[Node]:
-    """The body of a kernel that a macro makes is in the macro's definition."""
+    """Each node, and after it the definition of the macro that made it, which holds its body."""
     for node in nodes:
         yield node
         if node.macro:
             yield Node("helper", *node.macro, devices=node.devices, note="macro", note_kind="macro")
 
 
-def _pairs(old: _Side, new: _Side) -> Iterator[tuple[Node | None, Node | None]]:
-    """Matches namesakes in the same file, then those that moved to another, then what was renamed:
-    two macros that make the same function, or two functions of one file that are much alike.
-    """
+def _pairs(old: _SourceSide, new: _SourceSide) -> Iterator[tuple[Node | None, Node | None]]:
+    """Pairs each old node with a new one. A node that was added or removed has None beside it."""
     partners: dict[Identity, Node] = {}
     waiting = {identity(node): node for node in old.steps}
     products = {tuple(node.macro): node.name for node in (*old.steps, *new.steps) if node.macro}
+    # Each pass pairs nodes that have the same key, if their code is at least so alike.
     passes: list[tuple[Callable[[Node], object], float]] = [
+        # The same name in the same file.
         (lambda node: (node.name if node.role == "op" else last_name(node.name), node.path), 0),
+        # Moved to another file.
         (lambda node: (node.name, node.role, node.devices), 0),
+        # Two macros that make the same function.
         (lambda node: products.get(identity(node)) or id(node), 0),
+        # Renamed within a file.
         (lambda node: (node.path, node.role, node.name if node.role == "op" else ""), _RENAMED_FROM_LIKENESS),
     ]
     for key, least_likeness in passes:
@@ -140,7 +150,7 @@ def _likeness(was: list[str], now: list[str]) -> float:
     return SequenceMatcher(None, was, now).quick_ratio() if was and now else 0
 
 
-def _compare(old: _Side, was: Node, new: _Side, now: Node) -> tuple[Change | None, bool]:
+def _compare(old: _SourceSide, was: Node, new: _SourceSide, now: Node) -> tuple[Change | None, bool]:
     """The change, if any, and whether the code could be compared."""
     digests = [side.finder.workspace.index.digest(node.path or "") for side, node in ((old, was), (new, now))]
     if was.generated or now.generated:  # its place is a generator shared by every operator
@@ -148,7 +158,7 @@ def _compare(old: _Side, was: Node, new: _Side, now: Node) -> tuple[Change | Non
     if digests[0] and digests[0] == digests[1] and identity(was) == identity(now):
         return None, True
     before, after = old.reader.code(was), new.reader.code(now)
-    found = tuple(hunks(before, after)) if before and after and before.meaning != after.meaning else ()
+    found = tuple(hunks(before, after)) if before and after and before.syntax != after.syntax else ()
     gained = tuple(dtype for dtype in now.dtypes if dtype not in was.dtypes)
     lost = tuple(dtype for dtype in was.dtypes if dtype not in now.dtypes)
     compared = bool(before and after)
@@ -159,18 +169,24 @@ def _compare(old: _Side, was: Node, new: _Side, now: Node) -> tuple[Change | Non
     return (Change("minor", was, now, hunks=found) if found else None), compared
 
 
+def _priority(change: Change) -> tuple[bool, bool]:
+    """Sorts main nodes before the rest, and the forward before the backward."""
+    return not change.main, change.backward
+
+
 def _outermost(changes: Sequence[Change]) -> Iterator[Change]:
     """Leaves out a patch that is part of another, such as that of a kernel string inside its launcher."""
     patched = [change for change in changes if change.hunks]
     for change in changes:
-        node = change.node
-        if not change.hunks or not any(
-            outer.node.path == node.path
-            and (outer.node.line or 0) < (node.line or 0) <= (outer.node.end_line or 0)
-            and (outer.main, not outer.backward) >= (change.main, not change.backward)
-            for outer in patched
-        ):
+        is_inner = any(
+            _encloses(outer.node, change.node) and _priority(outer) <= _priority(change) for outer in patched
+        )
+        if not (change.hunks and is_inner):
             yield change
+
+
+def _encloses(outer: Node, inner: Node) -> bool:
+    return outer.path == inner.path and (outer.line or 0) < (inner.line or 0) <= (outer.end_line or 0)
 
 
 def _schema_changes(old: Answer, new: Answer) -> Iterator[SchemaChange]:
@@ -180,7 +196,7 @@ def _schema_changes(old: Answer, new: Answer) -> Iterator[SchemaChange]:
             yield SchemaChange(op, before.get(op), after.get(op))
 
 
-def _notes(old: _Side, new: _Side, uncompared: int) -> Iterator[str]:
+def _notes(old: _SourceSide, new: _SourceSide, uncompared: int) -> Iterator[str]:
     if old.finder.source.root == new.finder.source.root:
         yield "both sides are the same source"
     for side, which in ((old, "first"), (new, "second")):

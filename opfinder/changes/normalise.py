@@ -1,4 +1,4 @@
-"""What is left of some lines once the edits that cannot change a result are taken out."""
+"""Normalises code, so that two versions are equal if no edit between them can change a result."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -22,15 +22,16 @@ _BOOKKEEPING = ("tags", "autogen", "dispatch", "cpp_no_default_args")
 _DISPATCH_LINE = re.compile(r"((?:[A-Z]\w*,? *)+): *(.+)")
 
 
-def cpp_essence(tokens: Iterable[str]) -> str:
+def normalised_cpp(tokens: Iterable[str]) -> str:
+    """Joins tokens, with one spelling for each thing that PyTorch has respelled."""
     text = " ".join(tokens)
     for pattern, replacement in _RESPELLINGS:
         text = pattern.sub(replacement, text)
     return text
 
 
-def entry_essence(lines: Iterable[str], devices: Collection[str]) -> list[str]:
-    """Of an operator's yaml entry, what bears on the way that a call on `devices` takes."""
+def normalised_entry(lines: Iterable[str], devices: Collection[str]) -> list[str]:
+    """The lines of an operator's yaml entry that decide how a call on `devices` is dispatched."""
     kept: list[str] = []
     for line in lines:
         if match := _DISPATCH_LINE.fullmatch(line):
@@ -42,5 +43,5 @@ def entry_essence(lines: Iterable[str], devices: Collection[str]) -> list[str]:
 
 
 def _is_shared(key: str) -> bool:
-    """`Generic` and `ScalarOnly` name a ufunc's loops."""
+    """Whether a key serves every dense device. `Generic` and `ScalarOnly` name a ufunc's loops."""
     return key in ("generic", "scalaronly") or (key.startswith("composite") and "nested" not in key)

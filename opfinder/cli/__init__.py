@@ -5,13 +5,13 @@ import io
 import os
 import signal
 import sys
-from functools import partial
 from typing import NoReturn
 
 _CLOSED_PIPE = 128 + 13  # what a shell reports for a program that SIGPIPE ended
 
 
 def main() -> None:
+    """Runs the command line, and turns signals and failures of output into exit codes."""
     # With stderr closed, `print` would send the notices to stdout.
     sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):
@@ -40,26 +40,16 @@ def main() -> None:
 
 
 def _run_command() -> None:
-    gc.disable()  # imports make many objects and no garbage
-    import typer
+    gc.disable()  # imports make many objects and no garbage; loading the command enables it again
+    from opfinder.cli.app import run_command
 
-    from opfinder.cli.shortcut import shortcut
-
-    call = shortcut(sys.argv[1:])
-    gc.freeze()
-    gc.enable()
-    if not call:
-        from opfinder.cli.app import app
-
-        call = partial(typer.main.get_command(app), prog_name="opfinder")
     try:
-        call()
-    except typer.Exit as leaving:
-        sys.exit(leaving.exit_code)
+        run_command(sys.argv[1:])
     finally:
         gc.freeze()  # spares the interpreter a search of everything for cycles as it exits
 
 
 def _abandon_output(exit_code: int) -> NoReturn:
+    """Exits without another try at writing what stdout still buffers."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     sys.exit(exit_code)

@@ -5,6 +5,10 @@ from typing import Annotated
 import typer
 
 from opfinder.cli.common import JsonOption, notice, reporting_errors
+from opfinder.render.cache import cache_json, cache_listing, cache_total
+from opfinder.render.json import json_line
+from opfinder.sources.cache import cache_folder
+from opfinder.sources.cache_contents import cache_entries, clean_cache
 
 cache = typer.Typer(name="cache", rich_markup_mode=None)
 
@@ -19,11 +23,6 @@ def _cache(context: typer.Context, as_json: JsonOption = False) -> None:
 @cache.command("list")
 def list_entries(as_json: JsonOption = False) -> None:
     """Show each entry and its size."""
-    from opfinder.render.doctor import cache_json, cache_listing
-    from opfinder.render.json import json_line
-    from opfinder.sources.cache import cache_folder
-    from opfinder.sources.cache_contents import cache_entries
-
     folder, entries = cache_folder(), cache_entries()
     print(json_line(cache_json(folder, entries)) if as_json else cache_listing(folder, entries))
 
@@ -39,11 +38,6 @@ def clean(
     as_json: JsonOption = False,
 ) -> None:
     """Remove entries. Your own checkouts are never touched."""
-    from opfinder.render.doctor import cache_json, cache_total
-    from opfinder.render.json import json_line
-    from opfinder.sources.cache import cache_folder
-    from opfinder.sources.cache_contents import clean_cache
-
     with reporting_errors(as_json):
         removed, kept = clean_cache(names or (), only_stale=stale, force=force)
     print(json_line(cache_json(cache_folder(), removed)) if as_json else f"Removed {cache_total(removed)}")

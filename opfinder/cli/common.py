@@ -5,35 +5,37 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from opfinder.api import Finder
+from opfinder.cli.progress import progress_bar
 from opfinder.errors import NotFoundError, OpfinderError
-
-if TYPE_CHECKING:
-    from opfinder.api import Finder
+from opfinder.index.store import Index, bundled_layer
+from opfinder.render.json import error_json, json_line
+from opfinder.render.terminal import printable
+from opfinder.resolve.linking.catalog import Catalog
 
 SourceOption = Annotated[
     str | None,
     typer.Option("--source", metavar="PATH", help="A PyTorch checkout or release tarball to answer from."),
 ]
 ExtraOption = Annotated[
-    list[Path] | None,
+    list[str] | None,
     typer.Option("--extra", metavar="DIR", help="Also index this extension or out-of-tree backend."),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, one object per line.")]
 
 
 def notice(message: str) -> None:
-    from opfinder.render.terminal import printable
+    """Tells the user something on stderr."""
 
     print(f"opfinder: {printable(message)}", file=sys.stderr)
 
 
-def report(error: OpfinderError, as_json: bool, **json_fields: object) -> None:
-    from opfinder.render.json import error_json, json_line
+def report_error(error: OpfinderError, as_json: bool, **json_fields: object) -> None:
+    """Prints an error on stderr, and for a script also as JSON on stdout."""
 
     if as_json:
         print(json_line({**json_fields, **error_json(error)}))
@@ -48,31 +50,26 @@ def reporting_errors(as_json: bool = False) -> Iterator[None]:
     try:
         yield
     except OpfinderError as error:
-        report(error, as_json)
+        report_error(error, as_json)
         raise typer.Exit(error.exit_code) from None
 
 
-def indexed(source: str | None, extra: list[Path] | None) -> Finder:
-    """Opens the index with a progress bar."""
-    from opfinder.api import Finder
-    from opfinder.cli.progress import progress_bar
-
+def open_quietly(source: str | None, extra: list[str] | None) -> Finder:
+    """Opens the index with a progress bar, and leaves its notices to the caller."""
     with progress_bar("Indexing") as progress:
         return Finder(source, extra=extra or (), progress=progress)
 
 
-def open_finder(source: str | None, extra: list[Path] | None = None) -> Finder:
+def open_finder(source: str | None, extra: list[str] | None = None) -> Finder:
     """Opens the index, and passes on what the user should know about it."""
-    finder = indexed(source, extra)
+    finder = open_quietly(source, extra)
     for message in finder.notices:
         notice(message)
     return finder
 
 
 def complete_operator(incomplete: str) -> list[str]:
-    """From the bundled index, since a shell cannot wait for a checkout to be indexed."""
-    from opfinder.index.store import Index, bundled_layer
-    from opfinder.resolve.linking.catalog import Catalog
+    """The names that start so. They are the bundled index's, since a shell cannot wait for indexing."""
     from opfinder.resolve.queries.suggestions import completions
 
     return completions(Catalog(Index([bundled_layer()])), incomplete)

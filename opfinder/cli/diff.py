@@ -4,8 +4,18 @@ from typing import Annotated
 
 import typer
 
-from opfinder.cli.common import ExtraOption, JsonOption, complete_operator, indexed, notice, reporting_errors
+from opfinder.changes.compare import diff as compare
+from opfinder.cli.common import (
+    ExtraOption,
+    JsonOption,
+    complete_operator,
+    notice,
+    open_quietly,
+    reporting_errors,
+)
+from opfinder.cli.output import print_rendering, view_options
 from opfinder.errors import UsageError
+from opfinder.render.diff.formats import FORMATS
 
 EXAMPLES = """\b
 Examples:
@@ -34,19 +44,12 @@ def diff(
     as_json: JsonOption = False,
 ) -> None:
     """Show what changed in an operator between two PyTorch sources."""
-    from opfinder.changes.compare import diff as compare
-    from opfinder.render.diff import difference_json, print_difference
-    from opfinder.render.json import json_line
-
     with reporting_errors(as_json):
         if before is None:
             raise UsageError("diff needs the old source: --from 2.6.0, a checkout or a tarball")
-        finders = [indexed(source, extra) for source in (before, after)]
+        finders = [open_quietly(source, extra) for source in (before, after)]
         # Which torch is installed does not matter when the user names the versions.
         for message in dict.fromkeys(note for finder in finders for note in finder.workspace.index_notices):
             notice(message)
         difference = compare(query, finders[0], finders[1], device or ())
-    if as_json:
-        print(json_line(difference_json(difference)))
-    else:
-        print_difference(difference, everything)
+    print_rendering(FORMATS["json" if as_json else "terminal"](difference, view_options(everything)))

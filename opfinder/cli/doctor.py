@@ -1,22 +1,19 @@
 """`opfinder doctor`."""
 
-from opfinder.cli.common import ExtraOption, JsonOption, SourceOption, indexed, reporting_errors
+from opfinder.cli.common import ExtraOption, JsonOption, SourceOption, open_quietly, reporting_errors
+from opfinder.cli.output import print_rendering
+from opfinder.render.doctor import doctor_json, doctor_lines
+from opfinder.render.json import json_line
+from opfinder.runtime.doctor import describe_environment
 
 
 def doctor(source: SourceOption = None, extra: ExtraOption = None, as_json: JsonOption = False) -> None:
     """Report the source in use, torch, the devices, the cache, and how much of the source resolves."""
-    from dataclasses import asdict
-
-    from opfinder.render.coverage import print_coverage
-    from opfinder.render.doctor import environment_json, print_environment
-    from opfinder.render.json import json_line
-    from opfinder.runtime.doctor import describe_environment
 
     with reporting_errors(as_json):
-        finder = indexed(source, extra)
+        finder = open_quietly(source, extra)
         environment, coverage = describe_environment(finder.workspace), finder.coverage()
     if as_json:
-        print(json_line({**environment_json(environment), "coverage": asdict(coverage)}))
+        print(json_line(doctor_json(environment, coverage)))
     else:
-        print_environment(environment)
-        print_coverage(coverage)
+        print_rendering(doctor_lines(environment, coverage))

@@ -6,6 +6,11 @@ from typing import Annotated
 import typer
 
 from opfinder.cli.common import JsonOption, notice, reporting_errors
+from opfinder.cli.progress import progress_bar
+from opfinder.render.json import json_line, source_json
+from opfinder.render.terminal import printable
+from opfinder.sources.fetch import fetch as fetch_source
+from opfinder.workspace.snapshot import open_workspace
 
 
 def fetch(
@@ -23,12 +28,6 @@ def fetch(
     as_json: JsonOption = False,
 ) -> None:
     """Download and index the source of your PyTorch version."""
-    from opfinder.cli.progress import progress_bar
-    from opfinder.render.json import json_line, source_json
-    from opfinder.render.terminal import printable
-    from opfinder.sources.fetch import fetch as fetch_source
-    from opfinder.workspace.snapshot import open_workspace
-
     with reporting_errors(as_json):
         try:
             with progress_bar("Downloading") as progress:

@@ -1,11 +1,13 @@
 """`opfinder mcp`: serve coding agents over stdin and stdout."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from opfinder.cli.common import ExtraOption, SourceOption, reporting_errors
 from opfinder.errors import UsageError
+from opfinder.sources.choice import choose, extension_folders
 
 
 def mcp(
@@ -16,11 +18,10 @@ def mcp(
     ] = False,
 ) -> None:
     """Serve where, callers, ops and diff to a coding agent (MCP, on stdio)."""
-    from opfinder.sources.choice import choose, extension_folders
-
+    folders = [Path(folder) for folder in extra or ()]
     with reporting_errors():
         choose(source, None)  # a mistyped path should fail now, not in the agent's first call
-        extension_folders(extra or ())
+        extension_folders(folders)
         try:
             from opfinder.cli.mcp_server import build_server
         except ModuleNotFoundError as error:
@@ -29,4 +30,4 @@ def mcp(
             raise UsageError(
                 "the server needs version 2 of the MCP SDK: pip install 'opfinder[mcp]'"
             ) from None
-    build_server(source, extra or (), allow_run=allow_run).run()
+    build_server(source, folders, allow_run=allow_run).run()

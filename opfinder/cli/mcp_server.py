@@ -1,8 +1,7 @@
 """Offers the Python API to coding agents over the Model Context Protocol."""
 
-import io
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager
 from pathlib import Path
 from threading import Lock
 from typing import Annotated, Any
@@ -17,7 +16,7 @@ from opfinder.api import Finder
 from opfinder.aten.dispatch_keys import DEFAULT_DEVICES
 from opfinder.changes.compare import diff
 from opfinder.errors import NotFoundError, OpfinderError
-from opfinder.render.diff import difference_lines
+from opfinder.render.diff.terminal import WIDEST, difference_lines
 from opfinder.render.views import ViewOptions, plain_text
 from opfinder.render.where.compact import compact_answer, compact_operators
 
@@ -109,11 +108,10 @@ class _Tools:
         """What changed in an operator's trail and kernel code between two PyTorch sources."""
         with self._finder(before) as old:
             new = Finder(after or self._source, extra=self._extra)
-            lines = difference_lines(
-                diff(query, old, new, devices), everything, how_to_see_all="set everything"
-            )
+            options = ViewOptions(everything, width=WIDEST)
+            lines = difference_lines(diff(query, old, new, devices), options, how_to_see_all="set everything")
             notices = [*old.workspace.index_notices, *new.workspace.index_notices]
-            return _reply("\n".join(line.plain for line in lines), notices)
+            return _reply(plain_text(lines), notices)
 
     def trace(self, code: str, setup: str = "", device: str = "cpu") -> str:
         """Runs Python code with the user's rights. Gives the ATen ops it calls and its effects on memory."""
@@ -122,7 +120,7 @@ class _Tools:
 
         with self._finder() as finder:
             lines = trace_lines(trace(code, setup=setup, device=device, finder=finder))
-            return _reply("\n".join(line.plain for line in lines), finder.notices)
+            return _reply(plain_text(lines), finder.notices)
 
     def run(
         self,
@@ -140,7 +138,7 @@ class _Tools:
 
     @contextmanager
     def _finder(self, source: str | None = None) -> Iterator[Finder]:
-        """A new one for each call, since the agent edits the checkout between calls."""
+        """A new finder for each call, since the agent edits between calls. Our errors become the tool's."""
         try:
             with self._lock:
                 yield Finder(self._source if source is None else source, extra=self._extra)
@@ -152,6 +150,7 @@ class _Tools:
 
 
 def _reply(text: str, notices: Sequence[str]) -> str:
+    """The text, cut to a size that an agent can take, and then the notices."""
     if len(text) > _MAX_CHARACTERS:
         text = text[:_MAX_CHARACTERS].rpartition("\n")[0] + "\n... cut short; ask for less"
     return "\n".join([text.rstrip(), *(f"notice: {notice}" for notice in dict.fromkeys(notices))])

@@ -3,6 +3,7 @@
 import os
 import shlex
 import subprocess
+import webbrowser
 from pathlib import Path
 
 from opfinder.errors import UsageError
@@ -20,8 +21,6 @@ def open_node(node: Node, source: Source) -> None:
     if file:
         _edit(file, node.line or 1)
     elif node.url:
-        import webbrowser
-
         if not webbrowser.open(node.url):
             raise UsageError(f"no browser could be started; set BROWSER, or visit {node.url}")
     else:

@@ -5,7 +5,10 @@ from typing import Annotated
 import typer
 
 from opfinder.cli.common import ExtraOption, JsonOption, SourceOption, open_finder, reporting_errors
+from opfinder.cli.output import print_rendering
 from opfinder.errors import NotFoundError
+from opfinder.render.json import json_line, operator_json
+from opfinder.render.where.operators import operator_lines
 
 EXAMPLES = """\b
 Examples:
@@ -30,9 +33,6 @@ def ops(
     as_json: JsonOption = False,
 ) -> None:
     """List operators."""
-    from opfinder.render.json import json_line, operator_json
-    from opfinder.render.where.operators import print_operators
-
     with reporting_errors(as_json):
         finder = open_finder(source, extra)
         found = finder.operators(
@@ -44,4 +44,4 @@ def ops(
         for operator in found:
             print(json_line(operator_json(operator)))
     else:
-        print_operators(found, finder.source, finder.workspace.permalink)
+        print_rendering(operator_lines(found, finder.source, finder.workspace.permalink))

@@ -1,6 +1,8 @@
 """Prints what the views return."""
 
-from rich.console import Console
+from collections.abc import Iterable
+
+from rich.console import Console, RenderableType
 from rich.text import Text
 
 from opfinder.render.views import Rendering, ViewOptions
@@ -22,3 +24,10 @@ def print_rendering(rendering: Rendering) -> None:
         print(rendering)
     else:
         stdout_console().print(Text("\n").join(rendering))
+
+
+def print_listings(parts: Iterable[RenderableType]) -> None:
+    """Prints lines whole, and wraps the code listings among them."""
+    console = stdout_console()
+    for part in parts:
+        console.print(part, soft_wrap=isinstance(part, Text))

@@ -1,10 +1,7 @@
 """`opfinder where` and `opfinder callers`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from enum import Enum
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -14,13 +11,12 @@ from opfinder.cli.common import (
     SourceOption,
     complete_operator,
     open_finder,
-    report,
+    report_error,
     reporting_errors,
 )
+from opfinder.cli.output import print_listings, print_rendering, view_options
 from opfinder.errors import NotFoundError, OpfinderError, UsageError
-
-if TYPE_CHECKING:
-    from opfinder.model import Answer
+from opfinder.render.where.formats import FORMATS
 
 WHERE_EXAMPLES = """\b
 Examples:
@@ -38,16 +34,14 @@ Examples:
 """
 
 
-class Format(str, Enum):
-    terminal = "terminal"
-    json = "json"
-    quickfix = "quickfix"
-    markdown = "markdown"
-    dot = "dot"
-
-
 FormatOption = Annotated[
-    Format, typer.Option("--format", help="For a terminal, an editor, a forum or Graphviz.")
+    str,
+    typer.Option(
+        "--format",
+        metavar=f"<{'|'.join(FORMATS)}>",
+        help="For a terminal, an editor, a forum or Graphviz.",
+        autocompletion=lambda: list(FORMATS),
+    ),
 ]
 
 
@@ -71,7 +65,7 @@ def where(
             "--device", metavar="D", help="cpu, cuda, mps, sparse, nested, quantized or a dispatch key."
         ),
     ] = None,
-    output: FormatOption = Format.terminal,
+    format_name: FormatOption = "terminal",
     open_best: Annotated[
         bool, typer.Option("--open", help="Open the best hit in $EDITOR or a browser.")
     ] = False,
@@ -80,24 +74,26 @@ def where(
     as_json: JsonOption = False,
 ) -> None:
     """Show where an operator is implemented, from its binding to its kernels."""
-    output = Format.json if as_json else output
-    with reporting_errors(output is Format.json):
+    format_name = _chosen_format(format_name, as_json)
+    with reporting_errors(format_name == "json"):
         finder = open_finder(source, extra)
-    complete = everything or output is Format.json
+    output, options = FORMATS[format_name], view_options(everything)
 
     def present(query: str) -> None:
+        complete = everything or output.needs_whole_trail
         answer = finder.where(query, device or (), backward=backward, complete=complete)
-        _print(answer, output, everything)
-        if show and output is Format.terminal:
-            from opfinder.render.where.code import print_code
+        print_rendering(output.view(answer, options))
+        # These two import much that a plain lookup does without.
+        if show and format_name == "terminal":
+            from opfinder.render.where.code import code_listings
 
-            print_code(answer, finder.fetch_hint(answer.source.version))
+            print_listings(code_listings(answer, finder.fetch_hint(answer.source.version)))
         if open_best:
             from opfinder.cli.opener import open_node
 
             open_node(answer.best[0], answer.source)
 
-    _each(queries, present, output)
+    _present_each(queries, present, format_name)
 
 
 def callers(
@@ -109,44 +105,39 @@ def callers(
             autocompletion=complete_operator,
         ),
     ],
-    output: FormatOption = Format.terminal,
+    format_name: FormatOption = "terminal",
     source: SourceOption = None,
     extra: ExtraOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Show the ways by which operators reach a kernel, stub or function."""
-    output = Format.json if as_json else output
-    with reporting_errors(output is Format.json):
+    format_name = _chosen_format(format_name, as_json)
+    with reporting_errors(format_name == "json"):
         finder = open_finder(source, extra)
-    _each(names, lambda name: _print(finder.callers(name), output, everything=True), output)
+    output, options = FORMATS[format_name], view_options(everything=True)
+    _present_each(
+        names, lambda name: print_rendering(output.view(finder.callers(name), options)), format_name
+    )
 
 
-def _each(queries: list[str], present: Callable[[str], None], output: Format) -> None:
-    """A failed query does not stop the others."""
+def _chosen_format(name: str, as_json: bool) -> str:
+    with reporting_errors(as_json):
+        if name not in FORMATS:
+            raise UsageError(f"--format {name} is unknown; use one of: {', '.join(FORMATS)}")
+    return "json" if as_json else name
+
+
+def _present_each(queries: list[str], present: Callable[[str], None], format_name: str) -> None:
+    """Exits with the worst code. A failed query does not stop the others, but an unusable source does."""
     exit_code = 0
     for turn, query in enumerate(queries):
-        if turn and output in (Format.terminal, Format.markdown):
+        if turn and FORMATS[format_name].blank_line_between_answers:
             print()
         try:
             present(query)
         except OpfinderError as error:
-            report(error, output is Format.json, query=query)
+            report_error(error, format_name == "json", query=query)
             exit_code = max(exit_code, error.exit_code)
             if not isinstance(error, NotFoundError | UsageError):
                 break
     raise typer.Exit(exit_code)
-
-
-def _print(answer: Answer, output: Format, everything: bool) -> None:
-    if output is Format.json:
-        from opfinder.render.json import answer_json, json_line
-
-        print(json_line(answer_json(answer)))
-    elif output is Format.terminal:
-        from opfinder.render.where.terminal import print_answer
-
-        print_answer(answer, everything)
-    else:
-        from opfinder.render.where import formats
-
-        print(getattr(formats, output.value)(answer, everything))

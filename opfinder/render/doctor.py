@@ -1,38 +1,30 @@
-"""The source, torch, devices and cache, for `doctor` and `cache`."""
+"""The report of `doctor`: the source, torch, the devices, the cache, and how much of the source resolves."""
 
-from __future__ import annotations
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from typing import Any
 
-from collections.abc import Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-from rich.filesize import decimal
 from rich.text import Text
 
+from opfinder.render.cache import cache_json, cache_total
 from opfinder.render.json import source_json
-from opfinder.render.terminal import console, printable
-
-if TYPE_CHECKING:
-    from opfinder.runtime.doctor import DoctorReport
-    from opfinder.sources.cache_contents import CacheEntry
+from opfinder.render.terminal import printable
+from opfinder.resolve.coverage import Coverage
+from opfinder.runtime.doctor import DoctorReport
 
 _LABEL_WIDTH = 10
 _PROBLEMS_SHOWN = 20
+_GAPS_SHOWN = 20
 
 
-def print_environment(environment: DoctorReport) -> None:
-    print_sections(_sections(environment))
+def doctor_lines(environment: DoctorReport, coverage: Coverage) -> Iterator[Text]:
+    for label, lines in (_environment_sections(environment) | _coverage_sections(coverage)).items():
+        for line in lines:
+            yield Text.assemble((label.ljust(_LABEL_WIDTH), "bold"), printable(line))
+            label = ""
 
 
-def print_sections(sections: dict[str, list[str]]) -> None:
-    screen = console()
-    for label, lines in sections.items():
-        for number, line in enumerate(lines):
-            heading = ("" if number else label).ljust(_LABEL_WIDTH)
-            screen.print(Text.assemble((heading, "bold"), printable(line)))
-
-
-def environment_json(environment: DoctorReport) -> dict[str, Any]:
+def doctor_json(environment: DoctorReport, coverage: Coverage) -> dict[str, Any]:
     source, torch = environment.source, environment.torch
     return {
         "source": {
@@ -53,40 +45,11 @@ def environment_json(environment: DoctorReport) -> dict[str, Any]:
             **cache_json(environment.cache, environment.cache_entries),
             "writable": environment.cache_writable,
         },
+        "coverage": asdict(coverage),
     }
 
 
-def cache_json(folder: Path, entries: Sequence[CacheEntry]) -> dict[str, Any]:
-    return {
-        "folder": str(folder),
-        "entries": [
-            {
-                "kind": entry.kind,
-                "name": entry.name,
-                "bytes": entry.size,
-                "stale": entry.stale,
-                "path": str(entry.path),
-            }
-            for entry in entries
-        ],
-    }
-
-
-def cache_listing(folder: Path, entries: Sequence[CacheEntry]) -> str:
-    rows = [
-        f"{entry.kind:<8} {decimal(entry.size):>9}  {entry.name}{' (stale)' * entry.stale}"
-        for entry in entries
-    ]
-    return printable("\n".join([*rows, f"{cache_total(entries)} in {folder}"]))
-
-
-def cache_total(entries: Sequence[CacheEntry]) -> str:
-    if not entries:
-        return "nothing"
-    return f"{len(entries)} {'entries' if entries[1:] else 'entry'}, {decimal(sum(e.size for e in entries))}"
-
-
-def _sections(environment: DoctorReport) -> dict[str, list[str]]:
+def _environment_sections(environment: DoctorReport) -> dict[str, list[str]]:
     source, torch = environment.source, environment.torch
     torch_lines = [torch.version, str(torch.folder)] if torch else ["not installed; trace and run need it"]
     if environment.fetch_command:
@@ -94,6 +57,10 @@ def _sections(environment: DoctorReport) -> dict[str, list[str]]:
     problems = [f"{path}: {message}" for path, message in environment.problems[:_PROBLEMS_SHOWN]]
     if hidden := len(environment.problems) - len(problems):
         problems.append(f"and {hidden} more, which --json lists")
+    devices = [f"{name} ({about})" for name, about in environment.devices.items()]
+    cache = cache_total(environment.cache_entries)
+    if not environment.cache_writable:
+        cache = "not writable; point OPFINDER_CACHE at another folder"
     links = environment.link_base or "none: GitHub is not known to have this source"
     return {
         "source": [
@@ -107,12 +74,23 @@ def _sections(environment: DoctorReport) -> dict[str, list[str]]:
         "extra": list(map(str, source.extras)),
         "problems": problems,
         "torch": torch_lines,
-        "devices": [f"{name} ({about})" for name, about in environment.devices.items()]
-        or [f"unknown: {environment.device_error}"],
-        "cache": [
-            str(environment.cache),
-            cache_total(environment.cache_entries)
-            if environment.cache_writable
-            else "not writable; point OPFINDER_CACHE at another folder",
-        ],
+        "devices": devices or [f"unknown: {environment.device_error}"],
+        "cache": [str(environment.cache), cache],
     }
+
+
+def _coverage_sections(coverage: Coverage) -> dict[str, list[str]]:
+    gaps = [f"{gap.owner} [{gap.key}]: no definition of {gap.kernel}" for gap in coverage.gaps[:_GAPS_SHOWN]]
+    if hidden := len(coverage.gaps) - len(gaps):
+        gaps.append(f"and {hidden} more; to list them add --json")
+    gaps += (f"unknown yaml key {key}, first at line {line}" for key, line in coverage.unknown_keys.items())
+    return {
+        "entries": [_tally(coverage.entries)],
+        "stubs": [_tally(coverage.stubs)],
+        "gaps": gaps or ["none"],
+    }
+
+
+def _tally(outcomes: Mapping[str, int]) -> str:
+    counts = ", ".join(f"{count:,} {outcome}" for outcome, count in outcomes.items())
+    return f"{sum(outcomes.values()):,}: {counts}"

@@ -11,6 +11,7 @@ SCHEMA = 1
 
 
 def json_line(fields: Mapping[str, Any]) -> str:
+    """One object of output, with the number of the format first."""
     return json.dumps({"schema": SCHEMA, **fields}, allow_nan=False)
 
 

@@ -22,9 +22,12 @@ def printable(text: str) -> str:
 
 
 def place(node: Node, source: Source) -> Text:
+    """A node's `path:line` as a link; empty if it has no place."""
+    return link(node.path, node.line, source, node.url) if node.path else Text()
+
+
+def link(path: str, line: int | None, source: Source, permalink: str | None) -> Text:
     """`path:line`, linked to the local file, else to its permalink."""
-    if not node.path:
-        return Text()
-    local = source.local_file(node.path)
-    link = local.as_uri() if local else node.url
-    return Text(printable(f"{node.path}:{node.line}"), Style(color="cyan", link=link))
+    local = source.local_file(path)
+    target = local.as_uri() if local else permalink
+    return Text(printable(f"{path}:{line}"), Style(color="cyan", link=target))

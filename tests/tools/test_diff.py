@@ -3,9 +3,10 @@ import json
 import pytest
 
 import opfinder
-from opfinder.changes.normalise import cpp_essence
+from opfinder.changes.normalise import normalised_cpp
 from opfinder.errors import NotFoundError
-from opfinder.render.diff import difference_lines
+from opfinder.render.diff.terminal import difference_lines
+from opfinder.render.views import ViewOptions
 from tests.sources.trees import CPU, CUDA, FILES, HEADER, OPS, YAML, assert_refused, edit, line_of, write
 
 DERIVATIVES = "tools/autograd/derivatives.yaml"
@@ -41,7 +42,7 @@ def kinds(difference):
 
 
 def shown(difference, everything=False):
-    return "\n".join(line.plain for line in difference_lines(difference, everything, 80))
+    return "\n".join(line.plain for line in difference_lines(difference, ViewOptions(everything)))
 
 
 def test_a_changed_kernel_gives_its_patch_with_the_lines_of_each_side(old, new):
@@ -97,7 +98,7 @@ def test_what_counts_as_a_change(old, new, query, path, before, after, expected)
     ],
 )
 def test_only_known_respellings_are_minor(before, after, same):
-    assert (cpp_essence(before.split()) == cpp_essence(after.split())) is same
+    assert (normalised_cpp(before.split()) == normalised_cpp(after.split())) is same
 
 
 def test_only_the_chosen_devices_are_compared(old, new):

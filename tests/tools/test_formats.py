@@ -8,11 +8,16 @@ from markdown_it import MarkdownIt
 
 from opfinder.api import Finder
 from opfinder.model import Answer, Node, Source, walk
-from opfinder.render.where import formats
-from tests.sources.trees import CPU, CUDA, EXTENSION, line_of, write
+from opfinder.render.views import ViewOptions
+from opfinder.render.where.formats import FORMATS
+from tests.sources.trees import CPU, CUDA, EXTENSION, assert_refused, line_of, write
 
 AWKWARD = 'a`b``<img src=x>*[c](d)*"\\N&lt;\x1b[2J\n# e'
 AWKWARD_SHOWN = 'a`b``<img src=x>*[c](d)*"\\N&lt;\\x1b[2J # e'
+
+
+def shown(name, answer):
+    return FORMATS[name].view(answer, ViewOptions())
 
 
 @pytest.fixture
@@ -27,7 +32,7 @@ def awkward():
 
 
 def test_quickfix_gives_the_kernels_first_and_each_place_once(answer):
-    root, lines = answer.source.root, formats.quickfix(answer).splitlines()
+    root, lines = answer.source.root, shown("quickfix", answer).splitlines()
     assert lines[:2] == [
         f"{root / CPU}:{line_of(root, CPU, 'void halve_kernel')}: CPU halve_kernel",
         f"{root / CUDA}:{line_of(root, CUDA, 'void halve_kernel')}: CUDA halve_kernel_cuda",
@@ -38,7 +43,7 @@ def test_quickfix_gives_the_kernels_first_and_each_place_once(answer):
 
 @pytest.mark.skipif(not shutil.which("vim"), reason="needs vim")
 def test_vim_jumps_to_the_kernel(answer, tmp_path):
-    (tmp_path / "hits").write_text(formats.quickfix(answer))
+    (tmp_path / "hits").write_text(shown("quickfix", answer))
     script = ["-c", "cfile hits", "-c", "call writefile([getline('.')], 'landed')", "-c", "qa!"]
     subprocess.run(
         ["vim", "--clean", "-n", "-es", *script], cwd=tmp_path, stdin=subprocess.DEVNULL, timeout=60
@@ -48,20 +53,20 @@ def test_vim_jumps_to_the_kernel(answer, tmp_path):
 
 def test_markdown_links_every_step_to_its_permalink():
     answer = Finder("bundled").where("torch.div")
-    links = re.findall(r'href="(.*?)"', MarkdownIt().render(formats.markdown(answer)))
+    links = re.findall(r'href="(.*?)"', MarkdownIt().render(shown("markdown", answer)))
     assert links[0] == answer.answer["cpu"][0].url
     assert {node.url for node in walk(answer.nodes) if node.main and node.role == "stub"} <= set(links)
 
 
 def test_markdown_does_not_tell_where_the_files_lie(tree, tmp_path):
     answer = Finder(tree, extra=[write(tmp_path / "myops", EXTENSION)]).where("myops::foo")
-    assert "`myops/csrc/ops.cpp:1`" in formats.markdown(answer)
-    assert str(tmp_path) not in formats.markdown(answer)
+    assert "`myops/csrc/ops.cpp:1`" in shown("markdown", answer)
+    assert str(tmp_path) not in shown("markdown", answer)
 
 
 def test_text_stays_text_in_markdown(awkward):
     inline = [
-        child for token in MarkdownIt().parse(formats.markdown(awkward)) for child in token.children or ()
+        child for token in MarkdownIt().parse(shown("markdown", awkward)) for child in token.children or ()
     ]
     assert [token.content for token in inline if token.type == "code_inline"].count(AWKWARD_SHOWN) == 3
     assert any(token.content == f"Note: {AWKWARD_SHOWN}" for token in inline)
@@ -72,14 +77,14 @@ def test_text_stays_text_in_markdown(awkward):
 
 
 def test_text_stays_text_in_dot_and_quickfix(awkward):
-    outside_strings = re.sub(r'"(?:\\.|[^"\\\n])*"', "", formats.dot(awkward))
+    outside_strings = re.sub(r'"(?:\\.|[^"\\\n])*"', "", shown("dot", awkward))
     assert not set(outside_strings) & set('"`<&\\\x1b')
-    assert r"\"\\N&amp;lt;" in formats.dot(awkward)
-    assert formats.quickfix(awkward) == f"a (b).cpp:3: CPU {AWKWARD_SHOWN} ({AWKWARD_SHOWN})"
+    assert r"\"\\N&amp;lt;" in shown("dot", awkward)
+    assert shown("quickfix", awkward) == f"a (b).cpp:3: CPU {AWKWARD_SHOWN} ({AWKWARD_SHOWN})"
 
 
 def test_dot_has_an_edge_for_each_step(answer):
-    graph = formats.dot(answer)
+    graph = shown("dot", answer)
     names = dict(re.findall(r'(n\d+) \[label="[^\\]*\\n([^\\"]+)', graph))
     edges = {(names[a], names[b]) for a, b in re.findall(r"(n\d+) -> (n\d+)", graph)}
     assert {
@@ -91,7 +96,7 @@ def test_dot_has_an_edge_for_each_step(answer):
 
 @pytest.mark.skipif(not shutil.which("dot"), reason="needs Graphviz")
 def test_graphviz_draws_awkward_text_as_it_is(awkward):
-    drawn = subprocess.run(["dot", "-Tsvg"], input=formats.dot(awkward), capture_output=True, text=True)
+    drawn = subprocess.run(["dot", "-Tsvg"], input=shown("dot", awkward), capture_output=True, text=True)
     assert not drawn.stderr
     assert "&lt;img src=x&gt;*[c](d)*&quot;\\N&amp;lt;" in drawn.stdout
 
@@ -99,7 +104,7 @@ def test_graphviz_draws_awkward_text_as_it_is(awkward):
 @pytest.mark.parametrize("name", ["quickfix", "markdown", "dot"])
 def test_the_command_prints_only_the_format_and_all_adds_to_it(cli, name):
     short, whole = (cli("where", "div", "--format", name, *more).stdout for more in ([], ["--all"]))
-    assert short == getattr(formats, name)(Finder("bundled").where("div", complete=False)) + "\n"
+    assert short == shown(name, Finder("bundled").where("div", complete=False)) + "\n"
     assert "div_floor_kernel" in whole
     assert "div_floor_kernel" not in short
 
@@ -108,3 +113,7 @@ def test_callers_can_go_to_an_editor_too(tree, cli):
     lines = cli("callers", "halve_kernel", "--source", tree, "--format", "quickfix").stdout.splitlines()
     assert lines[0].endswith(": op aten::halve")
     assert all(Path(line.partition(":")[0]).is_file() for line in lines)
+
+
+def test_an_unknown_format_is_refused_with_the_known_ones(cli):
+    assert_refused(cli("where", "div", "--format", "svg"), "svg", "quickfix, markdown, dot")

@@ -1,40 +1,43 @@
 """The code of each device's kernel, highlighted."""
 
+from collections.abc import Iterator
+from pathlib import Path
+
 from rich.syntax import Syntax
 from rich.text import Text
 
-from opfinder.model import Answer, Node
-from opfinder.render.terminal import console, place, printable
+from opfinder.model import Answer, Node, Source
+from opfinder.render.terminal import place, printable
 
 _MOST_LINES = 120
-_LEXERS = {"py": "python", "yaml": "yaml", "cu": "cuda", "cuh": "cuda", "mm": "objective-c++"}
+_LEXERS = {".py": "python", ".yaml": "yaml", ".cu": "cuda", ".cuh": "cuda", ".mm": "objective-c++"}
 
 
-def print_code(answer: Answer, fetch_command: str) -> None:
-    screen = console()
+def code_listings(answer: Answer, fetch_command: str) -> Iterator[Text | Syntax]:
+    """A heading and a listing for each best hit, and for the macro that made it."""
     for node in {(node.path, node.line): node for node in answer.best if node.path}.values():
-        screen.print()
+        yield Text()
         if not answer.source.local_file(node.path or ""):
-            screen.print(f"--show needs the source on disk; run `{fetch_command}`, or pass --source")
+            yield Text(f"--show needs the source on disk; run `{fetch_command}`, or pass --source")
             return
-        _print_span(node, node.end_line or node.line or 1, answer)
+        yield from _listing(node, node.end_line or node.line or 1, answer.source)
         if node.macro:  # the use shows only the arguments
-            _print_span(Node("helper", *node.macro), None, answer)
+            yield from _listing(Node("helper", *node.macro), None, answer.source)
 
 
-def _print_span(node: Node, end: int | None, answer: Answer) -> None:
-    """With no `end`, prints up to the first line that a backslash does not continue."""
-    screen, file, first = console(), answer.source.local_file(node.path or ""), node.line or 1
-    screen.print(Text.assemble((printable(node.name), "bold"), "  ", place(node, answer.source)))
+def _listing(node: Node, end: int | None, source: Source) -> Iterator[Text | Syntax]:
+    """With no `end`, runs to the first line that a backslash does not continue."""
+    path, first = node.path or "", node.line or 1
+    yield Text.assemble((printable(node.name), "bold"), "  ", place(node, source))
+    file = source.local_file(path)
     try:
         lines = file.read_bytes().decode(errors="replace").replace("\r", "").split("\n") if file else []
     except OSError as error:
-        screen.print(f"cannot read it: {error.strerror}")
+        yield Text(f"cannot read it: {error.strerror}")
         return
     last = end or next((n for n in range(first, len(lines)) if not lines[n - 1].endswith("\\")), first)
     code = printable("\n".join(lines[first - 1 : last][:_MOST_LINES]))
-    lexer = _LEXERS.get((node.path or "").rpartition(".")[2], "cpp")
-    syntax = Syntax(code, lexer, theme="ansi_dark", line_numbers=True, start_line=first, word_wrap=True)
-    screen.print(syntax, soft_wrap=False)
+    lexer = _LEXERS.get(Path(path).suffix, "cpp")
+    yield Syntax(code, lexer, theme="ansi_dark", line_numbers=True, start_line=first, word_wrap=True)
     if (hidden := last - first + 1 - _MOST_LINES) > 0:
-        screen.print(f"... and {hidden} more lines", style="dim")
+        yield Text(f"... and {hidden} more lines", "dim")

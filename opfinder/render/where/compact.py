@@ -1,12 +1,16 @@
-"""Short plain text for a coding agent, whose context is dearer than a screen."""
+"""Short plain text for a coding agent, whose context is limited."""
 
 from collections.abc import Iterable, Sequence
 
+from opfinder.aten.names import OpName
 from opfinder.model import Answer, Node, Operator, Source, walk
-from opfinder.render.where.formats import one_line, outline, remarks
+from opfinder.render.where.outline import one_line, outline
+from opfinder.render.where.wording import node_marks
 
 _MAX_TRAIL_LINES = 80
 _MAX_TRAIL_LINES_OF_EVERYTHING = 400
+_MAX_OVERLOADS = 20
+_MAX_ORIGINS = 60
 
 
 def compact_answer(answer: Answer, everything: bool = False) -> str:
@@ -15,9 +19,11 @@ def compact_answer(answer: Answer, everything: bool = False) -> str:
     trail = [f"{' ' * depth}{node.role} {_node(node)}" for depth, node in outline(answer.nodes, everything)]
     lines += ["trail:", *_capped(trail, _MAX_TRAIL_LINES_OF_EVERYTHING if everything else _MAX_TRAIL_LINES)]
     if answer.operators:
-        lines.append("overloads: " + ", ".join(_capped([operator.op for operator in answer.operators], 20)))
+        lines.append(
+            "overloads: " + ", ".join(_capped([operator.op for operator in answer.operators], _MAX_OVERLOADS))
+        )
     if answer.reached_from:
-        lines.append("reached from: " + ", ".join(_capped(answer.reached_from, 60)))
+        lines.append("reached from: " + ", ".join(_capped(answer.reached_from, _MAX_ORIGINS)))
     return _text([*lines, *(f"note: {note}" for note in answer.notes)])
 
 
@@ -27,7 +33,7 @@ def compact_operators(operators: Sequence[Operator], source: Source, limit: int)
 
 
 def _describe(source: Source, nodes: Iterable[Node] = ()) -> str:
-    """Says once where the paths lead, rather than a link on every line."""
+    """The version, and the folder or URL that the paths are under. Lines then need no links."""
     online = (node.url.partition(f"/{node.path}")[0] for node in walk(nodes) if node.url)
     home = source.root or next(online, None)
     return f"PyTorch {source.version}" + (f" (paths are under {home})" if home else "")
@@ -35,15 +41,15 @@ def _describe(source: Source, nodes: Iterable[Node] = ()) -> str:
 
 def _operator(operator: Operator) -> str:
     _, bracket, signature = operator.schema.partition("(")
-    text = operator.op.removeprefix("aten::") + bracket + signature
+    text = OpName.parse(operator.op).short + bracket + signature
     place = operator.binding or operator
     return f"{text} {place.path}:{place.line}" if operator.binding or not signature else text
 
 
 def _node(node: Node) -> str:
-    """The range of lines lets an agent read just that function."""
+    """A name and its range of lines, so that an agent can read just that function."""
     span = f"-{node.end_line}" if node.end_line and node.end_line != node.line else ""
-    return node.name + (f" {node.path}:{node.line}{span}" if node.path else "") + remarks(node)
+    return node.name + (f" {node.path}:{node.line}{span}" if node.path else "") + node_marks(node)
 
 
 def _capped(items: Sequence[str], limit: int) -> Sequence[str]:

@@ -1,27 +1,26 @@
 """A list of operators in the terminal, one on a line so that it can be searched and counted."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator
 
 from rich.text import Text
 
-from opfinder.model import Node, Operator, Source
-from opfinder.render.terminal import console, place, printable
-from opfinder.render.where.remarks import memory_summary
+from opfinder.model import Operator, Source
+from opfinder.render.terminal import link, printable
+from opfinder.render.where.wording import memory_summary
 
 _NAME_WIDTH = 28
 
 
-def print_operators(
-    operators: Sequence[Operator], source: Source, permalink: Callable[[str, int], str | None]
-) -> None:
-    screen = console()
+def operator_lines(
+    operators: Iterable[Operator], source: Source, permalink: Callable[[str, int], str | None]
+) -> Iterator[Text]:
     for operator in operators:
         home = operator.binding or operator
-        remarks = memory_summary(operator) + ["generated"] * operator.generated
-        screen.print(
-            Text.assemble(
-                printable(operator.op).ljust(_NAME_WIDTH) + " ",
-                place(Node("op", operator.op, home.path, home.line, permalink(home.path, home.line)), source),
-                (printable(f"  {'; '.join(remarks)}".rstrip()), "dim"),
-            )
+        remarks = memory_summary(operator)
+        if operator.generated:
+            remarks.append("generated")
+        yield Text.assemble(
+            printable(operator.op).ljust(_NAME_WIDTH) + " ",
+            link(home.path, home.line, source, permalink(home.path, home.line)),
+            (printable(f"  {'; '.join(remarks)}".rstrip()), "dim"),
         )

@@ -1,0 +1,1 @@
+"""Views of what changed between two sources."""

@@ -1,0 +1,54 @@
+"""An answer for a forum post or a bug report."""
+
+import re
+from pathlib import Path
+from urllib.parse import quote
+
+from opfinder.model import Answer, Node, Source
+from opfinder.render.views import ViewOptions
+from opfinder.render.where.outline import one_line, outline
+from opfinder.render.where.wording import node_marks
+
+
+def markdown(answer: Answer, options: ViewOptions) -> str:
+    blocks = [f"**{_code(answer.query)}** in PyTorch {_prose(answer.source.version)}"]
+    best = [
+        f"- **{_prose(device.upper())}**: {_linked(node, answer.source)}"
+        for device, nodes in answer.answer.items()
+        for node in nodes
+    ]
+    if best:
+        blocks.append("\n".join(best))
+    trail = [
+        f"{'  ' * depth}- {node.role} {_linked(node, answer.source)}"
+        for depth, node in outline(answer.nodes, options.everything)
+    ]
+    if trail:
+        blocks += ["Trail:", "\n".join(trail)]
+    if answer.reached_from:
+        blocks.append("Reached from: " + ", ".join(map(_code, answer.reached_from)))
+    return "\n\n".join([*blocks, *(f"Note: {_prose(note)}" for note in answer.notes)])
+
+
+def _code(text: str) -> str:
+    """A code span, fenced by more backticks than the text holds."""
+    text = one_line(text)
+    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+    return f"{fence} {text} {fence}" if "`" in text else f"{fence}{text}{fence}"
+
+
+def _prose(text: str) -> str:
+    """Text with Markdown's special characters escaped."""
+    return re.sub(r"[\\`*_\[\]<>&|~#$!]", r"\\\g<0>", one_line(text))
+
+
+def _linked(node: Node, source: Source) -> str:
+    text = _code(node.name)
+    if node.path:
+        path = node.path
+        for folder in source.extras:  # a post need not tell where on the disk the extension lies
+            if Path(path).is_relative_to(folder):
+                path = Path(path).relative_to(folder.parent).as_posix()
+        place = _code(f"{path}:{node.line}")
+        text += f" at [{place}]({quote(node.url, safe=':/#%')})" if node.url else f" at {place}"
+    return text + _prose(node_marks(node))

@@ -1,0 +1,105 @@
+"""A lookup starts without typer's conversions, and must read a command line exactly as typer does."""
+
+import functools
+import shlex
+import subprocess
+import sys
+from importlib import import_module
+from typing import get_type_hints
+
+import pytest
+import typer
+from typer.core import TyperCommand
+from typer.testing import CliRunner
+
+from opfinder.cli.app import COMMANDS
+from opfinder.cli.text_command import TextCommand
+
+LOOKUPS = [name for name, entry in COMMANDS.items() if entry.command_class is TextCommand]
+
+
+def function_of(name):
+    return getattr(import_module(f"opfinder.cli.{COMMANDS[name].module}"), name)
+
+
+def outcome(line, command_class):
+    """The exit code, the output, and the arguments that the command's function gets."""
+    name, *words = shlex.split(line)
+    calls = []
+
+    @functools.wraps(function_of(name))
+    def note(**arguments):
+        calls.append(arguments)
+
+    app = typer.Typer(add_completion=False, rich_markup_mode=None)
+    app.command(cls=command_class)(note)
+    result = CliRunner().invoke(app, words)
+    return result.exit_code, result.output, calls
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "where div",
+        "where div 'x / y' '' --all --json",
+        "where --device cpu div --device mps,cuda --backward --show --open",
+        "where --source a --source 'b c' --extra one --extra two/ div",
+        "where --format dot div",
+        "where div --source=tree --device=cpu --format=json",
+        "where div --source ''",
+        "where --source --json div",
+        "where --json -- -x --all --",
+        "callers div_true_stub --format quickfix --source tree",
+        "ops",
+        "ops '' --views",
+        "ops conv --device=mps --json",
+        "diff div --from a --to=b --all",
+    ],
+)
+def test_arguments_mean_what_they_mean_to_typer(line):
+    exit_code, _, calls = outcome(line, TextCommand)
+    assert (exit_code, len(calls)) == (0, 1)
+    assert calls == outcome(line, TyperCommand)[2]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "where",
+        "where --json",
+        "where div --help",
+        "where -x",
+        "where div --source",
+        "where div --all=yes",
+        "callers div --show",
+        "ops conv pool",
+        "diff --from a",
+    ],
+)
+def test_help_and_mistakes_get_typers_answer(line):
+    exit_code, output, calls = outcome(line, TextCommand)
+    assert output and not calls
+    assert (exit_code, output, calls) == outcome(line, TyperCommand)
+
+
+@pytest.mark.parametrize("name", LOOKUPS)
+def test_a_lookup_takes_only_values_that_need_no_conversion(name):
+    hints = get_type_hints(function_of(name))
+    del hints["return"]
+    assert set(hints.values()) <= {bool, str, str | None, list[str], list[str] | None}
+
+
+@pytest.mark.parametrize(
+    "line", ["where div", "where div --source=bundled", "callers div_true_stub", "ops div"]
+)
+def test_a_lookup_loads_nothing_heavy_and_no_other_command(line):
+    program = (
+        "import atexit, sys; from opfinder.cli import main; "
+        "atexit.register(lambda: print(*sys.modules)); main()"
+    )
+    done = subprocess.run([sys.executable, "-c", program, *line.split()], capture_output=True, text=True)
+    loaded = set(done.stdout.splitlines()[-1].split())
+    assert "aten::div" in done.stdout
+    assert "sqlite3" in loaded
+    assert not loaded & {"torch", "numpy", "pydantic", "tree_sitter", "yaml", "mcp", "jinja2"}
+    assert not loaded & {"opfinder.cli.run", "opfinder.cli.trace", "opfinder.changes"}

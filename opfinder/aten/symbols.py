@@ -15,19 +15,23 @@ from opfinder.aten.mangling import qualified_name
 LIBRARY = "libtorch_cpu.so"
 
 _ELF_64_LITTLE_ENDIAN = b"\x7fELF\x02\x01"
-_SYMTAB, _FUNCTION = 2, 2
+_SYMTAB = 2  # a section's type, SHT_SYMTAB
+_FUNCTION = 2  # a symbol's type, STT_FUNC
+_TYPE_BITS = 0xF
 _ATEN = (b"_ZN2at6native", b"_ZNK2at6native")
 _BLAS = re.compile(rb"[sdcz][a-z]{2,6}_\0|cblas_\w+\0")
 
 
 class Symbol(NamedTuple):
+    """A function that the library defines."""
+
     name: str  # as the index has it: div_true_kernel, div_out
     qualified: str  # as gdb takes it: at::native::structured_div_out::impl
     address: int  # relative to where the library is loaded
 
 
 def aten_functions(path: str) -> list[Symbol]:
-    """Empty if the library is stripped, or is not a 64-bit ELF file."""
+    """ATen's and BLAS's functions in a library; none if it is stripped, or is not a 64-bit ELF file."""
     with open(path, "rb") as file:
         return list(_functions(file))
 
@@ -59,11 +63,8 @@ def _functions(file: BinaryIO) -> Iterator[Symbol]:
             continue
         names = read(*sections[link][1:3])
         for start, info, section, address in struct.iter_unpack("<IBxHQ8x", read(offset, size)):
-            if (
-                info & 15 == _FUNCTION
-                and section
-                and (names.startswith(_ATEN, start) or _BLAS.match(names, start))
-            ):
+            is_defined_function = info & _TYPE_BITS == _FUNCTION and section != 0
+            if is_defined_function and (names.startswith(_ATEN, start) or _BLAS.match(names, start)):
                 mangled = names[start : names.index(b"\0", start)].decode("ascii", "replace")
                 if ".cold" not in mangled:  # the unlikely half of a function, which is jumped to
                     yield Symbol(*demangle(mangled), address)

@@ -75,7 +75,7 @@ def trace(
 
     This runs your code with your rights, in a separate process but with no sandbox.
 
-    torch, nn, F and np are in scope. An undefined name gets a tensor, which is shown.
+    torch, nn, F, np, math, inf, nan and pi are in scope. An undefined name gets a value, which is shown.
     """
     from opfinder.tracing import api
     from opfinder.tracing.results import TraceInterrupted

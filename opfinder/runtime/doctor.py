@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opfinder.model import Source
+from opfinder.runtime.messages import WorkerExit
 from opfinder.sources.cache import cache_folder
 from opfinder.sources.cache_contents import CacheEntry, cache_entries, cache_is_writable
 from opfinder.sources.wheel import InstalledTorch
@@ -19,6 +20,8 @@ _PROBE_SECONDS = 120  # the first import of a CUDA build from a network disk is 
 
 @dataclass(frozen=True)
 class DoctorReport:
+    """What `opfinder doctor` shows."""
+
     source: Source
     version_basis: str  # how the source's version is known
     commit: str | None
@@ -35,7 +38,7 @@ class DoctorReport:
 
 
 def describe_environment(workspace: Workspace) -> DoctorReport:
-    """Takes a few seconds, because a worker imports torch to ask about the devices."""
+    """Gathers the report. Takes a few seconds, because a worker imports torch to ask about the devices."""
     torch = workspace.torch
     devices, device_error = _probe_devices() if torch else ({}, "torch is not installed")
     return DoctorReport(
@@ -66,5 +69,5 @@ def _probe_devices() -> tuple[dict[str, str], str | None]:
     try:
         return dict(json.loads(output.splitlines()[-1])), None
     except (IndexError, TypeError, ValueError):
-        last_words = complaints.decode(errors="replace").strip().rpartition("\n")[2]
-        return {}, f"torch cannot be imported: {last_words or f'it crashed with status {process.returncode}'}"
+        last_line = complaints.decode(errors="replace").strip().rpartition("\n")[2]
+        return {}, f"torch cannot be imported: {last_line or WorkerExit(process.returncode).explained}"

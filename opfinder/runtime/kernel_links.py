@@ -27,24 +27,21 @@ class KernelLinks:
 
     def __init__(self, finder: Finder) -> None:
         self._finder = finder
-        self.lookup = cache(self._lookup)
+        self._answer = cache(self._find_answer)
+        self.knows = cache(self._knows)
         self.overloads = cache(self._overloads)
         self.own_code = cache(self._own_code)
 
-    def knows(self, op: OpName) -> bool:
-        """Whether the source has this overload."""
-        try:
-            self._finder.kernels(op.exact, "cpu")
-        except NotFoundError:
-            return False
-        return True
+    def lookup(self, query: str, devices: Sequence[str] = ("cpu",), complete: bool = False) -> Answer | None:
+        """What `where` answers; None for a name or a device that the source does not know."""
+        return self._answer(query, tuple(devices), complete)
 
     def kernels(self, op: OpName, device: str, entered: Collection[str] = ()) -> tuple[Node, ...] | None:
         """The overload's own kernels, best first; None if the source lacks the overload or the device.
 
         `entered` holds the functions, without namespaces, that a debugger saw run. Those come first.
         """
-        answer = self.lookup(op.exact, (device,), False)
+        answer = self.lookup(op.exact, (device,))
         if answer is None:
             return None
         own = self.own_code(op.exact, device, bool(entered))
@@ -55,10 +52,15 @@ class KernelLinks:
         distinct = {identity(node): node for node in nodes}.values()
         return tuple(sorted(distinct, key=lambda node: not was_entered(node, entered)))[:MOST_KERNELS]
 
-    def _lookup(
-        self, query: str, devices: tuple[str, ...] = ("cpu",), complete: bool = False
-    ) -> Answer | None:
-        """What `where` answers; None for a name or a device that the source does not know."""
+    def _knows(self, op: OpName) -> bool:
+        """Whether the source has this overload."""
+        try:
+            self._finder.kernels(op.exact, "cpu")
+        except NotFoundError:
+            return False
+        return True
+
+    def _find_answer(self, query: str, devices: tuple[str, ...], complete: bool) -> Answer | None:
         try:
             return self._finder.where(query, devices=devices, complete=complete)
         except (NotFoundError, UsageError):
@@ -129,8 +131,13 @@ def detached(node: Node) -> Node:
 
 
 def was_entered(node: Node, entered: Collection[str]) -> bool:
-    """Whether the node's function is among these, which are named without namespaces."""
-    return node.name.rpartition("::")[2] in entered
+    """Whether the node's function is among those that a debugger saw run."""
+    return symbol_name(node) in entered
+
+
+def symbol_name(node: Node) -> str:
+    """The function's name without its C++ namespaces, as `aten.symbols` gives it."""
+    return node.name.rpartition("::")[2]
 
 
 def _does_the_work(node: Node) -> bool:

@@ -1,22 +1,38 @@
 """Chooses a value for each undefined name, from how the snippet uses it and from the user's options."""
 
+from __future__ import annotations
+
 import ast
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
-from opfinder.aten.dtypes import find_dtype
+from opfinder.aten.dtypes import dtype_names
+from opfinder.aten.python_api import Suggestion, suggested_by
 from opfinder.errors import UsageError
+from opfinder.runtime.options import Names, Shape, Shapes, parse_dtypes, parse_shapes
 from opfinder.runtime.snippet import is_torch_namespace
-from opfinder.runtime.undefined import undefined_names
-from opfinder.tracing.protocol import Assumption
+from opfinder.runtime.undefined import suggested_contents, undefined_names
 
-Shape = tuple[int, ...]
-_T = TypeVar("_T")
 
-_FLOATING = ("float16", "bfloat16", "float32", "float64", "complex64", "complex128")
-_DTYPES = (*_FLOATING, "uint8", "int8", "int16", "int32", "int64", "bool")
+class Assumption(NamedTuple):
+    """The value that an undefined name gets."""
+
+    name: str
+    code: str  # an expression that needs only `torch`
+    statement: int  # the index of the first statement that needs it
+    is_tensor: bool
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """The user's options for the assumed values. The key None stands for every name."""
+
+    shapes: Mapping[str | None, Shape] = field(default_factory=dict)
+    dtypes: Mapping[str | None, str] = field(default_factory=dict)
+    device: str = "cpu"
+    requires_grad: bool = False
 
 
 class _Guess(NamedTuple):
@@ -29,13 +45,18 @@ def _values(*shapes: Shape) -> tuple[_Guess, ...]:
     return tuple(_Guess("values", shape) for shape in shapes)
 
 
-_ANY, _MASK, _INDEX = _Guess("values"), _Guess("mask"), _Guess("index", (2,))
-_DIM, _COUNT = _Guess("literal", literal="0"), _Guess("literal", literal="2")
+_ANY = _Guess("values")
+_SQUARE = _Guess("values", (4, 4))
+_IMAGES = _Guess("values", (1, 3, 8, 8))
 _INTEGERS = _Guess("integers")
-_SQUARE, _IMAGES = _Guess("values", (4, 4)), _Guess("values", (1, 3, 8, 8))
+_MASK = _Guess("mask")
+_INDEX = _Guess("index", (2,))
+_DIM = _Guess("literal", literal="0")
+_COUNT = _Guess("literal", literal="2")
 
 # What each positional argument should be, a method's receiver first, where 3x4 would not do.
-# `float()` is the builtin, as opposed to the method.
+# `float()` is the builtin, as opposed to the method. `run` learns an operator's inputs by trying
+# calls in a worker. A snippet runs only once, and not at all on a missing device, so it needs a table.
 _ARGUMENTS: dict[str, tuple[_Guess, ...]] = {
     name: guesses
     for names, guesses in {
@@ -70,70 +91,51 @@ _ARGUMENTS: dict[str, tuple[_Guess, ...]] = {
     }.items()
     for name in names.split()
 }
-_BY_NAME = {
-    **dict.fromkeys(("mask", "cond", "condition"), _MASK),
-    **dict.fromkeys(("idx", "index", "indices"), _INDEX),
-    **dict.fromkeys(("dim", "axis"), _DIM),
-    **dict.fromkeys(("i", "j", "k", "n"), _COUNT),
-    **dict.fromkeys(("shape", "size"), _Guess("literal", literal="(3, 4)")),
-    **dict.fromkeys(("alpha", "eps", "lr"), _Guess("literal", literal="0.1")),
-    "dtype": _Guess("literal", literal="torch.float32"),
+_BY_SUGGESTION: dict[Suggestion | None, _Guess] = {
+    Suggestion.MASK: _MASK,
+    Suggestion.INDEX: _INDEX,
+    Suggestion.DIM: _DIM,
+    Suggestion.COUNT: _COUNT,
+    Suggestion.SHAPE: _Guess("literal", literal="(3, 4)"),
+    Suggestion.FACTOR: _Guess("literal", literal="0.1"),
+    Suggestion.DTYPE: _Guess("literal", literal="torch.float32"),
 }
+_USUAL_DTYPES = {"mask": "bool", "index": "int64", "integers": "int64"}  # the rest are float32
+_TRANSPOSED = re.compile(r"\.(m?T|t\(\))$")
 
 
-@dataclass(frozen=True)
-class Overrides:
-    """The user's wishes for the assumed values. The key None stands for every name."""
-
-    shapes: Mapping[str | None, Shape] = field(default_factory=dict)
-    dtypes: Mapping[str | None, str] = field(default_factory=dict)
-    device: str = "cpu"
-    requires_grad: bool = False
-
-
-def parse_shapes(options: Sequence[str]) -> dict[str | None, Shape]:
-    shapes = {}
-    for name, text in map(_named, options):
-        sizes = text.strip("()[] ,")
-        if not re.fullmatch(r"([0-9]{1,18}(\s*[,x]\s*[0-9]{1,18})*)?", sizes):
-            raise UsageError(f"{text!r} is not a shape; write --shape 2,3 or, for one name, --shape x=2,3")
-        shapes[name] = tuple(map(int, re.findall(r"[0-9]+", sizes)))
-    return shapes
-
-
-def parse_dtypes(options: Sequence[str]) -> dict[str | None, str]:
-    dtypes = {}
-    for name, text in map(_named, options):
-        dtype = find_dtype(text)
-        dtypes[name] = dtype.name if dtype else text
-        if dtypes[name] not in _DTYPES:
-            raise UsageError(f"{text!r} is not a dtype that --dtype knows; use one of {', '.join(_DTYPES)}")
-    return dtypes
-
-
-def _named(option: str) -> tuple[str | None, str]:
-    name, _, value = option.rpartition("=")
-    return name.strip() or None, value.strip()
+def parse_overrides(
+    shapes: Shapes = (), dtypes: Names = (), *, device: str = "cpu", requires_grad: bool = False
+) -> Overrides:
+    """Reads `--shape` and `--dtype`. Where an option is repeated for a name, the last one holds."""
+    chosen: dict[str | None, str] = {}
+    for option in dtypes if isinstance(dtypes, list | tuple) else [dtypes]:
+        listed = set(parse_dtypes(option))
+        if len(dict(listed)) < len(listed):
+            raise UsageError(
+                f"--dtype {option} gives several dtypes, and the code runs once; "
+                "give one, or one for each name, as in x=half,y=float"
+            )
+        chosen.update(listed)
+    return Overrides(dict(parse_shapes(shapes)), chosen, device, requires_grad)
 
 
 def assume(statements: Sequence[ast.stmt], overrides: Overrides) -> tuple[Assumption, ...]:
+    """A value for each undefined name. Raises UsageError for an option that names any other."""
     needed = undefined_names(statements)
     for name in (*overrides.shapes, *overrides.dtypes):
         if name and name not in needed:
             known = f"these are: {', '.join(needed)}" if needed else "it has none"
             raise UsageError(f"{name} is not an undefined name in the snippet; {known}")
     nodes = [node for statement in statements for node in ast.walk(statement)]
-    guesses: dict[str, _Guess] = {}
-    for operand, guess in (use for node in nodes for use in _uses(node)):
-        if isinstance(operand, ast.Name) and guesses.get(operand.id, _ANY) == _ANY:
-            guesses[operand.id] = guess
-    guesses = {name: guesses.get(name) or _by_name(name) for name in needed}
+    all_guesses = _guesses(nodes, suggested_contents(statements))
+    guesses = {name: all_guesses.get(name, _ANY) for name in needed}
     # A mask must fit what it selects from, which as a rule is the first tensor.
     shapes = (
         overrides.shapes.get(name, guess.shape) for name, guess in guesses.items() if guess.kind == "values"
     )
     mask = _MASK._replace(shape=next(shapes, _MASK.shape))
-    differentiates = _differentiates(nodes)
+    requires_grad = overrides.requires_grad or _differentiates(nodes)
     assumptions = []
     for name, guess in guesses.items():
         if guess == _MASK:
@@ -142,41 +144,51 @@ def assume(statements: Sequence[ast.stmt], overrides: Overrides) -> tuple[Assump
             guess = _ANY
         elif name == "device":
             guess = _Guess("literal", literal=repr(overrides.device))
-        code = guess.literal or _code(name, guess, overrides, differentiates)
-        assumptions.append(Assumption(name, code, needed[name], guess.kind not in ("literal", "array")))
+        code = guess.literal or _tensor_code(name, guess, overrides, requires_grad)
+        is_tensor = guess.kind not in ("literal", "array")
+        assumptions.append(Assumption(name, code, statement=needed[name], is_tensor=is_tensor))
     return tuple(assumptions)
 
 
-def _by_name(name: str, otherwise: _Guess = _ANY) -> _Guess:
-    return _BY_NAME.get(name.rpartition("_")[2], otherwise)
+def _guesses(nodes: Sequence[ast.AST], suggested: Mapping[str, Suggestion | None]) -> dict[str, _Guess]:
+    """For each variable, the first use that asks for something particular decides; else its name does."""
+    by_name = {name: _BY_SUGGESTION[held] for name, held in suggested.items() if held in _BY_SUGGESTION}
+    by_use: dict[str, _Guess] = {}
+    for node in nodes:
+        for operand, guess in _uses(node, by_name):
+            if isinstance(operand, ast.Name) and by_use.get(operand.id, _ANY) == _ANY:
+                by_use[operand.id] = guess
+    return by_name | by_use
 
 
-def _uses(node: ast.AST) -> Iterator[tuple[ast.expr | None, _Guess]]:
+def _uses(node: ast.AST, by_name: Mapping[str, _Guess]) -> Iterator[tuple[ast.expr | None, _Guess]]:
+    """The operands of one operation that 3x4 floats would not suit, each with what would."""
+
+    def unless_named(guess: _Guess, *operands: ast.expr) -> list[tuple[ast.expr, _Guess]]:
+        return [(item, by_name.get(item.id, guess)) for item in operands if isinstance(item, ast.Name)]
+
     match node:
         case ast.BinOp(op=ast.MatMult(), left=left, right=right):
-            transposed = re.search(r"\.(m?T|t\(\))$", ast.unparse(left))
-            yield right, _ANY if transposed else _SQUARE
-        case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name) as function, args=operands):
-            if isinstance(function, ast.Attribute) and not is_torch_namespace(function.value):
-                operands = [function.value, *operands]
-            key = f"{name}()" if isinstance(function, ast.Name) else name
-            yield from zip(operands, _ARGUMENTS.get(key, ()), strict=False)
+            yield right, _ANY if _TRANSPOSED.search(ast.unparse(left)) else _SQUARE
+        case ast.Call(func=ast.Name(id=name), args=operands):
+            yield from zip(operands, _ARGUMENTS.get(f"{name}()", ()), strict=False)
+        case ast.Call(func=ast.Attribute(value=owner, attr=name), args=arguments):
+            operands = arguments if is_torch_namespace(owner) else [owner, *arguments]
+            yield from zip(operands, _ARGUMENTS.get(name, ()), strict=False)
         case ast.BinOp(op=ast.BitAnd() | ast.BitOr() | ast.BitXor() | ast.LShift() | ast.RShift()):
-            yield from _named_or(_INTEGERS, node.left, node.right)
+            yield from unless_named(_INTEGERS, node.left, node.right)
         case ast.UnaryOp(op=ast.Invert()):
-            yield from _named_or(_INTEGERS, node.operand)
-        case ast.keyword(arg=str(name), value=value) if name in _BY_NAME:
-            yield value, _BY_NAME[name]
+            yield from unless_named(_INTEGERS, node.operand)
+        # A longer keyword misleads: `ignore_index` takes a number, and `kernel_size` no 3x4.
+        case ast.keyword(arg=str(name), value=value) if "_" not in name:
+            if guess := _BY_SUGGESTION.get(suggested_by(name)):
+                yield value, guess
         case ast.Slice():
             yield from ((bound, _COUNT) for bound in (node.lower, node.upper, node.step))
         case ast.Subscript(slice=ast.Tuple(elts=indices)):
-            yield from _named_or(_INDEX, *indices)
+            yield from unless_named(_INDEX, *indices)
         case ast.Subscript(slice=index):
-            yield from _named_or(_INDEX, index)
-
-
-def _named_or(guess: _Guess, *operands: ast.expr) -> Iterator[tuple[ast.expr, _Guess]]:
-    return ((operand, _by_name(operand.id, guess)) for operand in operands if isinstance(operand, ast.Name))
+            yield from unless_named(_INDEX, index)
 
 
 def _differentiates(nodes: Sequence[ast.AST]) -> bool:
@@ -186,29 +198,37 @@ def _differentiates(nodes: Sequence[ast.AST]) -> bool:
     return asks and not words & {"requires_grad", "requires_grad_"}
 
 
-def _code(name: str, guess: _Guess, overrides: Overrides, differentiates: bool) -> str:
-    def chosen(options: Mapping[str | None, _T], general: bool, otherwise: _T) -> _T:
-        return options.get(name, options.get(None, otherwise) if general else otherwise)
+def _tensor_code(name: str, guess: _Guess, overrides: Overrides, requires_grad: bool) -> str:
+    """The code for a tensor or array. An option for every name leaves masks and indices usable."""
+    shape, dtype = guess.shape, _USUAL_DTYPES.get(guess.kind, "float32")
+    if guess.kind != "index":
+        shape = overrides.shapes.get(None, shape)
+    if guess.kind not in ("mask", "index"):
+        dtype = overrides.dtypes.get(None, dtype)
+    guess, dtype = guess._replace(shape=overrides.shapes.get(name, shape)), overrides.dtypes.get(name, dtype)
 
-    shape = chosen(overrides.shapes, guess.kind != "index", guess.shape)
-    natural = {"mask": "bool", "index": "int64"}.get(guess.kind)
-    usual = "int64" if guess.kind == "integers" else "float32"
-    dtype = chosen(overrides.dtypes, natural is None, natural or usual)
-    options = [f"device={overrides.device!r}"] if overrides.device != "cpu" and guess.kind != "array" else []
-    sizes = ", ".join(map(str, shape)) or "()"
+    is_integer = dtype in dtype_names("integer")
+    if overrides.requires_grad and is_integer and guess.kind == "values" and name not in overrides.dtypes:
+        raise UsageError(f"{dtype} tensors cannot require gradients; drop --requires-grad or --dtype")
+    if guess.kind != "array":
+        return _factory_call(guess, dtype, overrides.device, requires_grad)
+    code = _factory_call(guess, dtype, "cpu", requires_grad=False)
+    return f"({code}).numpy()" if dtype == "bool" else f"{code}.numpy()"
+
+
+def _factory_call(guess: _Guess, dtype: str, device: str, requires_grad: bool) -> str:
+    options = ""
+    if dtype not in ("float32", "int64", "bool"):
+        options += f", dtype=torch.{dtype}"
+    if device != "cpu":
+        options += f", device={device!r}"
+    sizes = ", ".join(map(str, guess.shape)) or "()"
     if dtype == "bool":
-        code = f"torch.rand({', '.join([sizes, *options])}) > 0.5"
-        return f"({code}).numpy()" if guess.kind == "array" else code
-    if dtype not in ("float32", "int64"):
-        options.insert(0, f"dtype=torch.{dtype}")
-    if dtype in _FLOATING:
-        if guess.kind in ("values", "identity") and (overrides.requires_grad or differentiates):
-            options.append("requires_grad=True")
-        maker = "eye" if guess.kind == "identity" and len(shape) == 2 else "rand"
-        code = f"torch.{maker}({', '.join([sizes, *options])})"
-    else:
-        if overrides.requires_grad and guess.kind == "values" and name not in overrides.dtypes:
-            raise UsageError(f"{dtype} tensors cannot require gradients; drop --requires-grad or --dtype")
+        return f"torch.rand({sizes}{options}) > 0.5"
+    if dtype in dtype_names("integer"):
         bounds = "0, 3" if guess.kind == "index" else "1, 10"
-        code = f"torch.randint({', '.join([bounds, repr(shape), *options])})"
-    return f"{code}.numpy()" if guess.kind == "array" else code
+        return f"torch.randint({bounds}, {guess.shape}{options})"
+    if requires_grad and guess.kind in ("values", "identity"):
+        options += ", requires_grad=True"
+    factory = "eye" if guess.kind == "identity" and len(guess.shape) == 2 else "rand"
+    return f"torch.{factory}({sizes}{options})"

@@ -16,16 +16,20 @@ _CONTINUATION = re.compile(r"\s*\.\.\.:?(?:[ \xa0]|$)(.*)")
 
 @dataclass(frozen=True)
 class Snippet:
+    """Code that Python can compile."""
+
     filename: str
     text: str  # without prompts and common indentation; lines keep their numbers
     statements: tuple[ast.stmt, ...]
 
     def code(self, index: int) -> str:
+        """The text of one statement, with its decorators."""
         statement = self.statements[index]
         decorators = [f"@{ast.unparse(item)}\n" for item in getattr(statement, "decorator_list", ())]
         return "".join(decorators) + (ast.get_source_segment(self.text, statement) or ast.unparse(statement))
 
     def line(self, number: int) -> str:
+        """One line, counted from 1, without its indentation."""
         return "".join(self.text.split("\n")[number - 1 : number]).strip()
 
 
@@ -41,7 +45,7 @@ def decode(data: bytes, name: str) -> str:
 
 
 def parse_snippet(text: str, filename: str) -> Snippet:
-    """Raises SyntaxError for anything that Python would refuse before running it."""
+    """Parses code, also with prompts or indented. Raises SyntaxError if Python would refuse to run it."""
     text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
     if (first := _FIRST_CODE.search(text)) and _PROMPT.match(first[0]):
         text = "\n".join(_typed_lines(text))
@@ -58,7 +62,7 @@ def parse_snippet(text: str, filename: str) -> Snippet:
 
 
 def _typed_lines(log: str) -> Iterator[str]:
-    """In a pasted console log, the lines without a prompt are its output and become blank."""
+    """The lines of a pasted console log without their prompts. Its output becomes blank lines."""
     typed = None
     for line in log.split("\n"):
         typed = _PROMPT.match(line) or (typed and _CONTINUATION.match(line))
@@ -66,6 +70,7 @@ def _typed_lines(log: str) -> Iterator[str]:
 
 
 def is_torch_namespace(node: ast.expr) -> bool:
+    """Whether an expression is a module of torch, such as `F` or `torch.linalg`."""
     while isinstance(node, ast.Attribute):
         node = node.value
     return isinstance(node, ast.Name) and node.id in ("torch", "F", "nn")

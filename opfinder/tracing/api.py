@@ -1,34 +1,42 @@
-"""`opfinder.trace`."""
+"""`opfinder.trace`: runs a snippet in a worker, and assembles what it recorded."""
 
 import math
 import os
 import tempfile
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from opfinder.api import Finder
 from opfinder.errors import UsageError
-from opfinder.runtime.operands import Overrides, assume, parse_dtypes, parse_shapes
+from opfinder.runtime.operands import Overrides, assume, parse_overrides
+from opfinder.runtime.options import Names, Shapes
 from opfinder.runtime.snippet import Snippet, parse_snippet
 from opfinder.runtime.worker.namespace import PROVIDED
 from opfinder.support.processes import worker_command
 from opfinder.tracing.failures import blame, locate, syntax_failure, why_ended
 from opfinder.tracing.gdb import launch as debugger
-from opfinder.tracing.ops.links import Linker
-from opfinder.tracing.protocol import Assumed, Exchange, Finished, Program, Refused, Request, Started
+from opfinder.tracing.ops.links import CallLinker
+from opfinder.tracing.protocol import (
+    Assumed,
+    Finished,
+    Refused,
+    ScratchFolder,
+    SourceText,
+    Started,
+    TraceRequest,
+)
 from opfinder.tracing.results import SETUP, SNIPPET, Step, Trace, TraceInterrupted
 from opfinder.tracing.statements import StepBuilder
 from opfinder.tracing.static.predict import static_steps
-from opfinder.tracing.supervisor import Outcome, supervise
+from opfinder.tracing.supervisor import WorkerRun, supervise
 
 
 def trace(
     code: str,
     *,
     setup: str = "",
-    shape: str | Sequence[str] = (),
-    dtype: str | Sequence[str] = (),
+    shape: Shapes = (),
+    dtype: Names = (),
     device: str = "cpu",
     requires_grad: bool = False,
     timeout: float | None = 60,
@@ -46,7 +54,7 @@ def trace(
     """
     if timeout is not None and (timeout < 0 or math.isnan(timeout)):
         raise UsageError("--timeout takes a number of seconds, or 0 for no limit")
-    overrides = Overrides(parse_shapes(_listed(shape)), parse_dtypes(_listed(dtype)), device, requires_grad)
+    overrides = parse_overrides(shape, dtype, device=device, requires_grad=requires_grad)
     command = worker_command("opfinder.tracing.worker", python=python)
     finder = finder or Finder()
     script = os.path.abspath(filename) if filename else None
@@ -59,80 +67,96 @@ def trace(
         raise UsageError('there is no code to trace; try: opfinder trace "x[0,1]=1"')
 
     assumptions = assume((*prelude.statements, *snippet.statements), overrides)
-    programs = Program(prelude.filename, prelude.text), Program(snippet.filename, snippet.text)
+    request = TraceRequest(
+        setup=SourceText(prelude.filename, prelude.text),
+        snippet=SourceText(snippet.filename, snippet.text),
+        script=script,
+        assumptions=assumptions,
+        device=device,
+        under_gdb=confirm,
+    )
     with tempfile.TemporaryDirectory(prefix="opfinder-", ignore_cleanup_errors=True) as folder:
-        exchange = Exchange(Path(folder))
-        request = Request(*programs, script, assumptions, device, under_gdb=confirm)
-        exchange.write_request(request)
-        command = debugger.under_gdb([*command, folder], exchange) if confirm else [*command, folder]
-        outcome = supervise(command, exchange, timeout)
-        if outcome.ready is None:
-            if outcome.stopped == "interrupt":
+        scratch = ScratchFolder(Path(folder))
+        scratch.request.send(request)
+        command = debugger.under_gdb([*command, folder], scratch) if confirm else [*command, folder]
+        run = supervise(command, scratch, timeout)
+        if run.ready is None:
+            if run.stopped == "interrupt":
                 raise KeyboardInterrupt
-            raise UsageError(_why_not_started(outcome, exchange, python))
+            raise UsageError(_why_not_started(run, scratch, python))
         result = replace(
-            result, torch=outcome.ready.torch, assumed={name: code for name, code, *_ in assumptions}
+            result, torch=run.ready.torch, assumed={item.name: item.code for item in assumptions}
         )
-        if reason := outcome.ready.unavailable:
+        if reason := run.ready.unavailable:
             if confirm or gdb:
                 raise UsageError(f"gdb needs a real run, but {reason}; leave out --device")
-            steps = static_steps(prelude, snippet, assumptions, device, Linker(finder))
+            steps = static_steps(prelude, snippet, assumptions, device, CallLinker(finder))
             return replace(result, steps=steps, not_executed_because=reason)
-        result = _interpret(result, request, (prelude, snippet), outcome, exchange, finder, timeout)
+        result = _with_recorded_steps(
+            result,
+            run,
+            programs=(prelude, snippet),
+            scratch=scratch,
+            finder=finder,
+            under_gdb=confirm,
+            timeout=timeout,
+        )
 
     if unused := _unused_overrides(overrides, result):
         result = replace(result, notes=(*result.notes, unused))
     if gdb:
         program = _as_one_program(result, prelude, snippet)
-        result = replace(result, gdb_script=debugger.breakpoint_script(result.steps, outcome.ready, program))
-    if outcome.stopped == "interrupt":
+        result = replace(result, gdb_script=debugger.breakpoint_script(result.steps, run.ready, program))
+    if run.stopped == "interrupt":
         raise TraceInterrupted(result)
     return result
 
 
-def _listed(option: str | Sequence[str]) -> Sequence[str]:
-    return (option,) if isinstance(option, str) else option
-
-
-def _why_not_started(outcome: Outcome, exchange: Exchange, python: str | None) -> str:
-    for event in outcome.events:
+def _why_not_started(run: WorkerRun, scratch: ScratchFolder, python: str | None) -> str:
+    for event in run.events:
         if isinstance(event, Refused):
             return event.reason
-    lines = exchange.log.read_text(errors="replace").strip().splitlines()
+    lines = scratch.log.read_text(errors="replace").strip().splitlines()
     said = f" ({lines[-1][:200]})" if lines else ""
     return f"{python or 'the worker'} did not start{said}; trace needs Python 3.10 or later, with torch"
 
 
-def _interpret(
+def _with_recorded_steps(
     result: Trace,
-    request: Request,
+    run: WorkerRun,
+    *,
     programs: tuple[Snippet, Snippet],
-    outcome: Outcome,
-    exchange: Exchange,
+    scratch: ScratchFolder,
     finder: Finder,
+    under_gdb: bool,
     timeout: float | None,
 ) -> Trace:
+    """Completes `result` from the worker's events and files. `programs` are the set-up and the snippet."""
     statements = [(program, index) for program in programs for index in range(len(program.statements))]
-    started = [event.statement for event in outcome.events if isinstance(event, Started)]
-    finished = {event.statement: event for event in outcome.events if isinstance(event, Finished)}
-    supplied = {event.name for event in outcome.events if isinstance(event, Assumed)}
-    report = debugger.read_report(exchange)
-    if request.under_gdb:
-        outcome = replace(outcome, returncode=report.returncode)
-    raised = why_ended(outcome, exchange, [program.filename for program in programs], timeout)
+    started = [event.statement for event in run.events if isinstance(event, Started)]
+    finished = {event.statement: event for event in run.events if isinstance(event, Finished)}
+    supplied = {event.name for event in run.events if isinstance(event, Assumed)}
+    report = debugger.read_report(scratch)
+    if under_gdb:
+        run = replace(run, returncode=report.returncode)
+    raised = why_ended(run, scratch, [program.filename for program in programs], timeout)
 
-    linker = Linker(finder)
-    builder, entered, steps = StepBuilder(exchange, linker), iter(report.entered), []
+    linker = CallLinker(finder)
+    builder = StepBuilder(scratch, linker)
+    entered = iter(report.entered)
+    steps = []
     for number in started:
         program, index = statements[number]
-        if exchange.recording(number).exists():
+        if scratch.recording(number).exists():
             step = Step(program.code(index), program.statements[index].lineno)
             op_raised = bool(raised and raised.from_native_code) and number == started[-1]
             steps.append(builder.complete(step, number, finished.get(number), op_raised, next(entered, {})))
 
-    failure = raised and locate(raised, programs, statements[started[-1]] if started else None)
-    if raised and failure and raised.from_native_code and raised.kind == "exception" and steps:
-        failure = blame(failure, steps[-1], linker)
+    failure = None
+    if raised:
+        failure = locate(raised, programs, statements[started[-1]] if started else None)
+        if raised.from_native_code and raised.kind == "exception" and steps:
+            failure = blame(failure, steps[-1], linker)
     notes = [debugger.NO_SYMBOLS] if report.symbols == 0 else []
     if linker.missing and result.torch:
         lacking = f"PyTorch {finder.source.version} lacks {', '.join(linker.missing)}"
@@ -142,7 +166,7 @@ def _interpret(
         executed=True,
         assumed={name: code for name, code in result.assumed.items() if name in supplied},
         steps=tuple(steps),
-        failure=failure or None,
+        failure=failure,
         notes=tuple(notes),
         confirmed=bool(report.symbols),
     )

@@ -1,54 +1,54 @@
 """Says why a run ended early."""
 
 import re
-import signal
 from collections.abc import Sequence
 from dataclasses import replace
 
+from opfinder.runtime.messages import WorkerExit
 from opfinder.runtime.snippet import Snippet
-from opfinder.tracing.ops.links import Linker
-from opfinder.tracing.protocol import Ended, Exchange, Raised
+from opfinder.tracing.ops.links import CallLinker
+from opfinder.tracing.protocol import Ended, Raised, ScratchFolder
 from opfinder.tracing.results import Failure, Step, walk_calls
-from opfinder.tracing.supervisor import Outcome
+from opfinder.tracing.supervisor import WorkerRun
 
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 
 
 def syntax_failure(error: SyntaxError) -> Failure:
+    """The failure of code that Python refuses to compile."""
     column = f" at column {error.offset}" if error.offset and error.text else ""
     code = error.text.strip() if error.text else None
     return Failure(
-        "syntax", f"{type(error).__name__}: {error.msg}{column}", code, error.filename, error.lineno
+        "syntax",
+        f"{type(error).__name__}: {error.msg}{column}",
+        code=code,
+        file=error.filename,
+        line=error.lineno,
     )
 
 
 def why_ended(
-    outcome: Outcome, exchange: Exchange, files: Sequence[str], timeout: float | None
+    run: WorkerRun, scratch: ScratchFolder, files: Sequence[str], timeout: float | None
 ) -> Raised | None:
-    ended = next((event for event in outcome.events if isinstance(event, Ended)), None)
+    """Why the code ended early; None if it ran to its end. `files` are the user's own."""
+    ended = next((event for event in run.events if isinstance(event, Ended)), None)
     raised = ended.raised if ended else None
-    if raised and not (outcome.stopped and raised.kind == "interrupt"):
+    if raised and not (run.stopped and raised.kind == "interrupt"):
         return raised
     place = raised.place if raised else None
-    if outcome.stopped == "interrupt":
+    if run.stopped == "interrupt":
         return Raised("interrupt", "interrupted", place)
-    if outcome.stopped:
+    if run.stopped:
         what = "a thread or exit handler was still running" if ended and not raised else "still running"
         hint = "Give it longer with --timeout SECONDS, or no limit with --timeout 0."
         return Raised("timeout", f"{what} after {timeout or 0:g} s, and stopped", place, hint=hint)
     if ended:
         return None
-    if outcome.returncode is None or outcome.returncode >= 0:
-        return Raised("exit", f"the snippet ended its process with status {outcome.returncode}")
-    stack = exchange.crash.read_text(errors="replace") if exchange.crash.exists() else ""
+    if run.returncode is None or run.returncode >= 0:
+        return Raised("exit", f"the snippet ended its process with status {run.returncode}")
+    stack = scratch.crash.read_text(errors="replace") if scratch.crash.exists() else ""
     place = next(((file, int(line)) for file, line in _FRAME.findall(stack) if file in files), None)
-    return Raised("crash", f"the process was killed by {_signal_name(-outcome.returncode)}", place)
-
-
-def _signal_name(number: int) -> str:
-    name = next((member.name for member in signal.Signals if member == number), f"signal {number}")
-    meaning = "often for lack of memory" if name == "SIGKILL" else (signal.strsignal(number) or "").lower()
-    return f"{name} ({meaning})"
+    return Raised("crash", f"the process was {WorkerExit(run.returncode).explained}", place)
 
 
 def locate(raised: Raised, programs: Sequence[Snippet], running: tuple[Snippet, int] | None) -> Failure:
@@ -66,7 +66,7 @@ def locate(raised: Raised, programs: Sequence[Snippet], running: tuple[Snippet, 
     return replace(failure, code=code, file=filename, line=line)
 
 
-def blame(failure: Failure, step: Step, linker: Linker) -> Failure:
+def blame(failure: Failure, step: Step, linker: CallLinker) -> Failure:
     """Adds the innermost op that raised, or else the binding, which checks before it calls any."""
     if culprits := [call for call in walk_calls(step.ops) if call.raised]:
         return replace(failure, op=culprits[-1].op, places=linker.places(culprits[-1]))

@@ -15,9 +15,11 @@ from weakref import WeakSet
 
 import torch
 
+from opfinder.aten.names import DEFAULT_OVERLOAD, OpName
+from opfinder.aten.operator_roles import declared_stores, stores_of_call, undeclared_stores
+from opfinder.aten.schema import Schema, parse_schema
 from opfinder.errors import OpfinderError, UsageError
 from opfinder.tracing.memory.mappings import can_read_mappings, overlapping, read_only_mappings
-from opfinder.tracing.signatures import Signature, signature
 
 _C: Any = torch._C
 _KEY_NAME = "TESTING_ONLY_GenericMode"
@@ -77,6 +79,7 @@ def guard_read_only() -> AbstractContextManager[None]:
 
 
 def refuse_read_only(write: Write) -> None:
+    """A hook that raises ReadOnlyWriteError if the tensor lies in a read-only mapping."""
     tensor = write.tensor
     if not (tensor.is_cpu and _C._has_storage(tensor)) or tensor.is_nested or not tensor.numel():
         return
@@ -110,13 +113,18 @@ def intercept_writing_ops() -> None:
     with _registration:
         for op in set(_C._dispatch_get_all_op_names()) - _known_ops:
             _known_ops.add(op)
-            name, _, overload = op.partition(".")
+            name = OpName.parse(op)
             try:
-                schema = signature(str(_C._get_schema(name, overload)))
+                schema = parse_schema(str(_C._get_schema(name.packet, name.overload)))
             except RuntimeError:
                 continue  # a kernel was registered for an op that nobody defined
-            if schema.declared_writes or schema.statistics:
-                _library(op.partition("::")[0]).impl(op, _kernel(schema), _KEY_NAME)
+            if declared_stores(schema) or (undeclared_stores(schema) and not _is_composite(op)):
+                _library(name.namespace).impl(op, _kernel(schema), _KEY_NAME)
+
+
+def _is_composite(op: str) -> bool:
+    """Whether an op only calls others, as batch_norm does. Then it is they that store, and are reported."""
+    return bool(_C._dispatch_has_kernel_for_dispatch_key(op, "CompositeImplicitAutograd"))
 
 
 @cache
@@ -131,24 +139,25 @@ def _let_other_ops_through() -> object:
     return library  # the registration lasts as long as this object
 
 
-def _kernel(schema: Signature) -> Callable[..., object]:
+def _kernel(schema: Schema) -> Callable[..., object]:
+    op = str(schema.name)
+
     def kernel(*args: Any, **kwargs: Any) -> object:
         values = [*args, *(kwargs.get(parameter.name) for parameter in schema.parameters[len(args) :])]
         # With our key off, neither the hook's own ops nor those inside this op come back here.
         with _C._ExcludeDispatchKeyGuard(_C.DispatchKeySet(_KEY)), _C.DisableTorchFunction():
-            for position in schema.writes(values):
+            for position in stores_of_call(schema, values):
                 value = values[position]
                 for tensor in value if isinstance(value, list | tuple) else (value,):
                     if isinstance(tensor, torch.Tensor):
                         for hook in _hooks.active:
-                            hook(Write(schema.op, schema.parameters[position].name, tensor))
-            return _overload(schema.op)(*args, **kwargs)
+                            hook(Write(op, schema.parameters[position].name, tensor))
+            return _overload(schema.name)(*args, **kwargs)
 
     return kernel
 
 
 @cache
-def _overload(op: str) -> Any:
-    namespace, _, qualified = op.partition("::")
-    name, _, overload = qualified.partition(".")
-    return getattr(getattr(getattr(torch.ops, namespace), name), overload or "default")
+def _overload(op: OpName) -> Any:
+    packet = getattr(getattr(torch.ops, op.namespace), op.base)
+    return getattr(packet, op.overload or DEFAULT_OVERLOAD)

@@ -3,13 +3,12 @@
 Files, not pipes: whatever the worker wrote is still there after it crashed or was killed.
 """
 
-import io
-import pickle
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from opfinder.runtime.messages import MessageFile
+from opfinder.runtime.operands import Assumption
 from opfinder.tracing.results import FailureKind
 
 # Labels of the profiler ranges that the worker opens.
@@ -20,7 +19,10 @@ MODULE = "opfinder module"
 RESULT = "(result)"  # stands for the value of a bare expression; no variable can have this name
 
 # Real-time signals with which the worker tells gdb what to do. Linux only, as `confirm` is.
-GDB_NEXT_STATEMENT, GDB_STATEMENT_DONE, GDB_PAUSE, GDB_RESUME = 58, 59, 60, 61
+GDB_NEXT_STATEMENT = 58
+GDB_STATEMENT_DONE = 59
+GDB_PAUSE = 60
+GDB_RESUME = 61
 
 SMALL_TENSOR = 48  # up to this many elements are compared one by one, and drawn
 MAX_RECORDING_BYTES = 64 * 2**20  # per statement; an op takes a little over 1 kB
@@ -28,22 +30,19 @@ MAX_COMPARED_BYTES = 2**30  # per variable
 MAX_OUTPUT_BYTES = 2**16  # per statement and stream
 
 
-class Assumption(NamedTuple):
-    name: str
-    code: str
-    statement: int  # the first that needs it, counting those of the set-up too
-    is_tensor: bool
+class SourceText(NamedTuple):
+    """The set-up or the snippet, as the worker compiles it."""
 
-
-class Program(NamedTuple):
     filename: str
     text: str
 
 
 @dataclass(frozen=True)
-class Request:
-    setup: Program
-    snippet: Program
+class TraceRequest:
+    """All that the worker is told."""
+
+    setup: SourceText
+    snippet: SourceText
     script: str | None  # the file that the snippet came from
     assumptions: tuple[Assumption, ...]
     device: str
@@ -87,6 +86,8 @@ class Variable:
 
 
 class ProfiledTensor(NamedTuple):
+    """A tensor as the profiler describes it."""
+
     shape: tuple[int, ...]
     dtype: str
     device: str
@@ -104,7 +105,7 @@ class Span(NamedTuple):
     launches: tuple[str, ...]
 
 
-class Entry(NamedTuple):
+class ObservedEntry(NamedTuple):
     """What a statement's outermost operation turned out to be."""
 
     query: str | None  # a spelling for `where`
@@ -114,6 +115,8 @@ class Entry(NamedTuple):
 
 
 class Raised(NamedTuple):
+    """Why the code ended early, before the parent adds the line's text and the op's places."""
+
     kind: FailureKind
     message: str
     place: tuple[str, int] | None = None  # the innermost line of the user's code
@@ -124,6 +127,8 @@ class Raised(NamedTuple):
 
 @dataclass(frozen=True)
 class Ready:
+    """The worker has loaded torch."""
+
     torch: str
     pid: int
     executable: str
@@ -133,16 +138,22 @@ class Ready:
 
 @dataclass(frozen=True)
 class Refused:
+    """The worker cannot serve the request."""
+
     reason: str
 
 
 @dataclass(frozen=True)
 class Assumed:
+    """An undefined name got its value."""
+
     name: str
 
 
 @dataclass(frozen=True)
 class Started:
+    """A statement is about to run."""
+
     statement: int
 
 
@@ -153,61 +164,43 @@ class Returned:
 
 @dataclass(frozen=True)
 class Finished:
+    """The report on one traced statement, also one that raised."""
+
     statement: int
-    entry: Entry | None
+    entry: ObservedEntry | None
     before: dict[str, Variable]
     after: dict[str, Variable]
     result: Variable | None
     spans: list[Span]
-    truncated: bool
-    guarded: bool
+    truncated: bool  # the recording reached its limit
+    guarded: bool  # the write guard was on, which records each op that writes twice
+    missed_gpu: bool  # the statement began to use the GPU while the profiler was not watching it
 
 
 @dataclass(frozen=True)
 class Ended:
+    """No further statement will run."""
+
     raised: Raised | None
 
 
 Event = Ready | Refused | Assumed | Started | Returned | Finished | Ended
 
 
-class Exchange:
-    """The scratch folder of one trace."""
+class ScratchFolder:
+    """The files of one trace. A statement's index counts those of the set-up too."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.log = folder / "log"  # the worker's output outside any statement
         self.crash = folder / "crash"  # Python's stack at a fatal signal
-        self._events = folder / "events"
-        self._read_up_to = 0
+        self.request = MessageFile[TraceRequest](folder / "request")
+        self.events = MessageFile[Event](folder / "events")
 
     def recording(self, statement: int) -> Path:
+        """The file of torch's execution trace."""
         return self.folder / f"ops-{statement}.json"
 
     def output(self, statement: int, stream: int) -> Path:
+        """The file that takes what is written to descriptor 1 or 2."""
         return self.folder / f"output-{statement}-{stream}"
-
-    def write_request(self, request: Request) -> None:
-        (self.folder / "request").write_bytes(pickle.dumps(request, protocol=4))
-
-    def read_request(self) -> Request:
-        request: Request = pickle.loads((self.folder / "request").read_bytes())
-        return request
-
-    def send(self, event: Event) -> None:
-        data = pickle.dumps(event, protocol=4)
-        with self._events.open("ab") as file:
-            file.write(len(data).to_bytes(8, "big") + data)
-
-    def receive(self) -> list[Event]:
-        """The events that were written in full since the last call."""
-        events = []
-        with suppress(FileNotFoundError), self._events.open("rb") as file:
-            size = file.seek(0, io.SEEK_END)
-            while file.seek(self._read_up_to) + 8 <= size:
-                length = int.from_bytes(file.read(8), "big")
-                if self._read_up_to + 8 + length > size:
-                    break
-                events.append(pickle.loads(file.read(length)))
-                self._read_up_to += 8 + length
-        return events

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from opfinder.model import Node, Source
 
 CallKind = Literal["op", "module", "autograd", "scope", "repeat", "launch"]
+CallRole = Literal["computes", "copies", "views", "allocates"]
 EffectKind = Literal["write", "view", "new", "rebind", "metadata"]
 FailureKind = Literal["syntax", "exception", "read-only", "exit", "crash", "timeout", "interrupt"]
 
@@ -25,6 +26,8 @@ UNFINISHED = "inside a call whose record was lost"
 
 @dataclass(frozen=True, slots=True)
 class TensorInfo:
+    """A tensor that an op took or gave."""
+
     shape: tuple[int, ...]
     dtype: str
     device: str | None  # None if torch did not record it
@@ -37,6 +40,8 @@ Value: TypeAlias = "TensorInfo | tuple[Value, ...] | str | float | bool | Ellips
 
 
 class Argument(NamedTuple):
+    """One argument of an op. `name` is empty if the overload is unknown."""
+
     name: str
     value: Value
     by_keyword: bool = False  # it has a default, or can only be given by name
@@ -60,6 +65,7 @@ class Call:
     inferred: bool = False  # the op or its overload was deduced, not recorded
     entered: tuple[str, ...] = ()  # with `confirm`: the names in `answer` that gdb saw entered
     note: str | None = None  # why `answer` is empty
+    role: CallRole | None = None  # for an op: what it does with elements, by its schema and name
 
 
 def walk_calls(calls: Iterable[Call]) -> Iterator[Call]:
@@ -69,9 +75,9 @@ def walk_calls(calls: Iterable[Call]) -> Iterator[Call]:
         yield from walk_calls(call.children)
 
 
-def short_identifier(name: str) -> str:
-    """A C++ name without its namespaces."""
-    return name.rpartition("::")[2]
+def is_memory_transfer(launch: str) -> bool:
+    """Whether a launch of this name is the driver's own copy or fill, and so no kernel."""
+    return launch.startswith(("Memcpy", "Memset"))
 
 
 @dataclass(frozen=True)
@@ -127,6 +133,8 @@ class Step:
 
 @dataclass(frozen=True)
 class Failure:
+    """Why the code ended early."""
+
     kind: FailureKind
     message: str
     code: str | None = None  # the line that failed
@@ -143,6 +151,8 @@ class Failure:
 
 @dataclass(frozen=True)
 class Trace:
+    """What a piece of code did, statement by statement."""
+
     torch: str | None  # None if the snippet never reached a worker
     device: str
     executed: bool

@@ -4,38 +4,40 @@ from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
-from opfinder.tracing.memory.effects import Effects
+from opfinder.tracing.memory.effects import EffectFinder
 from opfinder.tracing.ops.calls import CallBuilder, is_op, raising_ops
-from opfinder.tracing.ops.links import Linker
+from opfinder.tracing.ops.links import CallLinker
 from opfinder.tracing.ops.recording import load_recording, walk_records
-from opfinder.tracing.protocol import MAX_COMPARED_BYTES, MAX_OUTPUT_BYTES, Exchange, Finished
+from opfinder.tracing.protocol import MAX_COMPARED_BYTES, MAX_OUTPUT_BYTES, Finished, ScratchFolder
 from opfinder.tracing.results import Step
 
 
 class StepBuilder:
-    def __init__(self, exchange: Exchange, linker: Linker) -> None:
-        self._exchange = exchange
+    """Completes the steps of one trace, in order."""
+
+    def __init__(self, scratch: ScratchFolder, linker: CallLinker) -> None:
+        self._scratch = scratch
         self._linker = linker
-        self._calls = CallBuilder(linker.overloads)
+        self._calls = CallBuilder(linker.links.overloads)
         self._too_large: set[str] = set()
 
     def complete(
         self, step: Step, index: int, finished: Finished | None, op_raised: bool, entered: Collection[str]
     ) -> Step:
-        """`finished` is None if the worker died in this statement."""
-        recording = load_recording(self._exchange.recording(index), finished.spans if finished else ())
+        """Adds the statement's calls, output and effects. `finished` is None if the worker died in it."""
+        recording = load_recording(self._scratch.recording(index), finished.spans if finished else ())
         raising = raising_ops(recording) if op_raised else []
         calls = self._calls.build(recording, raising, guarded=bool(finished and finished.guarded))
         step = replace(
             step,
             ops=self._linker.link(calls, entered),
             op_count=sum(map(is_op, walk_records(recording.roots))),
-            stdout=_read_output(self._exchange.output(index, 1)),
-            stderr=_read_output(self._exchange.output(index, 2)),
+            stdout=_read_output(self._scratch.output(index, 1)),
+            stderr=_read_output(self._scratch.output(index, 2)),
         )
         if finished is None:
             return replace(step, notes=("Its last few ops and its effects were lost with the process.",))
-        effects = Effects(finished, recording)
+        effects = EffectFinder(finished, recording)
         return replace(
             step,
             entry=self._linker.entry(finished.entry),
@@ -46,6 +48,10 @@ class StepBuilder:
 
     def _notes(self, finished: Finished, op_count: int) -> tuple[str, ...]:
         notes = [f"Only its first {op_count:,} ops were recorded."] if finished.truncated else []
+        if finished.missed_gpu:
+            notes.append(
+                "It started CUDA, so its launches were missed; put torch.cuda.init() in --setup."
+            )
         large = [
             name for name, old in finished.before.items() if old.too_large and name not in self._too_large
         ]

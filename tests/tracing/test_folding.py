@@ -3,12 +3,12 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opfinder.tracing.ops.folding import Folder
+from opfinder.tracing.ops.folding import RepeatFolder
 from opfinder.tracing.results import Argument, Call, TensorInfo
 
 
 def fold(calls):
-    folder = Folder()
+    folder = RepeatFolder()
     return [item.call for item in folder.fold([folder.with_children(call, ()) for call in calls])]
 
 

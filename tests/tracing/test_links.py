@@ -3,7 +3,7 @@
 import pytest
 
 from opfinder.render.trace.tree import call_tree
-from opfinder.tracing.ops.links import Linker
+from opfinder.tracing.ops.links import CallLinker
 from opfinder.tracing.results import Call, walk_calls
 from tests.tracing.checks import call, kernels, shown, step
 
@@ -107,7 +107,7 @@ LAUNCHES = {  # as torch 2.11 reported them on an H200
 
 
 def test_launches_are_linked_by_their_names(finder):
-    launches = Linker(finder).link([Call(name, "launch") for name in LAUNCHES])
+    launches = CallLinker(finder).link([Call(name, "launch") for name in LAUNCHES])
     assert [kernels(launch)[:1] for launch in launches] == [
         ["DivFunctor"],
         ["softmax_warp_forward"],

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
+from opfinder.aten.names import OpName
 from opfinder.tracing.results import Effect, Layout
 
 _MAX_NAMES = 4
@@ -15,6 +16,8 @@ _MAX_ROWS, _MAX_COLUMNS = 8, 12
 
 
 class Paragraph(NamedTuple):
+    """What is said under one label, such as `written`."""
+
     label: str
     sentences: list[str]
     drawing: Sequence[str] = ()
@@ -22,6 +25,7 @@ class Paragraph(NamedTuple):
 
 
 def effect_paragraphs(effects: Sequence[Effect], everything: bool) -> Iterator[Paragraph]:
+    """A paragraph for each effect, or one for many like effects on the parts of a model or list."""
     families: dict[tuple[str, str], list[Effect]] = defaultdict(list)
     for effect in sorted(effects, key=lambda effect: bool(effect.through)):  # an op's own target first
         families[re.split(r"[.\[]", effect.variable)[0], _label(effect)].append(effect)
@@ -47,10 +51,10 @@ def _label(effect: Effect) -> str:
             return "rebound"
         case "metadata" if not effect.same_storage:
             return "repointed"
+        case "metadata" if effect.before and effect.before.stride == effect.layout.stride:
+            return "reshaped"
         case "metadata":
-            return (
-                "reshaped" if effect.before and effect.before.stride == effect.layout.stride else "restrided"
-            )
+            return "restrided"
         case "view" if effect.same_as:
             return "alias"
         case "new" if effect.copy_of:
@@ -125,7 +129,8 @@ def _origin(effect: Effect) -> str:
     if effect.same_storage:
         return "a view of the old one"
     if effect.mapped_file or effect.read_only:
-        return f"in a {'read-only ' * effect.read_only}mapping of {effect.mapped_file or 'anonymous memory'}"
+        mapping = "read-only mapping" if effect.read_only else "mapping"
+        return f"in a {mapping} of {effect.mapped_file or 'anonymous memory'}"
     return f"copied from {effect.copy_of}" if effect.copy_of else "in memory of its own"
 
 
@@ -151,7 +156,7 @@ def _changes(effect: Effect) -> Iterator[str]:
 
 
 def _short(ops: Sequence[str]) -> list[str]:
-    return [op.removeprefix("aten::") for op in ops]
+    return [OpName.parse(op).short for op in ops]
 
 
 def _names(names: Sequence[str]) -> str:

@@ -8,6 +8,7 @@ from opfinder.tracing.results import Call, Effect, Failure, Layout, Step, Tensor
 
 
 def trace_json(trace: Trace) -> dict[str, Any]:
+    """The object that `trace --json` prints."""
     return {
         "torch": trace.torch,
         "device": trace.device,
@@ -18,7 +19,7 @@ def trace_json(trace: Trace) -> dict[str, Any]:
         "failure": trace.failure and _failure(trace.failure),
         "steps": [_step(step) for step in trace.steps],
         "notes": trace.notes,
-        **_those_set(
+        **_if_set(
             not_executed_because=trace.not_executed_because,
             confirmed=trace.confirmed,
             gdb_script=trace.gdb_script,
@@ -26,7 +27,7 @@ def trace_json(trace: Trace) -> dict[str, Any]:
     }
 
 
-def _those_set(**fields: object) -> dict[str, object]:
+def _if_set(**fields: object) -> dict[str, object]:
     return {name: value for name, value in fields.items() if value}
 
 
@@ -43,7 +44,7 @@ def _step(step: Step) -> dict[str, Any]:
         "op_count": step.op_count,
         "effects": [_effect(effect) for effect in step.effects],
         "result": step.result and _effect(step.result),
-        **_those_set(stdout=step.stdout, stderr=step.stderr, notes=step.notes),
+        **_if_set(stdout=step.stdout, stderr=step.stderr, notes=step.notes),
     }
 
 
@@ -52,7 +53,7 @@ def _call(call: Call) -> dict[str, Any]:
         "op": call.op,
         "kind": call.kind,
         "count": call.count,
-        **_those_set(
+        **_if_set(
             device=call.device,
             inputs=[{"name": argument.name, "value": _value(argument.value)} for argument in call.inputs],
             outputs=[_value(value) for value in call.outputs],
@@ -62,6 +63,7 @@ def _call(call: Call) -> dict[str, Any]:
             inferred=call.inferred,
             entered=call.entered,
             note=call.note,
+            role=call.role,
         ),
         "answer": [node_json(node) for node in call.answer],
         "children": [_call(child) for child in call.children],
@@ -71,7 +73,7 @@ def _call(call: Call) -> dict[str, Any]:
 def _value(value: Value) -> object:
     if isinstance(value, TensorInfo):
         tensor = {"shape": value.shape, "dtype": value.dtype, "device": value.device, "layout": value.layout}
-        return {**tensor, **_those_set(variable=value.variable)}
+        return {**tensor, **_if_set(variable=value.variable)}
     if isinstance(value, tuple):
         return [_value(item) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
@@ -92,7 +94,7 @@ def _effect(effect: Effect) -> dict[str, Any]:
         "shares_with": effect.shares_with,
         "holder": effect.holder,
         **{name: value for name, value in known.items() if value is not None},
-        **_those_set(
+        **_if_set(
             mapped_file=effect.mapped_file,
             read_only=effect.read_only,
             before=effect.before and _layout(effect.before),

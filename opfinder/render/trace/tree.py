@@ -11,17 +11,11 @@ from itertools import islice
 from rich.style import Style
 from rich.text import Text
 
+from opfinder.aten.names import OpName, is_aten_op
 from opfinder.model import Source
 from opfinder.render.terminal import place, printable
-from opfinder.tracing.results import FORMATTING, Argument, Call, TensorInfo, Value
+from opfinder.tracing.results import FORMATTING, Argument, Call, TensorInfo, Value, is_memory_transfer
 
-# Allocation and bookkeeping: the first things to go from inside an op when space is short.
-_PLUMBING = re.compile(
-    r"aten::(as_strided_?|empty(_like|_strided)?|new_empty(_strided)?|resize_|resolve_(conj|neg)|result_type"
-    r"|detach|alias|expand|view|_unsafe_view|_reshape_alias|t|transpose|permute|(un)?squeeze|select|slice"
-    r"|narrow|to|reshape|contiguous)(\.|$)"
-)
-_MOVEMENT = re.compile(r"aten::(copy_|clone|_to_copy|fill_|zero_|zeros|item|_local_scalar_dense)(\.|$)")
 _DTYPE = re.compile(r"^(b?f|[iuc])[a-z]*(\d+)$")
 _MAX_ITEMS = 6
 _MIN_KERNEL_NAME = 32
@@ -38,31 +32,35 @@ _MAX_LINES = {_Detail.ALL: 24, _Detail.NO_PLUMBING: 30, _Detail.OPS: 40, _Detail
 
 
 @dataclass(frozen=True)
-class Tree:
+class DrawnTree:
+    """The lines for one statement's calls."""
+
     lines: list[Text]
     shown: list[Call]  # each call that is named in the lines
     abridged: bool
 
 
-def call_tree(calls: Sequence[Call], source: Source, width: int, everything: bool) -> Tree:
+def call_tree(calls: Sequence[Call], source: Source, width: int, everything: bool) -> DrawnTree:
+    """Draws the calls at the greatest detail that keeps within that detail's number of lines."""
     if everything:
-        drawer = _Drawer(source, None, _Detail.ALL)
-        return Tree(list(drawer.lines(calls, "")), drawer.shown, abridged=False)
+        drawer = _TreeDrawer(source, None, _Detail.ALL)
+        return DrawnTree(list(drawer.lines(calls, "")), drawer.shown, abridged=False)
     for detail, limit in _MAX_LINES.items():
-        drawer = _Drawer(source, width, detail)
+        drawer = _TreeDrawer(source, width, detail)
         lines = list(islice(drawer.lines(calls, ""), limit + 1))
         if len(lines) <= limit:
-            return Tree(lines, drawer.shown, abridged=detail != _Detail.ALL)
-    return Tree([*lines[:-1], Text("...", "dim")], drawer.shown, abridged=True)
+            return DrawnTree(lines, drawer.shown, abridged=detail != _Detail.ALL)
+    return DrawnTree([*lines[:-1], Text("...", "dim")], drawer.shown, abridged=True)
 
 
 def short_name(call: Call) -> str:
+    """The call's name for a reader: `add.Tensor`, a class, a label or a GPU kernel."""
     if call.kind == "launch":
         return _kernel_name(call.op)
-    return printable(call.op.removeprefix("aten::"))
+    return printable(OpName.parse(call.op).short if is_aten_op(call.op) else call.op)
 
 
-class _Drawer:
+class _TreeDrawer:
     def __init__(self, source: Source, width: int | None, detail: _Detail) -> None:
         self.shown: list[Call] = []
         self._source = source
@@ -104,16 +102,18 @@ class _Drawer:
         lines = [self._head(call, room - 2).append(":" if call.kind != "op" else " >", "dim")]
         names = list({short_name(inner): inner for inner in inside}.values())
         for position, inner in enumerate(names, 1):
-            name = self._name(inner).append("," * (position < len(names)), "dim not bold")
+            name = self._name(inner)
+            if position < len(names):
+                name.append(",", "dim not bold")
             if len(lines[-1]) + 1 + len(name) > room:
                 lines.append(Text("  "))
             lines[-1].append(" ").append(name)
         return lines
 
     def _working_calls(self, outer: Call, in_group: bool) -> Iterator[Call]:
-        """At any depth. A group has too many to name the launches, or the copies that its ops make."""
+        """The calls at any depth that are no plumbing. A group also drops its ops' launches and copies."""
         for call in self._visible(outer):
-            if in_group and outer.kind == "op" and (call.kind == "launch" or _MOVEMENT.match(call.op)):
+            if in_group and outer.kind == "op" and (call.kind == "launch" or call.role == "copies"):
                 continue
             if call.kind in ("op", "launch") and not is_plumbing(call):
                 yield call
@@ -129,44 +129,57 @@ class _Drawer:
         return Text(printable(call.op) if whole else short_name(call), style)
 
     def _head(self, call: Call, room: int | None) -> Text:
-        tail = Text.assemble(
-            (f"  x{call.count:,}" if call.count > 1 else "", "yellow"),
-            ("  raised" if call.raised else "", "bold red"),
-            ("  (inferred)" if call.inferred and not call.raised else "", "dim"),
-        )
-        name = self._name(call)
+        """The call's own line, cut to `room` columns where that is possible."""
+        name, marks = self._name(call), _marks(call)
         match call.kind:
             case "module":
                 names = call.modules if len(call.modules) < 4 else (call.modules[0], "...", call.modules[-1])
                 label = f"{printable(', '.join(names))} " if names else ""
-                return Text.assemble(label, "(", name, " backward)" if call.backward else ")", tail)
+                return Text.assemble(label, "(", name, " backward)" if call.backward else ")", marks)
             case "launch":
-                inner = [node.name for node in call.answer[:1] if node.name != short_name(call)]
-                after = Text.assemble(
-                    *(f" ({printable(functor)})" for functor in inner),
-                    (f"  {call.note}" if call.note else "", "dim"),
-                    tail,
-                )
-                fitting = max(room - len("GPU ") - len(after), _MIN_KERNEL_NAME) if room else len(name)
-                if len(name) > fitting:
-                    name = name[: fitting - 3].append("...")
-                return Text.assemble(("GPU ", "green"), name, after)
+                return _launch_line(call, name, marks, room)
             case "op" if call.inputs or call.outputs:
-                return Text.assemble(name, _signature(call, room and room - len(name) - len(tail)), tail)
-        return Text.assemble(name, tail)
+                return Text.assemble(name, _signature(call, room and room - len(name) - len(marks)), marks)
+        return Text.assemble(name, marks)
+
+
+def _marks(call: Call) -> Text:
+    marks = Text()
+    if call.count > 1:
+        marks.append(f"  x{call.count:,}", "yellow")
+    if call.raised:
+        marks.append("  raised", "bold red")
+    elif call.inferred:
+        marks.append("  (inferred)", "dim")
+    return marks
+
+
+def _launch_line(call: Call, name: Text, marks: Text, room: int | None) -> Text:
+    """The GPU kernel's name, and the functor that a generic kernel was launched with."""
+    after = Text()
+    if call.answer and call.answer[0].name != short_name(call):
+        after.append(f" ({printable(call.answer[0].name)})")
+    if call.note:
+        after.append(f"  {call.note}", "dim")
+    after.append(marks)
+    fitting = max(room - len("GPU ") - len(after), _MIN_KERNEL_NAME) if room else len(name)
+    if len(name) > fitting:
+        name = name[: fitting - 3].append("...")
+    return Text.assemble(("GPU ", "green"), name, after)
 
 
 def is_plumbing(call: Call) -> bool:
-    if call.op == "aten::to.dtype" and [getattr(value, "shape", None) for value in call.outputs] == [()]:
-        return True  # a Python number on its way to the dtype of the other operand
-    return bool(call.kind == "repeat" or _PLUMBING.match(call.op)) and all(map(is_plumbing, call.children))
+    """Whether a call only views or allocates. Those go first from inside an op when space is short."""
+    if call.role == "views" and [getattr(value, "shape", None) for value in call.outputs] == [()]:
+        return True  # also where `to` copies: that is a Python number taking the other operand's dtype
+    touches_no_element = call.kind == "repeat" or call.role in ("views", "allocates")
+    return touches_no_element and all(map(is_plumbing, call.children))
 
 
 def only_delegates(call: Call) -> bool:
     """Whether an op leaves the computing to the ops below it."""
     return any(
-        child.kind == "op" and not (is_plumbing(child) or _MOVEMENT.match(child.op))
-        for child in call.children
+        child.kind == "op" and child.role != "copies" and not is_plumbing(child) for child in call.children
     )
 
 
@@ -177,17 +190,22 @@ def _holds_module_or_error(calls: Sequence[Call]) -> bool:
 
 
 def _signature(call: Call, room: int | None) -> str:
-    """Drops the last arguments, then the result, until it fits."""
+    """The op's arguments and results. Drops the last arguments, then the results, until it fits."""
     arguments = [_argument(argument, call.device, room is None) for argument in call.inputs]
     results = ", ".join(_value(value, call.device, room is None) for value in call.outputs)
     arrow = f" -> {results}" if results else ""
     tensors = sum(isinstance(argument.value, TensorInfo) for argument in call.inputs)
     attempts = [(kept, arrow) for kept in range(len(arguments), max(tensors, 1) - 1, -1)]
     for kept, end in (*attempts, *((kept, "") for kept in range(len(arguments), -1, -1))):
-        text = f"({', '.join([*arguments[:kept], *['...'] * (kept < len(arguments))])}){end}"
+        text = f"({_listed(arguments[:kept], len(arguments))}){end}"
         if room is None or len(text) <= room:
             break
     return printable(text)
+
+
+def _listed(items: Sequence[str], total: int) -> str:
+    """Joins the first few of `total` items, and marks that the rest are left out."""
+    return ", ".join([*items, "..."] if len(items) < total else items)
 
 
 def _argument(argument: Argument, device: str | None, whole: bool) -> str:
@@ -206,19 +224,19 @@ def _value(value: Value, device: str | None, whole: bool) -> str:
             return f"{name}{dtype}[{','.join(map(str, value.shape))}]{layout}{elsewhere}"
         case tuple():
             items = [_value(item, device, whole) for item in (value if whole else value[:_MAX_ITEMS])]
-            return f"[{', '.join([*items, *['...'] * (len(items) < len(value))])}]"
+            return f"[{_listed(items, len(value))}]"
         case str():
             return value.removeprefix("torch.") if value.startswith("torch.") else repr(value)
         case float():
             return repr(value) if whole or len(repr(value)) < 9 else f"{value:.6g}"
-        case 9223372036854775807:
+        case int() if value == 2**63 - 1:
             return "INT_MAX"  # how an open-ended slice arrives
     return "..." if value is ... else str(value)
 
 
 def _kernel_name(demangled: str) -> str:
-    """Without return type, namespaces and arguments; `--all` shows the whole."""
-    if demangled.startswith(("Memcpy", "Memset")):
+    """A GPU kernel's name without its return type, namespaces and arguments."""
+    if is_memory_transfer(demangled):
         return printable(demangled)
     head = re.split(r"[<(]", demangled.replace("(anonymous namespace)::", ""))[0]
     return printable(re.split(r"::| ", head)[-1])

@@ -13,9 +13,10 @@ from pathlib import Path
 
 from opfinder.aten.symbols import LIBRARY, aten_functions
 from opfinder.errors import UsageError
+from opfinder.runtime.kernel_links import symbol_name
 from opfinder.tracing import protocol
-from opfinder.tracing.protocol import Exchange, Ready
-from opfinder.tracing.results import Step, short_identifier, walk_calls
+from opfinder.tracing.protocol import Ready, ScratchFolder
+from opfinder.tracing.results import Step, walk_calls
 
 NO_SYMBOLS = f"this torch has no symbols for gdb in {LIBRARY}; the Linux wheels that pip installs have them"
 
@@ -25,12 +26,15 @@ _REPORT = "gdb-report"
 
 @dataclass
 class GdbReport:
+    """What the probe saw."""
+
     symbols: int | None = None  # None if no statement began
     entered: list[dict[str, None]] = field(default_factory=list)  # per traced statement, in order of entry
     returncode: int | None = None
 
 
-def under_gdb(command: Sequence[str], exchange: Exchange) -> list[str]:
+def under_gdb(command: Sequence[str], scratch: ScratchFolder) -> list[str]:
+    """The command that runs `command` under gdb and the probe. Raises UsageError if gdb cannot do that."""
     if (sys.platform, platform.machine()) != ("linux", "x86_64"):
         raise UsageError("--confirm works on x86-64 Linux only; --gdb prints breakpoints to use by hand")
     gdb = shutil.which("gdb")
@@ -49,13 +53,14 @@ def under_gdb(command: Sequence[str], exchange: Exchange) -> list[str]:
     start = (
         f"import sys; sys.path.append({str(Path(__file__).parents[3])!a}); "
         "from opfinder.tracing.gdb import probe; "
-        f"probe.run(gdb, {str(exchange.folder / _REPORT)!a}, {signals})"
+        f"probe.run(gdb, {str(scratch.folder / _REPORT)!a}, {signals})"
     )
     return [gdb, *_QUIET, "-ex", f"python {start}", "--args", *command]
 
 
-def read_report(exchange: Exchange) -> GdbReport:
-    report, path = GdbReport(), exchange.folder / _REPORT
+def read_report(scratch: ScratchFolder) -> GdbReport:
+    """Reads the probe's report; an empty one if the run was not under gdb."""
+    report, path = GdbReport(), scratch.folder / _REPORT
     for line in path.read_text().splitlines() if path.exists() else ():
         match json.loads(line):
             case {"symbols": count}:
@@ -88,9 +93,9 @@ def breakpoint_script(steps: Iterable[Step], ready: Ready, program: str) -> str:
         for node in call.answer:
             if node.name not in seen:
                 seen.add(node.name)
-                names = qualified.get(short_identifier(node.name), ()) if call.device == "cpu" else ()
+                names = qualified.get(symbol_name(node), ()) if call.device == "cpu" else ()
                 lines += ["", f"# {call.op}: {node.path}:{node.line}"]
-                lines += [f"break '{name}'" for name in names] or [
-                    f"# {node.name} has no symbol in {LIBRARY}"
-                ]
+                lines += [f"break '{name}'" for name in names]
+                if not names:
+                    lines.append(f"# {node.name} has no symbol in {LIBRARY}")
     return "\n".join([*lines, "", f"run -c {shlex.quote(f'exec({program!a})')}", ""])

@@ -6,27 +6,31 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from opfinder.tracing.memory.regions import element_addresses, overlap, ranges_meet
-from opfinder.tracing.memory.stores import Store, find_copies, find_stores
+from opfinder.tracing.memory.stores import RecordedStore, find_copies, find_stores
 from opfinder.tracing.ops.recording import Recording
 from opfinder.tracing.protocol import RESULT, SMALL_TENSOR, Finished, Region, Variable
 from opfinder.tracing.results import Effect, EffectKind, Layout
 
 
-class Effects:
+class EffectFinder:
+    """Finds the effects of one statement."""
+
     def __init__(self, finished: Finished, recording: Recording) -> None:
         self._before, self._after, self._result = finished.before, finished.after, finished.result
         self._shared_before = _sharing(self._before)
-        self._shared_after = _sharing({**self._after, **({RESULT: self._result} if self._result else {})})
+        self._shared_after = _sharing({**self._after, RESULT: self._result} if self._result else self._after)
         self._copies = find_copies(recording)
-        self._stores: dict[str, list[Store]] = defaultdict(list)
+        self._stores: dict[str, list[RecordedStore]] = defaultdict(list)
         for owner, store in find_stores(recording, self._before):
             for name in (owner, *self._shared_before[owner]):
                 self._stores[name].append(store)
 
     def of_variables(self) -> tuple[Effect, ...]:
+        """What happened to each variable that is new or changed."""
         return tuple(effect for name, now in self._after.items() for effect in self._of(name, now))
 
     def of_result(self) -> Effect | None:
+        """The tensor that a bare expression gave, unless a variable holds it."""
         if self._result is None or self._other_name(RESULT, self._result):
             return None
         return replace(self._bound(RESULT, self._result), variable="result")
@@ -45,7 +49,15 @@ class Effects:
 
     def _effect(self, name: str, kind: EffectKind, now: Variable) -> Effect:
         sharers = tuple(other for other in self._shared_after[name] if other != RESULT)
-        return Effect(name, kind, _layout(now), sharers, now.holder, now.mapped_file, now.read_only)
+        return Effect(
+            name,
+            kind,
+            _layout(now),
+            shares_with=sharers,
+            holder=now.holder,
+            mapped_file=now.mapped_file,
+            read_only=now.read_only,
+        )
 
     def _other_name(self, name: str, now: Variable) -> str | None:
         others = self._shared_after[name] if now.storage else self._after
@@ -60,6 +72,7 @@ class Effects:
         return replace(effect, copy_of=self._copies.get(name))
 
     def _left_behind(self, name: str) -> tuple[str, ...]:
+        """The variables that shared memory with `name` before the statement, and not after it."""
         still_sharing = set(self._shared_after[name])
         return tuple(
             other
@@ -79,14 +92,14 @@ class Effects:
             self._bound(name, now),
             kind="rebind",
             before=_layout(old),
-            same_storage=_share(old, now),
+            same_storage=_share_storage(old, now),
             left_behind=left_behind,
             hint=hint,
         )
 
     def _rearranged(self, name: str, old: Variable, now: Variable) -> Effect:
         moved = old.storage_identity == now.storage_identity and old.storage.start != now.storage.start
-        same_storage = _share(old, now) and not moved
+        same_storage = _share_storage(old, now) and not moved
         hint = None
         if moved and old.storage:
             hint = "Its storage was moved to a new allocation; raw pointers to the old one are invalid."
@@ -116,7 +129,8 @@ class Effects:
         )
 
 
-def _reaches(store: Store, name: str, old: Variable, now: Variable, changed: bool) -> bool:
+def _reaches(store: RecordedStore, name: str, old: Variable, now: Variable, changed: bool) -> bool:
+    """Whether a store to a variable's storage touched the variable's own elements."""
     if store.target == name:
         return 0 not in now.shape
     if old.region is None or old.storage != now.storage:
@@ -126,7 +140,7 @@ def _reaches(store: Store, name: str, old: Variable, now: Variable, changed: boo
     return overlap(store.region, old.region)
 
 
-def _written_elements(old: Variable, now: Variable, stores: Sequence[Store]) -> tuple[int, ...]:
+def _written_elements(old: Variable, now: Variable, stores: Sequence[RecordedStore]) -> tuple[int, ...]:
     if not (old.region and old.content and now.content) or math.prod(old.shape) > SMALL_TENSOR:
         return ()
     size = old.region.itemsize
@@ -157,7 +171,7 @@ def _layout(variable: Variable) -> Layout:
     )
 
 
-def _share(first: Variable, second: Variable) -> bool:
+def _share_storage(first: Variable, second: Variable) -> bool:
     same_storage = first.storage_identity and first.storage_identity == second.storage_identity
     return first.device == second.device and (
         bool(same_storage) or ranges_meet(first.storage, second.storage)
@@ -177,7 +191,7 @@ def _sharing(variables: Mapping[str, Variable]) -> dict[str, list[str]]:
         ),
     )
     for name in by_address:
-        reaching = [other for other in reaching if _share(variables[other], variables[name])]
+        reaching = [other for other in reaching if _share_storage(variables[other], variables[name])]
         for other in reaching:
             shared[name].append(other)
             shared[other].append(name)

@@ -1,6 +1,7 @@
 """Geometry of strided memory: which bytes a region reads, and whether two have any in common."""
 
 import math
+from collections.abc import Iterator
 from itertools import product
 from types import SimpleNamespace
 
@@ -10,12 +11,13 @@ _MAX_WORK = 100_000  # candidate solutions; exact overlap is NP-hard in the numb
 
 
 def element_addresses(region: Region) -> list[int]:
-    """In row-major order."""
-    steps = ([index * stride for index in range(size)] for size, stride in zip(*region[1:3], strict=True))
+    """The address of each element, in row-major order."""
+    steps = ([index * stride for index in range(size)] for size, stride in _dimensions(region))
     return [region.address + sum(offsets) for offsets in product(*steps)]
 
 
 def ranges_meet(first: range, second: range) -> bool:
+    """Whether two ranges of addresses have one in common."""
     return max(first.start, second.start) < min(first.stop, second.stop)
 
 
@@ -43,9 +45,13 @@ def overlap(first: Region, second: Region) -> bool:
         return False
 
 
+def _dimensions(region: Region) -> Iterator[tuple[int, int]]:
+    return zip(region.shape, region.strides, strict=True)
+
+
 def _covers(region: Region, address: int) -> bool:
-    """True only for a region without gaps."""
-    dims = sorted((abs(stride), size) for size, stride in zip(*region[1:3], strict=True) if size > 1)
+    """Whether the region has no gaps, and the address lies within it."""
+    dims = sorted((abs(stride), size) for size, stride in _dimensions(region) if size > 1)
     sizes = [size for _, size in dims]
     gapless = all(stride == region.itemsize * math.prod(sizes[:n]) for n, (stride, _) in enumerate(dims))
     return gapless and address in region.extent()

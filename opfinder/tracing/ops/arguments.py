@@ -4,10 +4,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import cast
 
 from opfinder.aten import value_kinds
-from opfinder.aten.schema import Parameter
-from opfinder.tracing.ops.execution_trace import Recorded
+from opfinder.aten.schema import Parameter, Schema
+from opfinder.tracing.ops.execution_trace import RecordedTensor
 from opfinder.tracing.results import Argument, TensorInfo, Value
-from opfinder.tracing.signatures import Signature
 
 # torch records these enums as numbers; the orders are those of c10, and part of its file formats.
 _ENUMS = {
@@ -21,11 +20,12 @@ _ENUM_NAMES = {name: dict(enumerate(f"torch.{v}" for v in values.split())) for n
 _UNREMARKABLE = {("layout", "torch.strided"), ("pin_memory", False), ("device", "cpu")}
 _NUMBERS = (value_kinds.INT, value_kinds.FLOAT, value_kinds.BOOL, value_kinds.SCALAR)
 
-VariableOf = Callable[[Recorded], str | None]
+VariableOf = Callable[[RecordedTensor], str | None]
 
 
 def describe_value(value: object, variable_of: VariableOf) -> Value:
-    if isinstance(value, Recorded):
+    """A recorded value as a result holds it."""
+    if isinstance(value, RecordedTensor):
         return TensorInfo(value.shape, value.dtype, value.device, variable_of(value), value.layout)
     if isinstance(value, tuple):
         return tuple(describe_value(item, variable_of) for item in value)
@@ -33,8 +33,9 @@ def describe_value(value: object, variable_of: VariableOf) -> Value:
 
 
 def describe_arguments(
-    schema: Signature | None, values: Sequence[object], variable_of: VariableOf
+    schema: Schema | None, values: Sequence[object], variable_of: VariableOf
 ) -> tuple[Argument, ...]:
+    """The arguments that differ from their defaults; without a schema, all of them, unnamed."""
     if schema is None:
         return tuple(Argument("", describe_value(value, variable_of)) for value in values)
     arguments = []
@@ -42,21 +43,21 @@ def describe_arguments(
         value = describe_value(recorded, variable_of)
         if parameter.name in _ENUM_NAMES and isinstance(value, int):
             value = _ENUM_NAMES[parameter.name].get(value, value)
-        if not _is_default(parameter.name, schema.defaults.get(parameter.name), value):
+        if not _is_default(parameter, value):
             arguments.append(Argument(parameter.name, value, parameter.keyword_only or parameter.has_default))
     return tuple(arguments)
 
 
-def _is_default(name: str, default: str | None, value: Value) -> bool:
+def _is_default(parameter: Parameter, value: Value) -> bool:
+    default = parameter.default
     if default is None or isinstance(value, TensorInfo):
         return False
     if isinstance(value, tuple):  # `int[2] padding=0` stands for [0, 0]
-        spelled = {str(list(value)), *(map(str, value[:1]) if len(set(value)) == 1 else ())}
-        return default in spelled
-    return default.strip("\"'") == str(value) or (name, value) in _UNREMARKABLE
+        return default == str(list(value)) or (len(set(value)) == 1 and default == str(value[0]))
+    return default.strip("\"'") == str(value) or (parameter.name, value) in _UNREMARKABLE
 
 
-def fitting_schemas(schemas: Iterable[Signature], values: Sequence[object]) -> list[Signature]:
+def fitting_schemas(schemas: Iterable[Schema], values: Sequence[object]) -> list[Schema]:
     """The overloads that could have taken these values, for an op whose own was not recorded."""
     return [
         schema
@@ -66,15 +67,14 @@ def fitting_schemas(schemas: Iterable[Signature], values: Sequence[object]) -> l
 
 
 def _fits(parameter: Parameter, value: object) -> bool:
-    takes_list = parameter.kind in (value_kinds.TENSORS, value_kinds.INTS) or parameter.kind.endswith(
-        ("List", "Ref")
-    )
-    if isinstance(value, Recorded):
-        return parameter.kind == value_kinds.TENSOR
+    kind = parameter.kind
+    if isinstance(value, RecordedTensor):
+        return kind == value_kinds.TENSOR
     if isinstance(value, tuple):
-        return takes_list and (
-            not value or (parameter.kind == value_kinds.TENSORS) == isinstance(value[0], Recorded)
-        )
+        if kind == value_kinds.TENSORS:
+            return not value or isinstance(value[0], RecordedTensor)
+        is_list = kind == value_kinds.INTS or kind.endswith(("List", "Ref"))
+        return is_list and not (value and isinstance(value[0], RecordedTensor))
     if value is None:  # the profiler also gives None for strings, devices, storages and mixed lists
-        return parameter.optional or parameter.kind not in (value_kinds.TENSOR, value_kinds.INTS, *_NUMBERS)
-    return parameter.kind in (*_NUMBERS, value_kinds.DTYPE, "Layout", "MemoryFormat")
+        return parameter.optional or kind not in (value_kinds.TENSOR, value_kinds.INTS, *_NUMBERS)
+    return kind in (*_NUMBERS, value_kinds.DTYPE, "Layout", "MemoryFormat")

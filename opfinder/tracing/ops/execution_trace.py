@@ -8,10 +8,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from opfinder.tracing.signatures import Signature, signature
+from opfinder.aten.schema import Schema, parse_schema
 
 _BACKWARD_SCOPE = 1  # at::RecordScope::BACKWARD_FUNCTION
-_HEAD = re.compile(r'\s*"id": (\d+), "name": "(.*)", "ctrl_deps": (\d+),')
+_HEAD = re.compile(r'\s*"id": (?P<id>\d+), "name": "(?P<name>.*)", "ctrl_deps": (?P<parent>\d+),')
 _ATTRIBUTE = re.compile(r'"name": "(rf_id|seq_id|scope|tid|fw_tid)", "type": "\w+", "value": (-?\d+)')
 _SCHEMA = re.compile(r'"name": "op_schema", "type": "string", "value": ("[^"\\]*(?:\\.[^"\\]*)*")')
 _ITEM_TYPE = re.compile(r"\w+\[.*?\]|[^,]+")
@@ -25,7 +25,7 @@ _DTYPES = {
 }  # fmt: skip
 
 
-class Recorded(NamedTuple):
+class RecordedTensor(NamedTuple):
     """A tensor as an op saw it. The ids hold within one statement."""
 
     shape: tuple[int, ...]
@@ -49,7 +49,7 @@ class Record:
     end: int  # comparable with other ends on its thread
     inputs: tuple[object, ...] = ()
     outputs: tuple[object, ...] = ()
-    schema: Signature | None = None
+    schema: Schema | None = None
     is_autograd_node: bool = False
     sequence: tuple[int, int] | None = None  # pairs an autograd node with its forward op
     returned: bool = True
@@ -63,8 +63,8 @@ def read_execution_trace(path: Path) -> list[Record]:
     records, known = [], set()
     parents: list[str] = []
     for head, inputs, outputs, attributes in _nodes(path):
-        known.add(head[1])
-        if head[2].startswith("[pytorch|profiler|"):
+        known.add(head["id"])
+        if head["name"].startswith("[pytorch|profiler|"):
             continue
         numbers = {name: int(value) for name, value in _ATTRIBUTE.findall(attributes)}
         schema = _SCHEMA.search(attributes)
@@ -72,7 +72,7 @@ def read_execution_trace(path: Path) -> list[Record]:
         sequence = (numbers["fw_tid" if backward else "tid"], numbers["seq_id"])
         records.append(
             Record(
-                head[2],
+                head["name"],
                 numbers["tid"],
                 start=numbers["rf_id"],
                 end=len(parents),
@@ -83,14 +83,17 @@ def read_execution_trace(path: Path) -> list[Record]:
                 sequence=sequence if numbers["seq_id"] >= 0 else None,
             )
         )
-        parents.append(head[3])
+        parents.append(head["parent"])
     for record, parent in zip(records, parents, strict=True):
         record.orphan = parent not in known
     return records
 
 
 def _nodes(path: Path) -> Iterator[tuple[re.Match[str], str, str, str]]:
-    """By line, not as one JSON document: the file may be unfinished, and torch escapes only some text."""
+    """Each node's head, inputs, outputs and attributes.
+
+    Read by line, not as one JSON document: the file may be unfinished, and torch escapes only some text.
+    """
     if not path.exists():
         return
     with path.open(encoding="utf-8", errors="replace") as lines:
@@ -109,9 +112,9 @@ def _nodes(path: Path) -> Iterator[tuple[re.Match[str], str, str, str]]:
 
 
 @cache
-def _schema(quoted: str) -> Signature | None:
+def _schema(quoted: str) -> Schema | None:
     text = json.loads(quoted, strict=False)
-    return signature(text) if text else None
+    return parse_schema(text) if text else None
 
 
 def _values(text: str) -> tuple[object, ...]:
@@ -129,8 +132,15 @@ def _value(kind: str, value: Any, shape: Any, strides: Any) -> object:
             return None
         identity, storage, offset, _elements, itemsize, device = value
         dtype = _dtype(kind)
-        return Recorded(
-            tuple(shape), dtype, device or None, identity, storage, offset, tuple(strides), itemsize
+        return RecordedTensor(
+            tuple(shape),
+            dtype,
+            device or None,
+            identity=identity,
+            storage=storage,
+            offset=offset,
+            strides=tuple(strides),
+            itemsize=itemsize,
         )
     if isinstance(value, list):
         if "Tensor(" not in kind:
@@ -149,8 +159,9 @@ def _dtype(kind: str) -> str:
     return _DTYPES.get(name, name.removeprefix("c10::").lower())
 
 
-def tensors_in(values: object) -> Iterator[Recorded]:
-    if isinstance(values, Recorded):
+def tensors_in(values: object) -> Iterator[RecordedTensor]:
+    """The tensors in a value, at any depth of lists."""
+    if isinstance(values, RecordedTensor):
         yield values
     elif isinstance(values, tuple):
         for value in values:

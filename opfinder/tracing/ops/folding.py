@@ -12,25 +12,29 @@ _MAX_PERIODS_TRIED = 24  # at each position; keeps folding linear in the number 
 _MIN_SAVED = 3  # a shorter cycle reads better spelled out
 
 
-class Keyed(NamedTuple):
+class KeyedCall(NamedTuple):
     call: Call
     key: int  # equal for calls that differ at most in numbers and in names of variables and modules
 
 
-class Folder:
+class RepeatFolder:
+    """Gives calls of the same form the same key, and folds runs of equal keys."""
+
     def __init__(self) -> None:
         self._keys: dict[Hashable, int] = {}
 
-    def with_children(self, call: Call, children: Sequence[Keyed]) -> Keyed:
+    def with_children(self, call: Call, children: Sequence[KeyedCall]) -> KeyedCall:
+        """The call over its folded children, with its key."""
         folded = self.fold(children)
         if folded:
             call = replace(call, children=tuple(child.call for child in folded))
         tensors = tuple((argument.name, _shapes(argument.value)) for argument in call.inputs)
         below = tuple((child.key, child.call.count) for child in folded)
         form = (call.op, call.kind, call.raised, call.backward, tensors, _shapes(call.outputs), below)
-        return Keyed(call, self._keys.setdefault(form, len(self._keys)))
+        return KeyedCall(call, self._keys.setdefault(form, len(self._keys)))
 
-    def fold(self, items: Sequence[Keyed]) -> list[Keyed]:
+    def fold(self, items: Sequence[KeyedCall]) -> list[KeyedCall]:
+        """Replaces each run of one call by that call with a count, and each cycle by a `repeat`."""
         if len(items) < 2:
             return list(items)
         keys = [item.key for item in items]
@@ -40,11 +44,11 @@ class Folder:
             period, count = _best_cycle(keys, following, start)
             stop = start + period * count
             merged = [
-                Keyed(_merge([item.call for item in items[first:stop:period]]), keys[first])
+                KeyedCall(_merge([item.call for item in items[first:stop:period]]), keys[first])
                 for first in range(start, start + period)
             ]
             call, key = merged[0] if period == 1 else self.with_children(Call("repeat", "repeat"), merged)
-            folded.append(Keyed(replace(call, count=count) if count > 1 else call, key))
+            folded.append(KeyedCall(replace(call, count=count) if count > 1 else call, key))
             start = stop
         return folded
 
@@ -85,6 +89,7 @@ def _shapes(value: Value) -> Hashable:
 
 
 def _merge(calls: list[Call]) -> Call:
+    """One call for several of the same form, with `...` for each value that differs."""
     first = calls[0]
     if all(call == first for call in calls[1:]):
         return first

@@ -6,19 +6,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
 
-from opfinder.tracing.ops.execution_trace import Record, Recorded, read_execution_trace
+from opfinder.tracing.ops.execution_trace import Record, RecordedTensor, read_execution_trace
 from opfinder.tracing.protocol import VARIABLES_AFTER, VARIABLES_BEFORE, ProfiledTensor, Span
 from opfinder.tracing.results import OTHER_THREADS, UNFINISHED
 
 
 @dataclass(frozen=True)
 class Recording:
+    """The ranges of one statement, nested."""
+
     roots: list[Record]
-    before: dict[str, Recorded]  # the variables, with the ids that they have in this recording
-    after: dict[str, Recorded]
+    before: dict[str, RecordedTensor]  # the variables, with the ids that they have in this recording
+    after: dict[str, RecordedTensor]
 
 
 def load_recording(path: Path, spans: Sequence[Span]) -> Recording:
+    """Reads the execution trace at `path`, and completes it with the profiler's spans if there are any."""
     records = read_execution_trace(path)
     marks = {record.name: record for record in records if record.name in (VARIABLES_BEFORE, VARIABLES_AFTER)}
     main_thread = marks[VARIABLES_BEFORE].thread if VARIABLES_BEFORE in marks else None
@@ -51,7 +54,7 @@ def load_recording(path: Path, spans: Sequence[Span]) -> Recording:
 
 
 def walk_records(records: Sequence[Record]) -> Iterator[Record]:
-    """Parents first."""
+    """Every record of a tree, parents first."""
     pending = list(reversed(records))
     while pending:
         yield (record := pending.pop())
@@ -76,9 +79,10 @@ def _join(spans: list[Span], records: list[Record], rank: dict[int, int]) -> lis
 
 
 def _timed(record: Record | None, span: Span) -> Record:
-    record = record or Record(
-        span.name, span.thread, 0, 0, tuple(map(_recorded, span.inputs)), returned=False
-    )
+    """The record with the span's times and launches; a new one for an op that never returned."""
+    if record is None:
+        inputs = tuple(map(_recorded, span.inputs))
+        record = Record(span.name, span.thread, span.start, span.end, inputs=inputs, returned=False)
     if len(record.inputs) == len(span.inputs):
         record.inputs = tuple(map(_completed, record.inputs, span.inputs))
     record.start, record.end, record.launches = span.start, span.end, span.launches
@@ -86,20 +90,20 @@ def _timed(record: Record | None, span: Span) -> Record:
 
 
 def _completed(value: object, profiled: object) -> object:
-    """The execution trace has no device or layout for a tensor without a dense storage."""
-    if isinstance(value, Recorded) and not value.device and isinstance(profiled, ProfiledTensor):
+    """Adds the device and layout, which the execution trace lacks for a tensor that is not dense."""
+    if isinstance(value, RecordedTensor) and not value.device and isinstance(profiled, ProfiledTensor):
         return value._replace(device=profiled.device, layout=profiled.layout)
     return value
 
 
 def _recorded(value: object) -> object:
     if isinstance(value, ProfiledTensor):
-        return Recorded(value.shape, value.dtype, value.device, layout=value.layout)
+        return RecordedTensor(value.shape, value.dtype, value.device, layout=value.layout)
     return tuple(map(_recorded, value)) if isinstance(value, tuple) else value
 
 
 def _nest(records: Iterable[Record]) -> list[Record]:
-    """Of one thread, in order of start: a range lies inside each earlier one that ends after it."""
+    """Nests one thread's ranges, given by start: each lies inside the earlier ones that end after it."""
     roots: list[Record] = []
     enclosing: list[Record] = []
     for record in records:
@@ -111,9 +115,9 @@ def _nest(records: Iterable[Record]) -> list[Record]:
 
 
 def _group(name: str, children: list[Record]) -> Record:
-    return Record(name, 0, 0, 0, children=children)
+    return Record(name, thread=0, start=0, end=0, children=children)
 
 
-def _named(mark: Record | None) -> dict[str, Recorded]:
+def _named(mark: Record | None) -> dict[str, RecordedTensor]:
     pairs = zip(mark.inputs[::2], mark.inputs[1::2], strict=True) if mark else ()
-    return {unquote(str(name)): tensor for name, tensor in pairs if isinstance(tensor, Recorded)}
+    return {unquote(str(name)): tensor for name, tensor in pairs if isinstance(tensor, RecordedTensor)}

@@ -21,7 +21,7 @@ class Operations:
         self._modules: dict[str, str] = {}  # the class in torch.nn of each variable that holds one
 
     def queries(self, node: ast.AST) -> Iterator[str]:
-        """In the order of evaluation, for every branch and one round of every loop."""
+        """A query for each operation, in order of evaluation, of every branch and one round of each loop."""
         if isinstance(node, _NOT_RUN_HERE):
             return
         if isinstance(node, ast.Assign):
@@ -110,10 +110,8 @@ class Operations:
             case ast.BinOp():
                 alone.left, alone.right = self._operand(alone.left), self._operand(alone.right)
             case ast.Compare():
-                alone.left, alone.comparators = (
-                    self._operand(alone.left),
-                    [self._operand(alone.comparators[0])],
-                )
+                alone.left = self._operand(alone.left)
+                alone.comparators = [self._operand(alone.comparators[0])]
             case ast.UnaryOp():
                 alone.operand = self._operand(alone.operand)
             case ast.Subscript() | ast.Attribute():

@@ -3,23 +3,26 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from opfinder.aten.names import OpName
+from opfinder.aten.operator_roles import operator_role, role_by_name
 from opfinder.model import Answer, Node
+from opfinder.runtime.operands import Assumption
 from opfinder.runtime.snippet import Snippet
-from opfinder.tracing.ops.links import Linker
-from opfinder.tracing.protocol import Assumption
-from opfinder.tracing.results import Call, Step, walk_calls
+from opfinder.tracing.ops.links import CallLinker
+from opfinder.tracing.results import Call, CallRole, Step, walk_calls
 from opfinder.tracing.static.operations import Operations
 
 
 def static_steps(
-    setup: Snippet, snippet: Snippet, assumptions: Sequence[Assumption], device: str, linker: Linker
+    setup: Snippet, snippet: Snippet, assumptions: Sequence[Assumption], device: str, linker: CallLinker
 ) -> tuple[Step, ...]:
+    """A step for each statement, with the ops that its operations may call."""
     operations = Operations(assumption.name for assumption in assumptions if assumption.is_tensor)
     for statement in setup.statements:
-        list(operations.queries(statement))
+        list(operations.queries(statement))  # only to learn its variables
     steps = []
     for index, statement in enumerate(snippet.statements):
-        answers = {query: linker.where(query, device) for query in operations.queries(statement)}
+        answers = {query: linker.links.lookup(query, (device,)) for query in operations.queries(statement)}
         found = [answer for answer in answers.values() if answer]
         ops = tuple(call for answer in found for call in _calls(answer, device, linker))
         last = next(reversed(answers.values()), None)
@@ -39,18 +42,26 @@ def static_steps(
     return tuple(steps)
 
 
-def _calls(answer: Answer, device: str, linker: Linker) -> Iterator[Call]:
+def _calls(answer: Answer, device: str, linker: CallLinker) -> Iterator[Call]:
     def on_main_path(nodes: Iterable[Node], parent: Node | None) -> Iterator[Call]:
         for node in nodes:
             if node.main and node.role != "backward":
                 below = tuple(on_main_path(node.children, node))
                 is_delegate = parent is not None and parent.role == "op"
                 if node.role == "op" and not is_delegate:
-                    yield Call(node.name, device=device, children=below)
+                    yield Call(node.name, device=device, children=below, role=_role(node.name, linker))
                 else:
                     yield from below
 
     return map(_marked_inferred, linker.link(list(on_main_path(answer.nodes[:1], None))))
+
+
+def _role(op: str, linker: CallLinker) -> CallRole:
+    name = OpName.parse(op)
+    for schema in linker.links.overloads(name.packet):
+        if schema.name == name:
+            return operator_role(schema).value
+    return role_by_name(name).value
 
 
 def _marked_inferred(call: Call) -> Call:

@@ -7,18 +7,18 @@ import sys
 from pathlib import Path
 
 from opfinder.runtime.worker.devices import UnknownDeviceError, why_unavailable
-from opfinder.tracing.protocol import Exchange, Ready, Refused
+from opfinder.tracing.protocol import Ready, Refused, ScratchFolder
 
 
 def main() -> None:
-    exchange = Exchange(Path(sys.argv[1]))
-    request = exchange.read_request()
-    faulthandler.enable(os.open(exchange.crash, os.O_WRONLY | os.O_CREAT), all_threads=False)
+    scratch = ScratchFolder(Path(sys.argv[1]))
+    [request] = scratch.request.receive()
+    faulthandler.enable(os.open(scratch.crash, os.O_WRONLY | os.O_CREAT), all_threads=False)
     gc.disable()  # torch creates next to no garbage as it loads, and looking for some slows start and exit
     try:
         import torch
     except (ImportError, OSError) as error:
-        exchange.send(Refused(f"{sys.executable} cannot import torch ({error}); install it there"))
+        scratch.events.send(Refused(f"{sys.executable} cannot import torch ({error}); install it there"))
         return
     gc.freeze()
     gc.enable()
@@ -28,11 +28,19 @@ def main() -> None:
     try:
         unavailable = why_unavailable(request.device)
     except UnknownDeviceError as error:
-        exchange.send(Refused(str(error)))
+        scratch.events.send(Refused(str(error)))
         return
-    session = Session(request, exchange)
+    session = Session(request, scratch)
     libraries = Path(torch.__file__).with_name("lib")
-    exchange.send(Ready(str(torch.__version__), os.getpid(), sys.executable, str(libraries), unavailable))
+    scratch.events.send(
+        Ready(
+            torch=str(torch.__version__),
+            pid=os.getpid(),
+            executable=sys.executable,
+            library_folder=str(libraries),
+            unavailable=unavailable,
+        )
+    )
     if not unavailable:
         session.run()
 

@@ -13,23 +13,25 @@ from typing import Any, TypeVar
 
 import torch
 
+from opfinder.aten.python_api import NAMESPACES, TENSOR_NAMESPACE
 from opfinder.aten.python_syntax import SYMBOLS, special_method
 from opfinder.runtime.snippet import outermost_operation
-from opfinder.tracing.protocol import Entry
+from opfinder.tracing.protocol import ObservedEntry
 
 _T = TypeVar("_T")
 OBSERVER_NAME = "__opfinder_operand__"
 
-_NAMESPACES = ("torch", "torch.nn.functional", "torch.linalg", "torch.fft", "torch.special", "torch.sparse")
 _NUMBERS = (int, float, bool, complex)
 
 
 class EntryObserver:
+    """The identity function for one statement, which must find it under `OBSERVER_NAME`."""
+
     def __init__(self, statement: ast.stmt, namespace: dict[str, Any]) -> None:
         """Rewrites `statement` in place."""
         self._operation = operation = outermost_operation(statement)
         self._types: list[type] = []
-        self._callee: Entry | None = None
+        self._callee: ObservedEntry | None = None
         match operation:
             case ast.Call():
                 operation.func = _observed(operation.func)
@@ -52,7 +54,8 @@ class EntryObserver:
         self._types.append(type(operand))
         return operand
 
-    def entry(self) -> Entry | None:
+    def entry(self) -> ObservedEntry | None:
+        """What the operation was, once the statement has run; None if it was not PyTorch's."""
         match self._operation, self._types:
             case ast.Call(), _:
                 return self._callee
@@ -64,14 +67,18 @@ class EntryObserver:
                 return _member(owner, "__setitem__")
             case ast.AugAssign(op=op), [owner]:
                 symbol = SYMBOLS[type(op)]
-                in_place, plain = (special_method(form, 2, True)[0] for form in (f"{symbol}=", symbol))
+                in_place, _ = special_method(f"{symbol}=", operands=2, tensor_on_left=True)
+                plain, _ = special_method(symbol, operands=2, tensor_on_left=True)
                 return _member(owner, in_place) or _member(owner, plain)
             case ast.UnaryOp(op=ast.Not()), [owner]:
                 return _member(owner, "__bool__")
             case ast.UnaryOp(op=op), [owner]:
-                return _member(owner, special_method(SYMBOLS[type(op)], 1, True)[0])
+                method, _ = special_method(SYMBOLS[type(op)], operands=1, tensor_on_left=True)
+                return _member(owner, method)
             case ((ast.BinOp(op=op) | ast.Compare(ops=[op])), [left, right]) if type(op) in SYMBOLS:
-                method, reflected = special_method(SYMBOLS[type(op)], 2, left not in _NUMBERS)
+                method, reflected = special_method(
+                    SYMBOLS[type(op)], operands=2, tensor_on_left=left not in _NUMBERS
+                )
                 return _member(right if reflected else left, method)
         return None
 
@@ -81,22 +88,22 @@ def _observed(operand: ast.expr) -> ast.expr:
     return ast.copy_location(ast.Call(observer, [operand], []), operand)
 
 
-def _member(owner: type, name: str) -> Entry | None:
+def _member(owner: type, name: str) -> ObservedEntry | None:
     if not issubclass(owner, torch.Tensor):
         return None
     member = inspect.getattr_static(owner, name, None)
     if member is not None and member is inspect.getattr_static(torch.Tensor, name, None):
-        return _defined(member, f"torch.Tensor.{name}")
+        return _defined(member, f"{TENSOR_NAMESPACE.path}.{name}")
     return _defined(member, None)
 
 
-def _callee(function: Any, call: ast.Call) -> Entry | None:
+def _callee(function: Any, call: ast.Call) -> ObservedEntry | None:
     if isinstance(function, torch.nn.Module):
         kind = type(function)
         builtin = getattr(torch.nn, kind.__name__, None) is kind
         return _defined(kind.forward, f"torch.nn.{kind.__name__}.forward" if builtin else None)
     if isinstance(function, torch._ops.OpOverload):
-        return Entry(function.name())  # type: ignore[no-untyped-call, unused-ignore]
+        return ObservedEntry(function.name())  # type: ignore[no-untyped-call, unused-ignore]
     if not isinstance(function, types.FunctionType | types.BuiltinFunctionType | types.MethodType):
         return None
     names = [function.__name__]
@@ -105,26 +112,25 @@ def _callee(function: Any, call: ast.Call) -> Entry | None:
     if isinstance(owner := getattr(function, "__self__", None), torch.Tensor):
         return _member(type(owner), names[0])
     for name in names:
-        for namespace in _NAMESPACES:
-            if vars(sys.modules[namespace]).get(name) is function:
-                return _defined(function, f"{namespace}.{name}")
+        for namespace in NAMESPACES:
+            module = sys.modules.get(namespace.path)
+            if module and vars(module).get(name) is function:
+                return _defined(function, f"{namespace.path}.{name}")
     return _defined(getattr(function, "__func__", function), None)
 
 
-def _defined(function: object, query: str | None) -> Entry | None:
-    """With the place of a Python function of torch's or the user's, for when the index lacks it."""
+def _defined(function: object, query: str | None) -> ObservedEntry | None:
+    """The entry for `query`. A Python function of torch's or the user's adds its place, as a fallback."""
     if isinstance(function, types.FunctionType):
         function = inspect.unwrap(function)
-    if isinstance(function, types.FunctionType) and str(function.__module__).split(".")[0] in (
-        "torch",
-        "__main__",
-    ):
-        return Entry(query, function.__qualname__, function.__code__.co_filename, _def_line(function))
-    return Entry(query) if query else None
+    package = str(getattr(function, "__module__", "")).partition(".")[0]
+    if isinstance(function, types.FunctionType) and package in ("torch", "__main__"):
+        return ObservedEntry(query, function.__qualname__, function.__code__.co_filename, _def_line(function))
+    return ObservedEntry(query) if query else None
 
 
 def _def_line(function: types.FunctionType) -> int:
-    """Python's own number is that of the first decorator."""
+    """The line of the `def`. Python's own number is that of the first decorator."""
     code = function.__code__
     lines = linecache.getlines(code.co_filename)[code.co_firstlineno - 1 :]
     starts = (index for index, line in enumerate(lines) if line.lstrip().startswith(("def ", "async def ")))

@@ -13,16 +13,17 @@ _NATIVE_ERRORS = (RuntimeError, IndexError, ValueError, TypeError)
 _NO_GPU = re.compile(r"not compiled with CUDA|no NVIDIA driver|No CUDA GPUs")
 
 
-class Stop(KeyboardInterrupt):
+class StopRequested(KeyboardInterrupt):
     """The parent asked us to stop: its time limit passed, or it got Ctrl-C."""
 
 
 def describe(error: BaseException, user_files: Container[str]) -> Raised:
+    """The error's kind and message, its innermost line in `user_files`, and a hint where one helps."""
     frames = list(traceback.walk_tb(error.__traceback__))
     places = [(frame.f_code.co_filename, line) for frame, line in frames]
     place = next((place for place in reversed(places) if place[0] in user_files), None)
     match error:
-        case Stop():
+        case StopRequested():
             return Raised("interrupt", "interrupted", place)
         case SystemExit(code=code):
             return Raised("exit", f"the snippet called sys.exit({'' if code is None else repr(code)})", place)
@@ -38,7 +39,8 @@ def describe(error: BaseException, user_files: Container[str]) -> Raised:
         )
     if _NO_GPU.search(message):
         return Raised("exception", message, place, hint="With --device cuda, the source answers instead.")
-    return Raised("exception", message, place, isinstance(error, _NATIVE_ERRORS) and not _has_raise(error))
+    from_native_code = isinstance(error, _NATIVE_ERRORS) and not _has_raise(error)
+    return Raised("exception", message, place, from_native_code=from_native_code)
 
 
 def _has_raise(error: BaseException) -> bool:

@@ -33,7 +33,7 @@ def mark_variables(label: str, values: Mapping[str, object]) -> None:
 
 
 def label_formatting() -> None:
-    """Printing a small tensor runs some hundred ops, which would bury the snippet's own."""
+    """Groups the hundred or so ops that printing a tensor runs, which would bury the snippet's own."""
     torch._tensor_str._str = _labelled(FORMATTING)(torch._tensor_str._str)
 
 
@@ -49,6 +49,7 @@ class ModuleLabels(threading.local):
         self._depth = 0
 
     def install(self) -> None:
+        """Wraps the call of every module in this process."""
         original: Any = torch.nn.Module._call_impl
 
         def _call_impl(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
@@ -65,7 +66,7 @@ class ModuleLabels(threading.local):
         torch.nn.Module._call_impl = _call_impl  # type: ignore[method-assign, assignment]
 
     def _path(self, module: torch.nn.Module) -> str:
-        """`model.layers.0`; a module that no variable holds starts its paths with a dot."""
+        """A path such as `model.layers.0`. It starts with a dot if no variable holds the outermost module."""
         if not self._depth:
             roots = [(name, value) for name, value in self._namespace.items() if value is module]
             self._paths = {}

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from opfinder.tracing.protocol import MAX_OUTPUT_BYTES, MAX_RECORDING_BYTES, Exchange
+from opfinder.tracing.protocol import MAX_OUTPUT_BYTES, MAX_RECORDING_BYTES, ScratchFolder
 
 _POLL_SECONDS = 0.05
 # Never really sent: it only lets our thread run a handler on the main one.
@@ -18,11 +18,11 @@ _RECORDING_FULL = getattr(signal, "SIGURG", signal.SIGTERM)
 
 
 @contextmanager
-def captured_output(exchange: Exchange, statement: int) -> Iterator[None]:
+def captured_output(scratch: ScratchFolder, statement: int) -> Iterator[None]:
     """Redirects the descriptors, so that prints from C and from child processes are caught too."""
     originals = {stream: os.dup(stream) for stream in (1, 2)}
     for stream in originals:
-        file = os.open(exchange.output(statement, stream), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        file = os.open(scratch.output(statement, stream), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         os.dup2(file, stream)
         os.close(file)
     try:
@@ -41,15 +41,15 @@ def captured_output(exchange: Exchange, statement: int) -> Iterator[None]:
 class Watchdog:
     """Watches the files of `statement`, and calls `when_full` on the main thread."""
 
-    def __init__(self, exchange: Exchange, when_full: Callable[[], None]) -> None:
+    def __init__(self, scratch: ScratchFolder, when_full: Callable[[], None]) -> None:
         self.statement = 0
-        self._exchange = exchange
+        self._scratch = scratch
         self._when_full = when_full
         signal.signal(_RECORDING_FULL, self._check_again)
         threading.Thread(target=self._watch, name="opfinder watchdog", daemon=True).start()
 
     def _is_full(self) -> bool:
-        recording = self._exchange.recording(self.statement)
+        recording = self._scratch.recording(self.statement)
         return recording.exists() and recording.stat().st_size > MAX_RECORDING_BYTES
 
     def _check_again(self, *_signal: object) -> None:
@@ -61,6 +61,6 @@ class Watchdog:
             time.sleep(_POLL_SECONDS)
             if self._is_full():
                 _thread.interrupt_main(_RECORDING_FULL)
-            for output in (self._exchange.output(self.statement, stream) for stream in (1, 2)):
+            for output in (self._scratch.output(self.statement, stream) for stream in (1, 2)):
                 if output.exists() and output.stat().st_size > 2 * MAX_OUTPUT_BYTES:
                     os.truncate(output, 2 * MAX_OUTPUT_BYTES)

@@ -25,20 +25,24 @@ _OWN_PROFILER = re.compile(r"\b(profile|emit_nvtx|emit_itt)\s*\(")
 _SWAPS_TENSORS = re.compile(r"swap_(tensors|module_params)")
 
 
-class Recorder:
+class OpRecorder:
+    """Starts and stops both observers around each statement."""
+
     def __init__(self, code: str, device: str) -> None:
         self._use_profiler = not _OWN_PROFILER.search(code)
         self._profile_shapes = not _SWAPS_TENSORS.search(code)
-        self._may_use_cuda = "cuda" in device + code
+        # The profiler must know before a statement whether to watch the GPU. To watch always would start
+        # the driver for code that never uses it, so the text serves as a hint; see `missed_gpu`.
+        self._expects_cuda = "cuda" in device or "cuda" in code
         self._use_cuda = False
         self._recording = False
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._leave_to_parent)
 
     def start(self, path: Path) -> None:
+        """Begins to record. The execution trace goes to `path`."""
         if self._use_profiler:
-            # Watching the GPU takes long to set up. An imported module may have begun to use it unannounced.
-            self._use_cuda = (self._may_use_cuda or _cuda.is_initialized()) and _cuda.is_available()
+            self._use_cuda = (self._expects_cuda or _cuda.is_initialized()) and _cuda.is_available()
             kinds = _profiler.ProfilerActivity
             activities = {kinds.CPU, kinds.CUDA} if self._use_cuda else {kinds.CPU}
             config = _autograd.profiler.profile(record_shapes=self._profile_shapes, use_kineto=True).config()
@@ -49,7 +53,7 @@ class Recorder:
         self._recording = True
 
     def wait_for_gpu(self) -> None:
-        """So that every launch is recorded, and a kernel fails in the statement that launched it."""
+        """Waits, so that every launch is recorded and a kernel fails in the statement that launched it."""
         if _cuda.is_initialized() and not _cuda.is_current_stream_capturing():
             _cuda.synchronize()
 
@@ -61,6 +65,7 @@ class Recorder:
         _autograd._enable_record_function(True)
 
     def stop(self) -> list[Span]:
+        """Closes the execution trace, and returns the profiler's ranges in order of start."""
         self._recording = False
         _profiler._remove_execution_trace_observer()
         if not self._use_profiler:
@@ -68,6 +73,10 @@ class Recorder:
         result = _autograd._disable_profiler()
         launches = _launches(result.events()) if self._use_cuda else {}
         return list(_spans(result.experimental_event_tree(), launches))
+
+    def missed_gpu(self) -> bool:
+        """Whether the last statement started CUDA unexpectedly. The next one's launches are recorded."""
+        return self._use_profiler and not self._use_cuda and bool(_cuda.is_initialized())
 
     def _leave_to_parent(self) -> None:
         if self._recording:  # a DataLoader worker shares our file, and would garble it
@@ -93,7 +102,14 @@ def _spans(roots: list[Any], launches: dict[int, list[str]]) -> Iterator[Span]:
         if event.tag == _profiler._EventType.TorchOp:
             inputs = tuple(map(_input, event.extra_fields.inputs))
             started = tuple(launches.get(event.correlation_id, ()))
-            yield Span(event.name, event.start_tid, event.start_time_ns, event.end_time_ns, inputs, started)
+            yield Span(
+                event.name,
+                thread=event.start_tid,
+                start=event.start_time_ns,
+                end=event.end_time_ns,
+                inputs=inputs,
+                launches=started,
+            )
 
 
 def _input(value: Any) -> object:

@@ -18,26 +18,41 @@ import torch
 from opfinder.runtime.worker.namespace import provided_values
 from opfinder.tracing import guard, protocol
 from opfinder.tracing.memory import mappings
-from opfinder.tracing.protocol import Assumed, Ended, Exchange, Finished, Program, Request, Started, Variable
+from opfinder.tracing.protocol import (
+    Assumed,
+    Ended,
+    Finished,
+    ScratchFolder,
+    SourceText,
+    Started,
+    TraceRequest,
+    Variable,
+)
 from opfinder.tracing.worker import failures
 from opfinder.tracing.worker.entry import OBSERVER_NAME, EntryObserver
 from opfinder.tracing.worker.labels import ModuleLabels, label_formatting, mark_variables
 from opfinder.tracing.worker.limits import Watchdog, captured_output
-from opfinder.tracing.worker.recorder import Recorder
-from opfinder.tracing.worker.variables import Snapshot, find_variables, is_memory
+from opfinder.tracing.worker.recorder import OpRecorder
+from opfinder.tracing.worker.variables import VariableReader, find_variables, is_memory
 
 
 class Session:
-    def __init__(self, request: Request, exchange: Exchange) -> None:
+    """The worker's state while it serves a request."""
+
+    def __init__(self, request: TraceRequest, scratch: ScratchFolder) -> None:
         self._request = request
-        self._exchange = exchange
+        self._scratch = scratch
         self._pid = os.getpid()
         self._namespace = _main_namespace(request.script)
-        self._recorder = Recorder(f"{request.setup.text}\n{request.snippet.text}", request.device)
-        self._watchdog = Watchdog(exchange, self._stop_recording)
+        self._recorder = OpRecorder(f"{request.setup.text}\n{request.snippet.text}", request.device)
+        self._watchdog = Watchdog(scratch, self._stop_recording)
         self._variables: dict[str, Variable] | None = None  # as the last statement left them
         self._future_flags = 0
-        self._in_snippet = self._stop_wanted = self._truncated = self._guarded = self._gdb_watches = False
+        self._in_snippet = False
+        self._stop_wanted = False
+        self._truncated = False
+        self._guarded = False
+        self._gdb_watches = False
         signal.signal(signal.SIGINT, self._on_interrupt)
         sys.addaudithook(self._on_audit)
         ModuleLabels(self._namespace).install()
@@ -49,6 +64,7 @@ class Session:
             )
 
     def run(self) -> None:
+        """Runs the statements until one raises, and sends an event for each thing that happens."""
         setup, snippet = self._request.setup, self._request.snippet
         raised = None
         try:
@@ -56,22 +72,23 @@ class Session:
                 statements = [(program, item) for program in (setup, snippet) for item in _load(program)]
                 for index, (program, statement) in enumerate(statements):
                     self._watchdog.statement = index
-                    self._exchange.send(Started(index))
+                    self._scratch.events.send(Started(index))
                     self._assume(index)
                     if program is setup:
-                        with captured_output(self._exchange, index):
+                        with captured_output(self._scratch, index):
                             self._execute(self._compile(statement, program))
                     else:
                         self._trace(index, statement)
         except BaseException as error:
             raised = failures.describe(error, (setup.filename, snippet.filename))
-        self._exchange.send(Ended(raised))
+        self._scratch.events.send(Ended(raised))
 
     def _assume(self, index: int) -> None:
-        for name, code, statement, _ in self._request.assumptions:
-            if statement == index and name not in self._namespace:  # `import *` may have bound it
-                self._exchange.send(Assumed(name))
-                self._namespace[name] = _assumed_value(code, name, self._request.device)
+        for assumption in self._request.assumptions:
+            name = assumption.name
+            if assumption.statement == index and name not in self._namespace:  # `import *` may bind it
+                self._scratch.events.send(Assumed(name))
+                self._namespace[name] = _assumed_value(assumption.code, name, self._request.device)
                 self._variables = None
 
     def _trace(self, index: int, statement: ast.stmt) -> None:
@@ -82,27 +99,34 @@ class Session:
         code = self._compile(statement, self._request.snippet)
         self._truncated = False
         result = None
-        self._recorder.start(self._exchange.recording(index))
+        self._recorder.start(self._scratch.recording(index))
         mark_variables(protocol.VARIABLES_BEFORE, held)
         try:
-            with captured_output(self._exchange, index), self._watched_by_gdb():
+            with captured_output(self._scratch, index), self._watched_by_gdb():
                 result = self._execute(code)
                 self._recorder.wait_for_gpu()
         finally:
-            self._exchange.send(protocol.Returned())
+            self._scratch.events.send(protocol.Returned())
             self._namespace.pop(OBSERVER_NAME, None)
             now = find_variables(self._namespace)
             self._recorder.resume()
             mark_variables(protocol.VARIABLES_AFTER, {**now, protocol.RESULT: result})
             spans = self._recorder.stop()
             self._variables = self._describe(now)
-            value = Snapshot().describe(result) if is_memory(result) else None
-            entry = observer.entry()
-            self._exchange.send(
-                Finished(index, entry, before, self._variables, value, spans, self._truncated, self._guarded)
+            report = Finished(
+                statement=index,
+                entry=observer.entry(),
+                before=before,
+                after=self._variables,
+                result=VariableReader().describe(result) if is_memory(result) else None,
+                spans=spans,
+                truncated=self._truncated,
+                guarded=self._guarded,
+                missed_gpu=self._recorder.missed_gpu(),
             )
+            self._scratch.events.send(report)
 
-    def _compile(self, statement: ast.stmt, program: Program) -> types.CodeType:
+    def _compile(self, statement: ast.stmt, program: SourceText) -> types.CodeType:
         tree: ast.Expression | ast.Module = ast.Module([statement], [])
         if isinstance(statement, ast.Expr):
             tree = ast.Expression(statement.value)
@@ -115,7 +139,7 @@ class Session:
         try:
             self._in_snippet = True
             if self._stop_wanted:
-                raise failures.Stop
+                raise failures.StopRequested
             return eval(code, self._namespace)
         finally:
             self._in_snippet = False
@@ -123,14 +147,14 @@ class Session:
                 os._exit(0)  # the snippet forked, and only one process may report
 
     def _describe(self, values: dict[str, Any]) -> dict[str, Variable]:
-        snapshot = Snapshot()
-        described = {name: found for name, value in values.items() if (found := snapshot.describe(value))}
-        if snapshot.saw_read_only_memory:
+        reader = VariableReader()
+        described = {name: found for name, value in values.items() if (found := reader.describe(value))}
+        if reader.saw_read_only_memory:
             self._arm_guard()
         return described
 
     def _arm_guard(self) -> None:
-        """Only once there is read-only memory, so that other snippets run with no kernel of ours."""
+        """Turns the write guard on. That waits for read-only memory, so most snippets run without it."""
         if not self._guarded and mappings.can_read_mappings():
             self._guarded = True
             guard.intercept_writing_ops()
@@ -142,7 +166,7 @@ class Session:
     def _on_interrupt(self, *_signal: object) -> None:
         self._stop_wanted = True
         if self._in_snippet:
-            raise failures.Stop
+            raise failures.StopRequested
 
     def _stop_recording(self) -> None:
         if self._in_snippet:
@@ -175,7 +199,7 @@ def _main_namespace(script: str | None) -> dict[str, Any]:
     return namespace
 
 
-def _load(program: Program) -> list[ast.stmt]:
+def _load(program: SourceText) -> list[ast.stmt]:
     # torch.jit.script and tracebacks read source lines through linecache.
     lines = [f"{line}\n" for line in program.text.split("\n")]
     linecache.cache[program.filename] = (len(program.text), None, lines, program.filename)
@@ -183,7 +207,7 @@ def _load(program: Program) -> list[ast.stmt]:
 
 
 def _assumed_value(code: str, name: str, device: str) -> object:
-    """The same values on every run, drawn without moving the snippet's own random numbers."""
+    """Evaluates `code` to the same values on every run, without moving the snippet's own random numbers."""
     on_gpu = [torch.device(device)] if device.startswith("cuda") else []
     with torch.random.fork_rng(devices=on_gpu):
         seed = zlib.crc32(name.encode())
@@ -194,7 +218,10 @@ def _assumed_value(code: str, name: str, device: str) -> object:
 
 
 def _release_arrays(held: dict[str, Any], statement: ast.stmt) -> None:
-    """Holding an object keeps its id from being reused, but `ndarray.resize` refuses a held array."""
+    """Lets go of the arrays if the statement may resize one, since `ndarray.resize` refuses a held array.
+
+    Variables are otherwise held, which keeps their ids from being reused.
+    """
     if any(isinstance(node, ast.Attribute) and node.attr == "resize" for node in ast.walk(statement)):
         for name in [name for name, value in held.items() if not isinstance(value, torch.Tensor)]:
             del held[name]

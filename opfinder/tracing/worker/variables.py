@@ -32,6 +32,7 @@ def unobserved() -> Iterator[None]:
 
 
 def find_variables(namespace: Mapping[str, object]) -> dict[str, Any]:
+    """Each tensor, array and buffer that the namespace holds, by a path such as `model.bias.grad`."""
     with unobserved():
         return {
             path: found
@@ -71,6 +72,7 @@ def _items(value: Any) -> Iterator[tuple[str, object]]:
 
 
 def is_memory(value: object) -> bool:
+    """Whether this is a tensor, an array or a buffer. The latter two need NumPy to be read."""
     numpy = sys.modules.get("numpy")
     return issubclass(type(value), (torch.Tensor, numpy.ndarray, *_BUFFERS) if numpy else torch.Tensor)
 
@@ -87,15 +89,16 @@ def is_dense(value: object) -> bool:
         )
 
 
-class Snapshot:
+class VariableReader:
     """Describes variables as they are now. Holds on to none of them."""
 
     def __init__(self) -> None:
         self.saw_read_only_memory = False
-        self._mappings: list[mappings.Mapping] | None = None
+        self._mappings: list[mappings.MemoryMapping] | None = None
         self._contents: dict[tuple[str, Region], bytes] = {}
 
     def describe(self, value: Any) -> Variable | None:
+        """The value's layout and content; None if it cannot be read."""
         with unobserved():
             try:
                 if isinstance(value, torch.Tensor):
@@ -114,7 +117,14 @@ class Snapshot:
         region = Region(start + int(tensor.storage_offset()) * size, tuple(tensor.shape), strides, size)
         dtype, device = str(tensor.dtype).removeprefix("torch."), str(tensor.device)
         variable = Variable(
-            id(tensor), "tensor", dtype, device, region.shape, region, addresses, storage._cdata
+            identity=id(tensor),
+            holder="tensor",
+            dtype=dtype,
+            device=device,
+            shape=region.shape,
+            region=region,
+            storage=addresses,
+            storage_identity=storage._cdata,
         )
         if tensor.is_cpu and not storage.resizable():  # else torch's own allocator made it
             variable = self._with_mapping(variable)
@@ -129,7 +139,14 @@ class Snapshot:
         region, addresses = _array_region(items), _allocation(items)
         holder = "NumPy array" if is_array else "buffer"
         variable = Variable(
-            id(value), holder, str(items.dtype), "cpu", items.shape, region, addresses, addresses.start
+            identity=id(value),
+            holder=holder,
+            dtype=str(items.dtype),
+            device="cpu",
+            shape=items.shape,
+            region=region,
+            storage=addresses,
+            storage_identity=addresses.start,
         )
         if not items.flags.owndata:
             variable = self._with_mapping(variable)
@@ -168,7 +185,7 @@ def _opaque(tensor: torch.Tensor) -> Variable:
 
 
 def _reading_order(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[list[int], list[int]]:
-    """Few elements are read row by row. Many are read once each in memory order, which avoids a copy."""
+    """Sizes and strides to read by: few elements row by row, many in memory order, which avoids a copy."""
     dims = list(zip(shape, strides, strict=True))
     if math.prod(shape) > SMALL_TENSOR:
         dims = sorted(((size, stride) for size, stride in dims if stride), key=lambda dim: -dim[1])

@@ -6,11 +6,12 @@ import pytest
 import torch
 
 from opfinder.errors import UsageError
-from opfinder.runtime.operands import Overrides, assume, parse_dtypes, parse_shapes
+from opfinder.runtime.operands import assume, parse_overrides
+from opfinder.runtime.options import OPERAND_DTYPES
 
 
 def assumed(code, shape=(), dtype=(), **options):
-    overrides = Overrides(parse_shapes(shape), parse_dtypes(dtype), **options)
+    overrides = parse_overrides(shape, dtype, **options)
     return {name: value for name, value, *_ in assume(ast.parse(code).body, overrides)}
 
 
@@ -37,6 +38,12 @@ def test_which_names_are_undefined(code, expected):
     "code",
     [
         "a @ b",
+        "k @ q",
+        "q @ k.T",
+        "x[k] + k.sum()",
+        "x[input_ids]",
+        "x.flatten(start_dim)",
+        "F.cross_entropy(logits, target, ignore_index=i)",
         "a.T @ b",
         "a @ b.T",
         "a @ b @ c",
@@ -88,6 +95,24 @@ def test_options_apply_to_all_names_or_to_one():
     }
 
 
+def test_the_spellings_that_run_takes_work_here_too():
+    assert assumed("x + y", shape=(2, 3), dtype="x=BF16, y=torch.uint16") == {
+        "x": "torch.rand(2, 3, dtype=torch.bfloat16)",
+        "y": "torch.randint(1, 10, (2, 3), dtype=torch.uint16)",
+    }
+
+
+def test_the_last_of_a_repeated_option_holds():
+    assert assumed("x", shape=["2", "3"], dtype=["half", "double"]) == {
+        "x": "torch.rand(3, dtype=torch.float64)"
+    }
+
+
+@pytest.mark.parametrize("dtype", OPERAND_DTYPES)
+def test_every_dtype_that_the_option_takes_can_be_drawn(dtype):
+    assert eval(assumed("x", dtype=dtype)["x"]).dtype == getattr(torch, dtype)
+
+
 def test_a_general_dtype_leaves_masks_and_indices_usable():
     values = assumed("x[mask]; x[idx]", dtype=["float64"], requires_grad=True, device="cuda")
     assert values == {
@@ -102,6 +127,8 @@ def test_a_general_dtype_leaves_masks_and_indices_usable():
     [
         ({"shape": ["2,-1"]}, "'2,-1' is not a shape"),
         ({"shape": ["z=2"]}, "z is not an undefined name in the snippet; these are: x"),
+        ({"dtype": ["half,float"]}, "gives several dtypes"),
+        ({"dtype": "all"}, "gives several dtypes"),
         ({"dtype": ["float31"]}, "'float31' is not a dtype"),
         ({"dtype": ["int32"], "requires_grad": True}, "int32 tensors cannot require gradients"),
     ],

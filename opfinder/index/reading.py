@@ -46,10 +46,10 @@ def read(root: Path, path: str) -> Content:
 
 def lent_macros(path: str, text: str) -> tuple[dict[str, str], list[str]]:
     """The macros that a file lends to others, and its problems."""
-    from opfinder.indexers.cpp.macros import shared_macros
+    from opfinder.indexers.registry import macros_of_header
 
     try:
-        return shared_macros(path, text), []
+        return macros_of_header(path, text), []
     except Exception as error:
         return {}, [_failure(error)]
 

@@ -1,11 +1,11 @@
-"""Guesses which way a condition goes for an ordinary call in the official build.
+"""Guesses which way a condition goes for an ordinary call.
 
 The guesses only rank branches. They never remove one from a trail.
 """
 
 import re
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from opfinder.indexers.facts import Use
 
@@ -14,17 +14,6 @@ Truth = bool | None  # None: it could go either way
 _TOKEN = re.compile(r"\|\||&&|\bor\b|\band\b|[()]")
 _NEGATION = re.compile(r"!(?!=)|not\b")
 _WRAPPER = re.compile(r"(?:C10_(?:UN)?LIKELY)?\(")
-
-_NOT_IN_BUILD = re.compile(
-    r"""ROCM|_HIP|MOBILE|FBCODE|_WIN32|_MSC_VER|aarch64|__ARM|ANDROID|APPLE|IOS\b|powerpc|s390x|_ACL_|POCKETFFT
-    |VULKAN|CAPABILITY_(?:VSX|ZVECTOR|SVE|NEON)|^0$""",
-    re.X,
-)
-_IN_BUILD = re.compile(
-    r"""AT_(?:MKL|MKLDNN|CUDNN|MAGMA|NNPACK)_ENABLED|AT_BUILD_WITH_|AT_USE_JITERATOR|CUDA(?:RT)?_VERSION|^1$
-    |USE_(?:FBGEMM|CUDA|FLASH_ATTENTION|MEM_EFF_ATTENTION|LINALG_SOLVER|NUMPY)\b""",
-    re.X,
-)
 
 _RARE = re.compile(
     r"""sparse|nested|quantiz|qint|is_mkldnn|kmkldnn|zerotensor|is_meta|kmeta|mps\b|xla|lazy|xpu|hip|vulkan|metal
@@ -47,41 +36,34 @@ _ANY_IDIOM = re.compile("|".join(["!=", *(idiom.pattern for idiom in (_RARE, _US
 def _split(text: str, operators: tuple[str, str]) -> list[str]:
     parts, start, depth = [], 0, 0
     for match in _TOKEN.finditer(text):
-        depth += (match[0] == "(") - (match[0] == ")")
-        if depth == 0 and match[0] in operators:
+        if match[0] == "(":
+            depth += 1
+        elif match[0] == ")":
+            depth -= 1
+        elif depth == 0 and match[0] in operators:
             parts.append(text[start : match.start()])
             start = match.end()
     return [*parts, text[start:]]
 
 
-def _truth(text: str, atom: Callable[[str], Truth]) -> Truth:
+def evaluate(text: str, atom: Callable[[str], Truth]) -> Truth:
+    """The truth of a C++ or Python condition, given that of the atoms between its and, or and not."""
     text = text.strip()
     for operators, decisive in ((("||", "or"), True), (("&&", "and"), False)):
         if len(parts := _split(text, operators)) > 1:
-            truths = [_truth(part, atom) for part in parts]
-            return decisive if decisive in truths else None if None in truths else not decisive
+            truths = [evaluate(part, atom) for part in parts]
+            if decisive in truths:
+                return decisive
+            return None if None in truths else not decisive
     if negation := _NEGATION.match(text):
-        return _negated(_truth(text[negation.end() :], atom))
+        return _negated(evaluate(text[negation.end() :], atom))
     if (wrapper := _WRAPPER.match(text)) and text.endswith(")"):
-        return _truth(text[wrapper.end() : -1], atom)
+        return evaluate(text[wrapper.end() : -1], atom)
     return atom(text)
 
 
 def _negated(truth: Truth) -> Truth:
     return None if truth is None else not truth
-
-
-def _build_atom(text: str) -> Truth:
-    if _NOT_IN_BUILD.search(text):
-        return False
-    if _IN_BUILD.search(text):
-        return "<" not in text and "==" not in text  # the toolkit is a recent one
-    return None
-
-
-@lru_cache(maxsize=4096)
-def holds_in_build(directive_condition: str) -> Truth:
-    return _truth(directive_condition, _build_atom)
 
 
 def _call_atom(text: str, on_cuda: bool) -> Truth:
@@ -108,7 +90,9 @@ def branch_flags(condition: str) -> tuple[int, int]:
         return 0, 0
     taken = skipped = 0
     for on_cuda, flag in ((False, Use.NOT_CPU), (True, Use.NOT_CUDA)):
-        truth = _truth(condition, lambda text: _call_atom(text, on_cuda))  # noqa: B023
-        taken |= flag if truth is False else 0
-        skipped |= flag if truth is True else 0
+        truth = evaluate(condition, partial(_call_atom, on_cuda=on_cuda))
+        if truth is False:
+            taken |= flag
+        elif truth is True:
+            skipped |= flag
     return taken, skipped

@@ -1,8 +1,12 @@
-"""What indexing one file gives."""
+"""What indexing one file takes, and what it gives."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from opfinder.indexers.facts import FactKind, FactT, calls_in, last_name
+
+# For each name of a macro, the headers that define it: their paths, and the definition, encoded.
+HeaderMacros = Mapping[str, Sequence[tuple[str, str]]]
 
 
 @dataclass

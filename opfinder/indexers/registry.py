@@ -1,44 +1,68 @@
 """Hands a file to the indexer for its kind. Each is imported on first use, so one edit loads only one."""
 
-import ast
-import warnings
+from collections.abc import Callable
+from fnmatch import fnmatchcase
 
-from opfinder.indexers.cpp.macros import SharedMacros
-from opfinder.indexers.extraction import Extraction
+from opfinder.indexers.corpus import HEADERS
+from opfinder.indexers.extraction import Extraction, HeaderMacros
+
+_Indexer = Callable[[str, str, HeaderMacros, Extraction], None]
 
 
-def index_file(path: str, text: str, macros: SharedMacros) -> Extraction:
+def _derivatives(path: str, text: str, macros: HeaderMacros, found: Extraction) -> None:
+    from opfinder.indexers.tables.derivatives import index_derivatives
+
+    index_derivatives(text, found)
+
+
+def _native_functions(path: str, text: str, macros: HeaderMacros, found: Extraction) -> None:
+    from opfinder.indexers.tables.native_functions import index_native_functions
+
+    index_native_functions(text, found)
+
+
+def _python_module(path: str, text: str, macros: HeaderMacros, found: Extraction) -> None:
+    from opfinder.indexers.python.module import index_module
+
+    index_module(path, text, found)
+
+
+def _code_generator(path: str, text: str, macros: HeaderMacros, found: Extraction) -> None:
+    from opfinder.indexers.python.generators import index_generator
+
+    index_generator(text, found)
+
+
+def _cpp(path: str, text: str, macros: HeaderMacros, found: Extraction) -> None:
+    from opfinder.indexers.cpp.pipeline import index_cpp
+
+    index_cpp(path, text, macros, found)
+
+
+# The first pattern that matches a path decides. `corpus.py` says which files come here at all.
+_INDEXERS: dict[str, _Indexer] = {
+    "*/derivatives.yaml": _derivatives,
+    "*/native_functions.yaml": _native_functions,
+    "torch/*.py": _python_module,
+    "*.py": _code_generator,
+    "*": _cpp,
+}
+
+
+def index_file(path: str, text: str, macros: HeaderMacros) -> Extraction:
+    """The facts of one file."""
     found = Extraction()
-    if path.endswith("derivatives.yaml"):
-        from opfinder.indexers.tables.derivatives import index_derivatives
-
-        index_derivatives(text, found)
-    elif path.endswith(".yaml"):
-        from opfinder.indexers.tables.native_functions import index_native_functions
-
-        index_native_functions(text, found)
-    elif path.endswith(".py"):
-        _index_python(path, text, found)
-    else:
-        from opfinder.indexers.cpp.pipeline import index_cpp
-
-        index_cpp(path, text, macros, found)
+    indexer = next(indexer for pattern, indexer in _INDEXERS.items() if fnmatchcase(path, pattern))
+    indexer(path, text, macros, found)
     found.mentions.discard("")
     return found
 
 
-def _index_python(path: str, text: str, found: Extraction) -> None:
-    from opfinder.indexers.python.generators import index_generator
-    from opfinder.indexers.python.module import ModuleReader
+def macros_of_header(path: str, text: str) -> dict[str, str]:
+    """What a file adds to the `HeaderMacros`: its encoded macros by name, if it is a header."""
+    if not path.endswith(HEADERS):
+        return {}
+    from opfinder.indexers.cpp.idioms.known import CLAIMS
+    from opfinder.indexers.cpp.macros import exported_macros
 
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # about escapes in docstrings, which are not ours to report
-            module = ast.parse(text)
-    except SyntaxError as error:
-        found.problems.append(f"line {error.lineno}: this Python cannot parse it ({error.msg})")
-        return
-    if path.startswith("torch/"):
-        ModuleReader(path, module, found)
-    else:
-        index_generator(module, found)
+    return exported_macros(path, text, CLAIMS)

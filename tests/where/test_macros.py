@@ -7,12 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from opfinder.indexers.cpp.directives import read_directives
+from opfinder.indexers.cpp.idioms.known import CLAIMS
 from opfinder.indexers.cpp.macros import FileExpansion
 from opfinder.indexers.registry import index_file
 
 
 def expansion(text):
-    return FileExpansion(read_directives("file.cpp", text), {})
+    return FileExpansion(read_directives("file.cpp", text), {}, CLAIMS)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
 
-from opfinder.indexers.conditions import holds_in_build
+from opfinder.indexers.cpp.official_build import holds_in_build
 from opfinder.indexers.cpp.text import newlines
 
 _DIRECTIVE = re.compile(r"\n[ \t]*#[ \t]*(\w*)((?:[^\n\\]+|\\\n?)*)")
@@ -13,6 +13,8 @@ _DEFINE = re.compile(r"\s+(\w+)(?:\(([^)]*)\))?(.*)", re.S)
 
 
 class Macro(NamedTuple):
+    """One `#define`."""
+
     name: str
     params: list[str] | None  # None for an object-like macro
     body: str
@@ -22,6 +24,8 @@ class Macro(NamedTuple):
 
 @dataclass
 class Directives:
+    """What the directives of a file say, and its text without them."""
+
     text: str = ""  # what is left
     macros: list[Macro] = field(default_factory=list)
     undefined: set[str] = field(default_factory=set)
@@ -50,9 +54,12 @@ class _Conditional:
 
 
 def read_directives(path: str, text: str) -> Directives:
-    """`text` has no comments."""
-    found, pieces, stack = Directives(), list[str](), list[_Conditional]()
-    text, done, line = "\n" + text, 0, 0
+    """Takes the directives out of a text that has no comments."""
+    found = Directives()
+    pieces: list[str] = []  # the code between directives, and the newlines that stand for them
+    stack: list[_Conditional] = []
+    text = "\n" + text  # so that a directive on the first line follows a newline too
+    done = line = 0
     for match in _DIRECTIVE.finditer(text):
         pieces += text[done : match.start()], newlines(match[0])
         line += text.count("\n", done, match.start()) + 1
@@ -77,7 +84,11 @@ def read_directives(path: str, text: str) -> Directives:
 
 
 def _close(branches: list[_Branch], pieces: list[str], found: Directives) -> None:
-    """Alternatives that each open a bracket, or finish one expression, cannot all be kept."""
+    """Ends an `#if`: notes the lines of other builds, and keeps every branch unless they would clash.
+
+    Alternatives that each open a bracket, or finish one expression, cannot all be kept. The last of
+    `branches` only marks the `#endif`.
+    """
     spans = list(pairwise(branches))
     for branch, following in spans:
         if not branch.in_build:
@@ -91,6 +102,7 @@ def _close(branches: list[_Branch], pieces: list[str], found: Directives) -> Non
 
 
 def _stands_alone(code: str) -> bool:
+    """Whether code is whole statements, or starts with a macro."""
     balanced = code.count("{") == code.count("}") and code.count("(") == code.count(")")
     code = code.rstrip()
     return balanced and (not code or code[-1] in ";}" or ";" in code or code.lstrip()[:4].isupper())

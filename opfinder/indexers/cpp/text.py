@@ -3,6 +3,7 @@
 import re
 from bisect import bisect_left
 from collections.abc import Iterable
+from typing import NamedTuple
 
 _COMMENT_OR_LITERAL = re.compile(
     r"""//[^\n]*|/\*.*?\*/|"(?<=R")(\w*)\(.*?\)\1"|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'""", re.S
@@ -10,6 +11,15 @@ _COMMENT_OR_LITERAL = re.compile(
 _BRACKET = re.compile(r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'|[(){}\[\],<>]""")
 _TEMPLATE_ARGUMENTS = re.compile(r"<[^<>]*>")
 _PATH = re.compile(r"[A-Za-z_]\w*(?:::\w+)*")
+
+Span = tuple[int, int, str]  # a start, an end, and the text to put between them
+
+
+class Bracketed(NamedTuple):
+    """What stands between two matching brackets."""
+
+    items: list[str]  # as the commas divide it
+    end: int  # the offset after the closing bracket; -1 if there is none
 
 
 class Lines:
@@ -26,11 +36,12 @@ class Lines:
 
 
 def newlines(text: str) -> str:
+    """What to put in place of `text` so that later lines keep their numbers."""
     return "\n" * text.count("\n")
 
 
 def without_comments(text: str) -> str:
-    """Also empties raw strings, whose shader code would pass for directives and definitions."""
+    """Removes comments, and empties raw strings, whose shader code would pass for definitions."""
 
     def rewrite(match: re.Match[str]) -> str:
         found = match[0]
@@ -43,9 +54,11 @@ def without_comments(text: str) -> str:
     return _COMMENT_OR_LITERAL.sub(rewrite, text)
 
 
-def arguments(text: str, opening: int, templates: bool = True) -> tuple[list[str], int]:
-    """The comma-separated items in the bracket at `opening`, and the offset after it (-1 if unclosed)."""
-    items, start, depth, angles = list[str](), opening + 1, 0, 0
+def arguments(text: str, opening: int, templates: bool = True) -> Bracketed:
+    """Reads the bracket at `opening`. With `templates`, a comma between `<` and `>` divides nothing."""
+    items: list[str] = []
+    start = opening + 1
+    depth = angles = 0
     for match in _BRACKET.finditer(text, opening):
         token = match[0]
         if token in "({[":
@@ -53,18 +66,21 @@ def arguments(text: str, opening: int, templates: bool = True) -> tuple[list[str
         elif token in ")}]":
             depth -= 1
             if depth == 0:
-                return [*items, text[start : match.start()].strip()], match.end()
+                return Bracketed([*items, text[start : match.start()].strip()], match.end())
         elif depth == 1 and token == "," and not angles:
             items.append(text[start : match.start()].strip())
             start = match.end()
-        elif depth == 1 and templates and token in "<>":
-            angles = max(angles + (1 if token == "<" else -1), 0)
-    return [], -1
+        elif depth == 1 and templates and token == "<":
+            angles += 1
+        elif depth == 1 and angles and token == ">":
+            angles -= 1
+    return Bracketed([], -1)
 
 
-def replace_spans(text: str, spans: Iterable[tuple[int, int, str]]) -> str:
+def replace_spans(text: str, spans: Iterable[Span]) -> str:
     """Puts each replacement in place of its span. The spans are in order; one inside another is skipped."""
-    parts, done = list[str](), 0
+    parts: list[str] = []
+    done = 0
     for start, end, replacement in spans:
         if start >= done:
             parts += (
@@ -77,9 +93,9 @@ def replace_spans(text: str, spans: Iterable[tuple[int, int, str]]) -> str:
 
 
 def without_template_arguments(name: str) -> str:
-    count = "<" in name
-    while count:
-        name, count = (shorter := _TEMPLATE_ARGUMENTS.sub("", name)), shorter != name
+    """`a<b<c>>::d` gives `a::d`."""
+    while "<" in name and (shorter := _TEMPLATE_ARGUMENTS.sub("", name)) != name:
+        name = shorter
     return name
 
 

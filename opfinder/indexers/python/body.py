@@ -9,20 +9,20 @@ from opfinder.aten.python_syntax import LITERAL_KINDS, SYMBOLS, dotted
 from opfinder.aten.value_kinds import (
     BOOL,
     DTYPE,
+    ELEMENT_KINDS,
     FLOAT,
     INT,
     INTS,
-    LIST,
     NONE,
     STRING,
     TENSOR,
     TENSORS,
     UNKNOWN,
 )
-from opfinder.indexers.calls import ACCESSOR_KINDS, CallLog, Context
+from opfinder.indexers.calls import ACCESSOR_KINDS, BranchContext, CallLog, may_hold_tensor, sequence_kind
 from opfinder.indexers.facts import Use, Value
+from opfinder.indexers.python.parameters import parameter_kinds, string_defaults
 
-_ANNOTATIONS = {"Tensor": TENSOR, "int": INT, "float": FLOAT, "bool": BOOL, "str": STRING, "dtype": DTYPE}
 _OTHER_MODE_DEPTH = 5  # `if mode == "cubic"` is less likely than the branch for the default mode
 _CONVERSIONS = {"len": INT, "int": INT, "float": FLOAT, "bool": BOOL, "str": STRING}
 _BUILTINS = frozenset(
@@ -32,53 +32,35 @@ _BUILTINS = frozenset(
 )
 
 
-def _annotated_kind(annotation: ast.expr | None) -> str:
-    words = re.findall(r"\w+", ast.unparse(annotation)) if annotation else []
-    kinds = {_ANNOTATIONS[word] for word in words if word in _ANNOTATIONS}
-    kind = TENSOR if TENSOR in kinds else kinds.pop() if len(kinds) == 1 else UNKNOWN
-    if any(word.lower() in ("list", "tuple", "sequence") for word in words):
-        return {TENSOR: TENSORS, INT: INTS}.get(kind, UNKNOWN)
-    return kind
+def assigned_targets(node: ast.Assign | ast.AnnAssign) -> Sequence[ast.expr]:
+    return node.targets if isinstance(node, ast.Assign) else [node.target]
 
 
-def _string_defaults(args: ast.arguments) -> dict[str, str]:
-    pairs = zip(reversed(args.args), reversed(args.defaults), strict=False)
-    return {
-        arg.arg: value.value
-        for arg, value in pairs
-        if isinstance(value, ast.Constant) and isinstance(value.value, str)
-    }
-
-
-class PythonReader:
-    """Names are logged as written; `self.foo` and `super.foo` are left for the resolver to look up."""
+class FunctionReader:
+    """Logs a function's calls by their written names. `self.foo` and `super.foo` are left to the resolver."""
 
     def __init__(
-        self, function: ast.FunctionDef, self_is_tensor: bool, imports: Callable[[Any], dict[str, str]]
-    ):
+        self,
+        function: ast.FunctionDef,
+        *,
+        self_is_tensor: bool,
+        imports: Callable[[ast.Import | ast.ImportFrom], dict[str, str]],
+    ) -> None:
         self.log = CallLog()
-        self._imports_of, self._imported = imports, dict[str, str]()
-        self._variables: dict[str, Value] = {}
+        self._imports_of = imports
+        self._imported: dict[str, str] = {}  # by the imports inside the function
         self._mode = ""
-        self._defaults = _string_defaults(function.args)
-        self._parameters(function.args)
+        self._defaults = string_defaults(function.args)
+        self._variables: dict[str, Value] = {**parameter_kinds(function.args)}
         self._variables.pop("self", None)
         if self_is_tensor:
             self._variables["self"] = TENSOR
         self._block(function.body)
 
-    def _parameters(self, args: ast.arguments) -> None:
-        for arg in (
-            *args.posonlyargs,
-            *args.args,
-            *args.kwonlyargs,
-            *filter(None, (args.vararg, args.kwarg)),
-        ):
-            named_as_tensor = arg.arg in ("input", "tensor", "target", "weight") and not arg.annotation
-            self._variables[arg.arg] = TENSOR if named_as_tensor else _annotated_kind(arg.annotation)
-
-    def _block(self, statements: Sequence[ast.AST], context: Context | None = None) -> Value:
-        outer, self.log.context = self.log.context, context or self.log.context
+    def _block(self, statements: Sequence[ast.AST], context: BranchContext | None = None) -> Value:
+        """Reads nodes in `context` or the current one, and returns the value of the last."""
+        outer = self.log.context
+        self.log.context = context or outer
         values = [self._read(statement) for statement in statements]
         self.log.context = outer
         return values[-1] if values else UNKNOWN
@@ -126,22 +108,19 @@ class PythonReader:
         args += [self._read(arg) for arg in (*node.args, *(keyword.value for keyword in node.keywords))]
         if not name:
             return UNKNOWN
-        if name[0] == "." and name[1:] in ACCESSOR_KINDS and name != ".type":
-            return INTS if name == ".size" and len(args) == 1 else ACCESSOR_KINDS[name[1:]]
+        if name == ".size" and len(args) == 1:
+            return INTS
+        if name.startswith(".") and name[1:] in ACCESSOR_KINDS and name != ".type":  # `.type(t)` converts
+            return ACCESSOR_KINDS[name[1:]]
         keywords = [keyword.arg or "*" for keyword in node.keywords]
-        starred = any(isinstance(arg, ast.Starred) for arg in node.args)
+        # With `*args` or `**kwargs`, the arguments say as little as those of a function that is passed.
+        is_starred = "*" in keywords or any(isinstance(arg, ast.Starred) for arg in node.args)
+        flags = Use.PASSED if is_starred else 0
         line = function.end_lineno or node.lineno
-        return self.log.add(
-            name,
-            line,
-            args,
-            flags=Use.PASSED if starred or "*" in keywords else 0,
-            keywords=keywords,
-            mode=self._mode,
-        )
+        return self.log.add(name, line, args, flags=flags, keywords=keywords, mode=self._mode)
 
     def _operator(self, symbol: str | None, line: int, operands: list[Value]) -> Value:
-        if symbol and (TENSOR in operands or any(isinstance(value, int) for value in operands)):
+        if symbol and may_hold_tensor(operands):
             return self.log.add("operator" + symbol, line, operands)
         return operands[0] if len(set(operands)) == 1 else UNKNOWN
 
@@ -165,26 +144,27 @@ class PythonReader:
         return LITERAL_KINDS.get(type(node.value), UNKNOWN)
 
     def _sequence(self, node: ast.List | ast.Tuple) -> Value:
-        kinds = [self._read(item) for item in node.elts]
-        return TENSORS if TENSOR in kinds else INTS if INT in kinds else LIST
+        return sequence_kind([self._read(item) for item in node.elts])
 
     def _subscript(self, node: ast.Subscript) -> Value:
         container = self._read(node.value)
         self._read(node.slice)
         if isinstance(container, int):
             return self.log.add("[]", node.lineno, [container])
-        return {TENSORS: TENSOR, TENSOR: TENSOR, INTS: INT}.get(container, UNKNOWN)
+        return ELEMENT_KINDS.get(container, UNKNOWN)
 
     def _bind(self, target: ast.AST, value: Value, since: int) -> None:
-        for node in ast.walk(target) if isinstance(target, ast.Tuple | ast.List) else (target,):
+        nodes = ast.walk(target) if isinstance(target, ast.Tuple | ast.List) else [target]
+        for node in nodes:
             if isinstance(node, ast.Name) and node.id != "self":
                 if self._variables.get(node.id) != TENSOR:
                     self._variables[node.id] = value if node is target else UNKNOWN
                 self.log.assigned(node.id, since)
 
     def _assign(self, node: ast.Assign | ast.AnnAssign) -> Value:
-        since, value = self.log.mark(), self._read(node.value)
-        for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+        since = self.log.mark()
+        value = self._read(node.value)
+        for target in assigned_targets(node):
             self._bind(target, value, since)
         return UNKNOWN
 
@@ -210,13 +190,15 @@ class PythonReader:
         condition = ast.unparse(node.test)
         taken, skipped = outer.split(condition, node.lineno if isinstance(node, ast.If) else 0)
         if isinstance(node, ast.IfExp):
-            values = self._block([node.body], taken), self._block([node.orelse], skipped)
-            return values[values[0] in (UNKNOWN, NONE)]
+            first = self._block([node.body], taken)
+            second = self._block([node.orelse], skipped)
+            return second if first in (UNKNOWN, NONE) else first
         outer_mode = self._mode
         for name, mode in re.findall(r"(\w+) == '([\w-]+)'", condition):
             if name in self._defaults:
                 self._mode = mode
-                taken = taken._replace(depth=taken.depth + _OTHER_MODE_DEPTH * (mode != self._defaults[name]))
+                if mode != self._defaults[name]:
+                    taken = taken._replace(depth=taken.depth + _OTHER_MODE_DEPTH)
         self._block(node.body, taken)
         self._mode = outer_mode
         chained = len(node.orelse) == 1 and isinstance(node.orelse[0], ast.If)
@@ -226,7 +208,7 @@ class PythonReader:
         return UNKNOWN
 
     def _nested(self, node: ast.FunctionDef | ast.Lambda) -> Value:
-        self._parameters(node.args)
+        self._variables |= parameter_kinds(node.args)
         if isinstance(node, ast.Lambda):
             return self._read(node.body)
         self._variables[node.name] = UNKNOWN
@@ -237,22 +219,22 @@ class PythonReader:
         return UNKNOWN
 
 
-_READERS: dict[type[ast.AST], Callable[[PythonReader, Any], Value]] = {
-    **dict.fromkeys((ast.Name, ast.Attribute), PythonReader._name),
-    **dict.fromkeys((ast.List, ast.Tuple), PythonReader._sequence),
-    **dict.fromkeys((ast.Assign, ast.AnnAssign), PythonReader._assign),
-    **dict.fromkeys((ast.For, ast.comprehension), PythonReader._loop),
-    **dict.fromkeys((ast.ListComp, ast.GeneratorExp), PythonReader._comprehension),
-    **dict.fromkeys((ast.If, ast.IfExp), PythonReader._if),
-    **dict.fromkeys((ast.FunctionDef, ast.Lambda), PythonReader._nested),
-    **dict.fromkeys((ast.Import, ast.ImportFrom), PythonReader._import),
-    ast.Call: PythonReader._call,
-    ast.BinOp: PythonReader._binary,
-    ast.UnaryOp: PythonReader._unary,
-    ast.Compare: PythonReader._compare,
-    ast.AugAssign: PythonReader._augmented,
-    ast.Constant: PythonReader._constant,
-    ast.Subscript: PythonReader._subscript,
-    ast.Return: PythonReader._return,
-    ast.Assert: PythonReader._assert,
+_READERS: dict[type[ast.AST], Callable[[FunctionReader, Any], Value]] = {
+    **dict.fromkeys((ast.Name, ast.Attribute), FunctionReader._name),
+    **dict.fromkeys((ast.List, ast.Tuple), FunctionReader._sequence),
+    **dict.fromkeys((ast.Assign, ast.AnnAssign), FunctionReader._assign),
+    **dict.fromkeys((ast.For, ast.comprehension), FunctionReader._loop),
+    **dict.fromkeys((ast.ListComp, ast.GeneratorExp), FunctionReader._comprehension),
+    **dict.fromkeys((ast.If, ast.IfExp), FunctionReader._if),
+    **dict.fromkeys((ast.FunctionDef, ast.Lambda), FunctionReader._nested),
+    **dict.fromkeys((ast.Import, ast.ImportFrom), FunctionReader._import),
+    ast.Call: FunctionReader._call,
+    ast.BinOp: FunctionReader._binary,
+    ast.UnaryOp: FunctionReader._unary,
+    ast.Compare: FunctionReader._compare,
+    ast.AugAssign: FunctionReader._augmented,
+    ast.Constant: FunctionReader._constant,
+    ast.Subscript: FunctionReader._subscript,
+    ast.Return: FunctionReader._return,
+    ast.Assert: FunctionReader._assert,
 }

@@ -4,9 +4,12 @@ import ast
 
 from opfinder.indexers.extraction import Extraction
 from opfinder.indexers.facts import GENERATORS, GeneratorDefinition
+from opfinder.indexers.python.parsing import parse_module
 
 
-def index_generator(module: ast.Module, found: Extraction) -> None:
+def index_generator(text: str, found: Extraction) -> None:
+    if not (module := parse_module(text, found)):
+        return
     for node in module.body:
         if isinstance(node, ast.FunctionDef | ast.ClassDef):
             found.add(GENERATORS, node.name, GeneratorDefinition(node.lineno))

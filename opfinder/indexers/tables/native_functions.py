@@ -1,40 +1,30 @@
 """The operator table, native_functions.yaml."""
 
+from opfinder.aten.names import OpName, base_name
 from opfinder.indexers.extraction import Extraction
 from opfinder.indexers.facts import AUTOGEN, ENTRIES, UNKNOWN_KEYS, OperatorEntry, UnknownKey, last_name
 from opfinder.indexers.tables.entries import Fields, entries
 
-_READ = {
-    *(
-        "func",
-        "dispatch",
-        "variants",
-        "structured",
-        "structured_delegate",
-        "python_module",
-        "tags",
-        "autogen",
-    ),
-    *("ufunc_inner_loop", "manual_kernel_registration", "structured_inherits"),
-}
+_READ = set(
+    """func dispatch variants structured structured_delegate structured_inherits python_module tags autogen
+    ufunc_inner_loop manual_kernel_registration""".split()
+)
 # These shape the generated code, but not where it leads.
-_IGNORED = {
-    *("device_check", "device_guard", "precomputed", "manual_cpp_binding"),
-    *("cpp_no_default_args", "category_override", "use_const_ref_for_mutable_tensors"),
-}
+_IGNORED = set(
+    """device_check device_guard precomputed manual_cpp_binding cpp_no_default_args category_override
+    use_const_ref_for_mutable_tensors""".split()
+)
 
 
 def index_native_functions(text: str, found: Extraction) -> None:
     unknown: dict[str, int] = {}
     for fields in entries(text, "func", found):
         entry = _entry(fields)
-        name = entry.op.partition(".")[0]
+        op = OpName.parse(entry.op)
         kernels = [last_name(kernel) for _, kernel in entry.dispatch]
-        found.add(
-            ENTRIES, name, entry, last_name(name), entry.delegate.partition(".")[0], *kernels, *entry.ufuncs
-        )
-        for other in dict.fromkeys(generated.partition(".")[0] for generated in entry.autogen):
-            found.add(AUTOGEN, f"aten::{other}", entry)
+        found.add(ENTRIES, op.packet, entry, op.base, base_name(entry.delegate), *kernels, *entry.ufuncs)
+        for packet in dict.fromkeys(OpName.parse(generated).packet for generated in entry.autogen):
+            found.add(AUTOGEN, packet, entry)
         for key in fields.nodes.keys() - _READ - _IGNORED:
             unknown.setdefault(key, fields.line)
     for key, line in sorted(unknown.items()):
@@ -42,21 +32,21 @@ def index_native_functions(text: str, found: Extraction) -> None:
 
 
 def _entry(fields: Fields) -> OperatorEntry:
-    schema, table, loops = fields.text("func"), fields.mapping("dispatch"), fields.mapping("ufunc_inner_loop")
-    name = schema.partition("(")[0].strip()
+    schema = fields.text("func")
+    table, loops = fields.mapping("dispatch"), fields.mapping("ufunc_inner_loop")
+    has_empty_table = "dispatch" in fields.nodes and not table.nodes
     return OperatorEntry(
-        name if "::" in name else f"aten::{name}",
-        schema,
-        fields.line,
-        [(key.strip(), table.text(keys)) for keys in table.nodes for key in keys.split(",")],
-        fields.items("variants") or ["function"],
-        fields.text("structured_delegate"),
-        fields.text("structured").lower() == "true",
-        fields.text("python_module"),
-        fields.items("tags"),
-        fields.items("autogen"),
-        sorted({loops.text(kind).partition(" ")[0] for kind in loops.nodes}),
-        fields.text("manual_kernel_registration").lower() == "true"
-        or ("dispatch" in fields.nodes and not table.nodes),
-        fields.text("structured_inherits") == "TensorIteratorBase",
+        op=str(OpName.parse(schema.partition("(")[0].strip())),
+        schema=schema,
+        line=fields.line,
+        dispatch=[(key.strip(), table.text(keys)) for keys in table.nodes for key in keys.split(",")],
+        variants=fields.items("variants") or ["function"],
+        delegate=fields.text("structured_delegate"),
+        structured=fields.flag("structured"),
+        python_module=fields.text("python_module"),
+        tags=fields.items("tags"),
+        autogen=fields.items("autogen"),
+        ufuncs=sorted({loops.text(kind).partition(" ")[0] for kind in loops.nodes}),
+        manual_registration=fields.flag("manual_kernel_registration") or has_empty_table,
+        iterates=fields.text("structured_inherits") == "TensorIteratorBase",
     )

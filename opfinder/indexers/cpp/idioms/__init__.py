@@ -1,1 +1,1 @@
-"""One module for each of PyTorch's C++ idioms."""
+"""One module for each of PyTorch's C++ idioms. `known.py` lists them."""

@@ -2,12 +2,15 @@
 
 import re
 
-from opfinder.indexers.cpp.macros import FileExpansion
-from opfinder.indexers.cpp.text import Lines, arguments, named_function, replace_spans
-from opfinder.indexers.extraction import Extraction
+from opfinder.indexers.cpp.idioms.idiom import CppFile, Idiom
+from opfinder.indexers.cpp.text import Lines, Span, arguments, named_function, replace_spans
 from opfinder.indexers.facts import STUB_KERNELS, STUBS, Registration, Stub, last_name
 
-_STUB_MACRO = re.compile(r"\b(?:ALSO_)?(?:REGISTER_(\w*?)_?|(DECLARE|DEFINE)_)DISPATCH\s*\(")
+# A longer name, such as REGISTER_FOO_BAR_DISPATCH, is a helper that expands to these.
+_MACRO = (
+    r"(?:(?P<verb>DECLARE|DEFINE)_|(?:ALSO_)?REGISTER_(?:(?P<device>[A-Z0-9]+|ALL_CPU|NO_\w+)_)?)DISPATCH"
+)
+_USE = re.compile(rf"\b{_MACRO}\s*\(")
 _DEVICES = {"CUDA", "MPS", "XPU", "HIP", "MTIA", "PRIVATEUSE1"}  # any other word names a CPU level
 _SCOPE = re.compile(r"namespace\s+([\w:]+)\s*\{|[{}]")
 
@@ -16,44 +19,60 @@ class _Namespaces:
     """Names the innermost namespace at offsets that only grow."""
 
     def __init__(self, text: str) -> None:
-        self._text, self._read, self._open = text, 0, list[str]()
+        self._text = text
+        self._read = 0
+        self._open: list[str] = []  # empty for a brace that opens no namespace
 
     def at(self, offset: int) -> str:
         for match in _SCOPE.finditer(self._text, self._read, offset):
-            if match[0] == "}":
-                del self._open[-1:]
-            else:
+            if match[0] != "}":
                 self._open.append(last_name(match[1] or ""))
+            elif self._open:
+                self._open.pop()
         self._read = offset
         return next((name for name in reversed(self._open) if name not in ("", "CPU_CAPABILITY")), "")
 
 
-def index_stubs(path: str, text: str, expansion: FileExpansion, found: Extraction) -> str:
-    """Returns the text without these macros, which lack semicolons and so derail the parser."""
+def _index_stubs(file: CppFile) -> None:
+    """Also removes these macros, which lack semicolons and so derail the parser."""
+    text = file.text
     if "_DISPATCH(" not in text and "_DISPATCH (" not in text:  # most mentions are dtype switches
-        return text
-    lines, namespaces, spans, seen = Lines(text), _Namespaces(text), [], set()
-    for match in _STUB_MACRO.finditer(text):
-        args, end = arguments(text, match.end() - 1)
+        return
+    lines, namespaces = Lines(text), _Namespaces(text)
+    removed: list[Span] = []
+    seen = set()  # one kernel is often registered for each CPU level in turn
+    for use in _USE.finditer(text):
+        args, end = arguments(text, use.end() - 1)
         if end < 0:
             continue
-        spans.append((match.start(), end, ""))
-        line = expansion.use_line(lines.at(match.start()))
-        if match[2]:
-            found.add(STUBS, args[-1], Stub(line, match[2] == "DEFINE", namespaces.at(match.start())))
+        removed.append((use.start(), end, ""))
+        line = file.expansion.use_line(lines.at(use.start()))
+        if use["verb"]:
+            stub = Stub(line, defined=use["verb"] == "DEFINE", namespace=namespaces.at(use.start()))
+            file.found.add(STUBS, args[-1], stub)
         elif len(args) > 1 and (kernel := named_function(args[-1])):
-            stub, device = last_name(args[0]), _device(match[1], path)
-            other_build = line in expansion.other_build
-            if (stub, device, kernel, other_build) not in seen:
-                seen.add((stub, device, kernel, other_build))
-                namespace = last_name(args[0].rpartition("::")[0]) or namespaces.at(match.start())
-                fact = Registration(stub, device, kernel, line, other_build, namespace)
-                found.add(STUB_KERNELS, stub, fact, last_name(kernel))
-    return replace_spans(text, spans)
+            fact = Registration(
+                target=last_name(args[0]),
+                key=_device(use["device"], file.path),
+                kernel=kernel,
+                line=line,
+                other_build=line in file.expansion.other_build,
+                namespace=last_name(args[0].rpartition("::")[0]) or namespaces.at(use.start()),
+            )
+            identity = (fact.target, fact.key, fact.kernel, fact.other_build)
+            if identity not in seen:
+                seen.add(identity)
+                file.found.add(STUB_KERNELS, fact.target, fact, last_name(kernel))
+    file.text = replace_spans(text, removed)
 
 
-def _device(word: str, path: str) -> str:
+def _device(word: str | None, path: str) -> str:
     if word:
         return word.lower() if word in _DEVICES else "cpu"
     # Plain REGISTER_DISPATCH means whatever the compiler of the file is for.
-    return "cuda" if path.endswith(".cu") else "mps" if path.endswith(".mm") else "cpu"
+    if path.endswith(".cu"):
+        return "cuda"
+    return "mps" if path.endswith(".mm") else "cpu"
+
+
+IDIOM = Idiom(macros=(_MACRO,), before_parsing=_index_stubs)

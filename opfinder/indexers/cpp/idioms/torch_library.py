@@ -2,14 +2,19 @@
 
 import re
 
-from opfinder.indexers.cpp.macros import FileExpansion
-from opfinder.indexers.cpp.text import Lines, arguments, named_function, replace_spans
-from opfinder.indexers.extraction import Extraction
+from opfinder.aten.names import OpName
+from opfinder.indexers.cpp.idioms.idiom import CppFile, Idiom
+from opfinder.indexers.cpp.text import Lines, Span, arguments, named_function, replace_spans
 from opfinder.indexers.facts import ENTRIES, OP_KERNELS, OperatorEntry, Registration, last_name
 
-_BLOCK = re.compile(r"TORCH_LIBRARY(_IMPL|_FRAGMENT)?\w*\s*\(\s*(\w+)\s*,(?:\s*(\w+)\s*,)?\s*(\w+)\s*\)\s*\{")
+_BLOCK_MACRO = r"TORCH_LIBRARY\w*"
+_ARGUMENT_WRAPPERS = r"TORCH_FN\w*|TORCH_SELECTIVE\w*"
+_BLOCK = re.compile(
+    rf"{_BLOCK_MACRO}\s*\(\s*(?P<namespace>\w+)\s*,(?:\s*(?P<key>\w+)\s*,)?\s*(?P<library>\w+)\s*\)\s*\{{"
+)
 _STRING = re.compile(r'"((?:\\.|[^"\\])*)"')
 _KEY = re.compile(r"DispatchKey::(\w+)|\bk(CPU|CUDA)\b")
+_NOT_A_KERNEL = re.compile(r"^\{|[Ff]allthrough|tags")
 # Bookkeeping for tensor features, hundreds of lines each and no kernel among them.
 _BOOKKEEPING = re.compile(
     r"Named|Conjugate|Negative|ZeroTensor|Autocast|Batched|Vmap|Tracer|Functionalize|Python"
@@ -17,36 +22,49 @@ _BOOKKEEPING = re.compile(
 _DEFAULT_KEY = "CompositeImplicitAutograd"
 
 
-def index_torch_library(text: str, expansion: FileExpansion, found: Extraction) -> str:
-    """Returns the text without the blocks."""
-    lines, spans = Lines(text), []
-    for block in _BLOCK.finditer(text):
-        namespace, key, variable = block[2], block[3] or _DEFAULT_KEY, block[4]
-        if (end := arguments(text, block.end() - 1)[1]) < 0:
+def _index_blocks(file: CppFile) -> None:
+    """Also removes the blocks, which are no functions."""
+    lines = Lines(file.text)
+    removed: list[Span] = []
+    for block in _BLOCK.finditer(file.text):
+        if (end := arguments(file.text, block.end() - 1).end) < 0:
             continue
-        spans.append((block.start(), end, ""))
-        if _BOOKKEEPING.match(key):
+        removed.append((block.start(), end, ""))
+        if not _BOOKKEEPING.match(block["key"] or ""):
+            _index_block(file, block, end, lines)
+    file.text = replace_spans(file.text, removed)
+
+
+def _index_block(file: CppFile, block: re.Match[str], end: int, lines: Lines) -> None:
+    text = file.text
+    method_call = re.compile(rf"(?:\b{block['library']}|\))\s*\.\s*(?P<method>def|impl)\s*\(")
+    for call in method_call.finditer(text, block.end(), end):
+        args = arguments(text, call.end() - 1).items
+        if not args or not (schema := _schema(args[0])):
             continue
-        for call in re.compile(rf"(?:\b{variable}|\))\s*\.\s*(def|impl)\s*\(").finditer(
-            text, block.end(), end
-        ):
-            args = arguments(text, call.end() - 1)[0]
-            if not args or not (
-                schema := "".join(_STRING.findall(args[0])[: None if "schema" not in args[0] else 1])
-            ):
-                continue
-            op = schema.partition("(")[0].strip()
-            op = op if "::" in op else f"{namespace}::{op}"
-            line = expansion.use_line(lines.at(text.index('"', call.end())))
-            if call[1] == "def":
-                found.add(ENTRIES, op.partition(".")[0], OperatorEntry(op, schema.replace('\\"', '"'), line))
-            if (
-                len(args) > 1
-                and not args[-1].startswith("{")
-                and not re.search("[Ff]allthrough|tags", args[-1])
-            ):
-                own_key = _KEY.search(" ".join(args[1:]).partition("[")[0])
-                kernel = named_function(args[-1])
-                fact = Registration(op, own_key[1] or own_key[2] if own_key else key, kernel, line)
-                found.add(OP_KERNELS, op, fact, last_name(kernel))
-    return replace_spans(text, spans)
+        written = schema.partition("(")[0].strip()
+        op = OpName.parse(written if "::" in written else f"{block['namespace']}::{written}")
+        line = file.expansion.use_line(lines.at(text.index('"', call.end())))
+        if call["method"] == "def":
+            file.found.add(ENTRIES, op.packet, OperatorEntry(op=str(op), schema=schema, line=line))
+        if len(args) > 1 and not _NOT_A_KERNEL.search(args[-1]):
+            key = _own_key(args[1:]) or block["key"] or _DEFAULT_KEY
+            fact = Registration(target=str(op), key=key, kernel=named_function(args[-1]), line=line)
+            file.found.add(OP_KERNELS, str(op), fact, last_name(fact.kernel))
+
+
+def _schema(argument: str) -> str:
+    """The schema or name in the first argument of `def` or `impl`, which may be several strings."""
+    strings = _STRING.findall(argument)
+    if "schema" in argument:  # torch::schema("...", "alias analysis")
+        strings = strings[:1]
+    return "".join(strings).replace('\\"', '"')
+
+
+def _own_key(args: list[str]) -> str | None:
+    """The dispatch key that one registration names, before any lambda."""
+    match = _KEY.search(" ".join(args).partition("[")[0])
+    return match[1] or match[2] if match else None
+
+
+IDIOM = Idiom(macros=(_BLOCK_MACRO, _ARGUMENT_WRAPPERS), before_parsing=_index_blocks)

@@ -11,7 +11,7 @@ from opfinder.errors import OpfinderError, SourceError
 from opfinder.index.listing import list_tree
 from opfinder.index.refresh import refresh
 from opfinder.index.store import BUNDLED, BUNDLED_VERSION
-from opfinder.index.writer import REFRESH_TABLES, Draft
+from opfinder.index.writer import REFRESH_TABLES, IndexWriter
 from opfinder.support.files import replacing_file
 
 
@@ -19,9 +19,9 @@ def build_bundle(root: Path, output: Path, progress: Callable[[int, int], None] 
     version_file = root / "version.txt"
     if not version_file.is_file() or not version_file.read_text().startswith(BUNDLED_VERSION):
         raise SourceError(f"{root} is not a tree of PyTorch {BUNDLED_VERSION}; see its version.txt")
-    draft = Draft()
-    refresh(draft, root.resolve(), list_tree(root.resolve()), progress=progress)
-    database = draft.layer.connection
+    writer = IndexWriter()
+    refresh(writer, root.resolve(), list_tree(root.resolve()), progress=progress)
+    database = writer.layer.connection
     for table in REFRESH_TABLES:
         database.execute(f"DROP TABLE {table}")
     # Workers finish in any order, and the order of rows is part of the bytes.

@@ -19,7 +19,9 @@ _FACT_PACKAGES = ("aten", "index", "indexers", "support")  # a test checks that 
 _ABANDONED_AFTER_SECONDS = 600
 
 
-class Opened(NamedTuple):
+class OpenedLayer(NamedTuple):
+    """An up-to-date layer, which may live in memory alone."""
+
     layer: Layer
     unsaved: str | None = None  # why the cache could not be written
 
@@ -29,36 +31,37 @@ def open_layer(
     file: Path,
     *,
     is_extension: bool = False,
-    lender: Layer | None = None,
+    macros_from: Layer | None = None,
     progress: Callable[[int, int], None] | None = None,
-) -> Opened:
-    """The current index of `root`, kept in `file`. `lender` is the tree whose macros an extension uses."""
-    recipe = f"{code_version()} {lender and lender.setting('macros')} {str(root)!a}"
-    previous = _open_intact(file, recipe)
+) -> OpenedLayer:
+    """The current index of `root`, kept in `file`. An extension uses the macros of `macros_from`."""
+    macros_checksum = macros_from.setting("macros") if macros_from else None
+    cache_key = f"{code_version()} {macros_checksum} {str(root)!a}"
+    previous = _open_intact(file, cache_key)
     if previous and _is_current(previous, root):
-        return Opened(previous)
+        return OpenedLayer(previous)
 
     from opfinder.index.listing import list_extension, list_tree
     from opfinder.index.refresh import refresh
-    from opfinder.index.writer import Draft
+    from opfinder.index.writer import IndexWriter
 
     listing = list_extension(root) if is_extension else list_tree(root)
-    draft = None
+    writer = None
     if previous:
         with closing(previous), suppress(sqlite3.DatabaseError, SourceError):  # damaged: start afresh
-            attempt = Draft(previous)
-            refresh(attempt, root, listing, lender, progress)
-            draft = attempt
-    if draft is None:
-        draft = Draft()
-        refresh(draft, root, listing, lender, progress)
-    seal = int(time.time()) // 2 * 2 - 2  # in the past, and a time that every file system can hold
-    draft.record(recipe=recipe, root=os.fsencode(root), seal=seal)
+            attempt = IndexWriter(previous)
+            refresh(attempt, root, listing, macros_from, progress)
+            writer = attempt
+    if writer is None:
+        writer = IndexWriter()
+        refresh(writer, root, listing, macros_from, progress)
+    modified_at = int(time.time()) // 2 * 2 - 2  # an even second in the past, which any file system holds
+    writer.record(cache_key=cache_key, root=os.fsencode(root), modified_at=modified_at)
     try:
-        _save(draft.layer, file, seal)
+        _save(writer.layer, file, modified_at)
     except (OSError, sqlite3.Error) as error:
-        return Opened(draft.layer, getattr(error, "strerror", None) or str(error))
-    return Opened(draft.layer)
+        return OpenedLayer(writer.layer, getattr(error, "strerror", None) or str(error))
+    return OpenedLayer(writer.layer)
 
 
 def fact_making_files() -> list[Path]:
@@ -91,12 +94,15 @@ def indexed_root(file: Path) -> Path | None:
         return None
 
 
-def _open_intact(file: Path, recipe: str) -> Layer | None:
-    """A saved index carries its own modification time, so any later write to it shows at no cost."""
+def _open_intact(file: Path, cache_key: str) -> Layer | None:
+    """The saved index, unless other code made it or something has written to it since.
+
+    An index records its file's modification time, so a later write shows at no cost.
+    """
     with suppress(OSError, sqlite3.Error, SourceError):
         modified = file.stat().st_mtime
         layer = Layer.open(file)
-        if layer.setting("seal") == modified and layer.setting("recipe") == recipe:
+        if layer.setting("modified_at") == modified and layer.setting("cache_key") == cache_key:
             return layer
         layer.close()
     return None
@@ -109,7 +115,7 @@ def _is_current(layer: Layer, root: Path) -> bool:
     return False
 
 
-def _save(layer: Layer, file: Path, seal: int) -> None:
+def _save(layer: Layer, file: Path, modified_at: int) -> None:
     """Replaces `file` in one step. Readers of the old one keep it, and of two writers the last wins."""
     from opfinder.support.files import remove_abandoned, replacing_file
 
@@ -119,4 +125,4 @@ def _save(layer: Layer, file: Path, seal: int) -> None:
         with closing(sqlite3.connect(partial)) as copy:
             copy.execute("PRAGMA journal_mode = OFF")
             layer.connection.backup(copy)
-        os.utime(partial, (seal, seal))
+        os.utime(partial, (modified_at, modified_at))

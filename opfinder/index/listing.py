@@ -16,6 +16,8 @@ _NOT_EXTENSION_SOURCE = {"__pycache__", "build", "dist", "node_modules", "site-p
 
 @dataclass
 class Listing:
+    """The files to index, and the stamps that tell later whether the list still holds."""
+
     files: dict[str, Stamp] = field(default_factory=dict)  # by the path that facts carry
     watched: dict[str, Stamp] = field(default_factory=dict)  # all whose change would alter this listing
     unsettled: set[str] = field(default_factory=set)  # too fresh for their stamp to be trusted later
@@ -49,7 +51,7 @@ def _walk(
     followed = [root]
 
     def leads_somewhere_new(link: str) -> bool:
-        """A link back to what is listed anyway would repeat its facts under a second path, or loop."""
+        """Whether to follow a link. One back to what is listed anyway would repeat facts, or loop."""
         target = Path(os.path.realpath(link))
         if any(target.is_relative_to(seen) or seen.is_relative_to(target) for seen in followed):
             return False
@@ -72,7 +74,8 @@ def _walk(
             path = prefix + entry.name
             is_link = entry.is_symlink()
             is_folder = os.path.isdir(entry) if is_link else entry.is_dir()
-            if entry.name.startswith(".") or not (wanted_folder if is_folder else wanted_file)(path):
+            is_wanted = wanted_folder(path) if is_folder else wanted_file(path)
+            if not is_wanted or entry.name.startswith("."):
                 continue
             if not entry.name.isprintable():
                 listing.problems.append((ascii(path), "skipped: its name is not printable text"))

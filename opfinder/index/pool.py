@@ -5,6 +5,7 @@ whole pool when the parser crashes on one file.
 """
 
 import gc
+import math
 import pickle
 import signal
 import sys
@@ -18,7 +19,8 @@ from threading import Lock, Thread
 from typing import IO, Any
 
 from opfinder.errors import SourceError
-from opfinder.index.reading import Indexed, Macros, index_one
+from opfinder.index.reading import IndexedFile, index_one
+from opfinder.indexers.extraction import HeaderMacros
 from opfinder.support.processes import usable_cores, worker_command, worker_process
 
 MAX_SECONDS_PER_FILE = 60  # PyTorch's slowest file takes about one
@@ -27,9 +29,9 @@ _BATCH = 8
 _ALARM = getattr(signal, "SIGALRM", None)  # its default action ends a process even inside C code
 
 
-def index_in_workers(root: Path, paths: Sequence[str], macros: Macros) -> Iterator[Indexed]:
+def index_in_workers(root: Path, paths: Sequence[str], macros: HeaderMacros) -> Iterator[IndexedFile]:
     """One result per path, in no fixed order. Neighbours in `paths` go to different batches."""
-    count = -(-len(paths) // _BATCH)
+    count = math.ceil(len(paths) / _BATCH)
     pool = _Pool(pickle.dumps((root, macros, MAX_SECONDS_PER_FILE)), [paths[n::count] for n in range(count)])
     try:
         for _ in range(min(usable_cores(), _MAX_WORKERS, count)):
@@ -45,24 +47,26 @@ def index_in_workers(root: Path, paths: Sequence[str], macros: Macros) -> Iterat
 
 class _Pool:
     def __init__(self, setup: bytes, batches: Sequence[Sequence[str]]) -> None:
-        self.results: SimpleQueue[list[Indexed] | Exception] = SimpleQueue()
+        self.results: SimpleQueue[list[IndexedFile] | Exception] = SimpleQueue()
         self._setup = setup
         self._batches = deque(batches)
         self._running: list[Popen[bytes]] | None = []  # None once stopped
         self._lock = Lock()
 
     def drive_one_worker(self) -> None:
+        """Feeds batches to a worker until none is left, and replaces the worker if it dies."""
         try:
             with ExitStack() as stack:
                 worker = self._start(stack)
                 for batch in self._take_batches():
-                    done, pending = [], [batch]
+                    done: list[IndexedFile] = []
+                    pending = [batch]
                     while pending:
                         paths = pending.pop()
                         if (indexed := _ask(worker, pickle.dumps(paths))) is not None:
                             done += indexed
                             continue
-                        if paths[1:]:
+                        if len(paths) > 1:
                             pending += ([path] for path in paths)  # to find the one at fault
                         else:
                             done.append(_lost(paths[0], worker))
@@ -89,7 +93,8 @@ class _Pool:
             stack.enter_context(suppress(BrokenPipeError))  # closing the pipe to a dead worker
             try:
                 process = worker_process(worker_command(__name__), stdin=PIPE, stdout=PIPE, stderr=DEVNULL)
-                self._running.append(worker := stack.enter_context(process))
+                worker = stack.enter_context(process)
+                self._running.append(worker)
             except OSError as error:
                 raise SourceError(f"cannot start an indexing process: {error.strerror}") from None
         if not _ask(worker, self._setup):
@@ -113,10 +118,10 @@ def _ask(worker: "Popen[bytes]", request: bytes) -> Any:
     return reply
 
 
-def _lost(path: str, worker: "Popen[bytes]") -> Indexed:
+def _lost(path: str, worker: "Popen[bytes]") -> IndexedFile:
     timed_out = -worker.wait() == _ALARM
     cause = f"it took more than {MAX_SECONDS_PER_FILE} s" if timed_out else "the parser crashed on it"
-    return Indexed(path, b"", [], b"", [f"skipped: {cause}"])
+    return IndexedFile.skipped(path, b"", [f"skipped: {cause}"])
 
 
 def _serve(requests: IO[bytes], replies: IO[bytes]) -> None:
@@ -124,7 +129,7 @@ def _serve(requests: IO[bytes], replies: IO[bytes]) -> None:
         pickle.dump(message, replies)
         replies.flush()
 
-    def index(path: str) -> Indexed:
+    def index(path: str) -> IndexedFile:
         if _ALARM:
             signal.alarm(seconds)
         return index_one(root, path, macros)

@@ -17,6 +17,10 @@ _FINE_TICK = _SECOND // 50  # kernels advance file times every few milliseconds
 _COARSE_TICK = 2 * _SECOND  # FAT, HFS+ and some network file systems
 
 
+def size_in(seen: Stamp) -> int:
+    return seen[2]
+
+
 def stamp(path: str | Path) -> Stamp:
     try:
         return stamp_of(os.stat(path))
@@ -26,11 +30,15 @@ def stamp(path: str | Path) -> Stamp:
 
 def is_settled(seen: Stamp) -> bool:
     """False while a second edit could still fall in the same tick of the clock, and so keep the stamp."""
-    changed = max(seen[:2], key=lambda moment: -abs(time.time_ns() - moment))
-    return abs(time.time_ns() - changed) > (_FINE_TICK if changed % _SECOND else _COARSE_TICK)
+    now = time.time_ns()
+    modified, changed, _ = seen
+    nearest = min(modified, changed, key=lambda moment: abs(now - moment))
+    tick = _FINE_TICK if nearest % _SECOND else _COARSE_TICK
+    return abs(now - nearest) > tick
 
 
 def summary(stamps: Iterable[Stamp]) -> int:
+    """One number that changes when any of the stamps does."""
     return hash(tuple(stamps))  # unlike that of text, the hash of numbers is the same in every process
 
 

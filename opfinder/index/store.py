@@ -37,7 +37,7 @@ class Row(NamedTuple):
 
 
 def name_hash(name: str) -> int:
-    """Mentions are stored by hash, signed so that SQLite needs only four bytes."""
+    """The hash under which a mention is stored; signed, so that SQLite needs only four bytes."""
     return zlib.crc32(name.encode("utf-8", "replace")) - 2**31
 
 
@@ -72,10 +72,14 @@ class Layer:
         found = self.select("SELECT digest FROM files WHERE path = :path", path=path)
         return found[0][0] if found else None
 
+    def is_empty(self) -> bool:
+        return not self.select("SELECT 1 FROM files LIMIT 1")
+
     def close(self) -> None:
         self.connection.close()
 
     def _damaged(self, error: Exception) -> SourceError:
+        """The error to raise. A cached file is deleted, so that the next query rebuilds it."""
         if self.file == BUNDLED:
             return SourceError(f"the bundled index is damaged ({error}); reinstall opfinder")
         with suppress(OSError):
@@ -106,6 +110,7 @@ class Index:
         return sorted({key for (key,) in found})
 
     def scan(self, prefix: str) -> list[Row]:
+        """The rows whose key starts with `prefix`."""
         return self._rows(f"{_BY_KEY} WHERE {_HAS_PREFIX} {_ORDER}", prefix=prefix)
 
     def in_file(self, path: str) -> list[Row]:
@@ -124,7 +129,7 @@ class Index:
         return [path for (path,) in self._select("SELECT path FROM files ORDER BY path")]
 
     def digest(self, path: str) -> bytes | None:
-        """Equal for two files exactly when their text is."""
+        """The git blob id of a file's text, as it was indexed."""
         return next(filter(None, (layer.digest(path) for layer in self.layers)), None)
 
     def problems(self) -> list[tuple[str, str]]:

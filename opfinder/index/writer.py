@@ -5,7 +5,7 @@ from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from opfinder.index.reading import Indexed
+from opfinder.index.reading import IndexedFile
 from opfinder.index.store import FACT_BITS, Layer, name_hash
 
 _SCHEMA = """
@@ -25,7 +25,7 @@ CREATE INDEX macros_by_name ON macros (name);
 REFRESH_TABLES = ("stamps", "mentions_by_file", "macros")
 
 
-class Known(NamedTuple):
+class KnownFile(NamedTuple):
     """A file as it was last indexed."""
 
     id: int
@@ -64,7 +64,9 @@ class StoredMacros(Mapping[str, Sequence[tuple[str, str]]]):
         return macros
 
 
-class Draft:
+class IndexWriter:
+    """Builds a layer in memory, from nothing or from a copy of the previous one."""
+
     def __init__(self, previous: Layer | None = None) -> None:
         self._db = sqlite3.connect(":memory:", check_same_thread=False)
         self._db.execute("PRAGMA temp_store = MEMORY")  # the disk may be full
@@ -72,12 +74,12 @@ class Draft:
             previous.connection.backup(self._db)
         else:
             self._db.executescript(_SCHEMA)
-        self._db.execute("PRAGMA journal_mode = OFF")  # a failed draft is dropped, not rolled back
+        self._db.execute("PRAGMA journal_mode = OFF")  # after a failure the copy is dropped, not rolled back
         self.layer = Layer(self._db)
 
-    def known_files(self) -> dict[str, Known]:
+    def known_files(self) -> dict[str, KnownFile]:
         rows = self._db.execute("SELECT path, id, digest, stamp FROM files LEFT JOIN stamps ON file = id")
-        return {row[0]: Known._make(row[1:]) for row in rows}
+        return {row[0]: KnownFile._make(row[1:]) for row in rows}
 
     def add_file(self, path: str) -> int:
         cursor = self._db.execute("INSERT INTO files (path, digest) VALUES (?, x'')", (path,))
@@ -105,7 +107,7 @@ class Draft:
         sql = "SELECT path FROM mentions CROSS JOIN files ON id = file WHERE name = ?"
         return {path for name in names for (path,) in self._db.execute(sql, (name_hash(name),))}
 
-    def set_facts(self, file: int, indexed: Indexed) -> None:
+    def set_facts(self, file: int, indexed: IndexedFile) -> None:
         self._clear_facts(file)
         self._db.execute("UPDATE files SET digest = ? WHERE id = ?", (indexed.digest, file))
         self._db.executemany(

@@ -13,6 +13,8 @@ _OPENS_A_BODY = rb"\s*(?:%b(?:\s|const|override|//.*\n)*|(?:final\s*)?(?::[^:;{(
 
 
 class GeneratedFiles:
+    """The generated files of one built checkout, read on demand."""
+
     def __init__(self, root: Path) -> None:
         self._root = root
         self._matches: dict[str, list[Path]] = {}
@@ -44,14 +46,19 @@ class GeneratedFiles:
 def _defining_line(text: bytes, name: bytes) -> int | None:
     position = -1
     while name and (position := text.find(name, position + 1)) >= 0:
-        before = text[text.rfind(b"\n", 0, position) + 1 : position].lstrip()
-        if before == b"TORCH_IMPL_FUNC(" and text.startswith(b")", position + len(name)):
-            return text.count(b"\n", 0, position) + 1
-        if (
-            re.fullmatch(_SPECIFIERS, before)
-            and not before.startswith(_NOT_A_TYPE)
-            and (body := re.compile(_OPENS_A_BODY).match(text, position + len(name)))
-            and (b"(" in body[0] or (before.startswith((b"struct ", b"class ")) and b" :" not in before))
-        ):
+        if _is_definition(text, position, position + len(name)):
             return text.count(b"\n", 0, position) + 1
     return None
+
+
+def _is_definition(text: bytes, start: int, end: int) -> bool:
+    """Whether the name between these offsets is that of a function or class being defined."""
+    before = text[text.rfind(b"\n", 0, start) + 1 : start].lstrip()
+    if before == b"TORCH_IMPL_FUNC(":
+        return text.startswith(b")", end)
+    if not re.fullmatch(_SPECIFIERS, before) or before.startswith(_NOT_A_TYPE):
+        return False
+    if not (opening := re.compile(_OPENS_A_BODY).match(text, end)):
+        return False
+    is_class = before.startswith((b"struct ", b"class ")) and b" :" not in before  # and not a base of one
+    return is_class or b"(" in opening[0]

@@ -10,7 +10,7 @@ INDEXES, FETCHED, TARBALLS = "indexes", "fetched", "tarballs"
 
 
 def cache_folder() -> Path:
-    """Spelled out rather than taken from a library, whose import would slow every query."""
+    """The platform's cache folder for us. No library finds it, since its import would slow every query."""
     if chosen := os.environ.get("OPFINDER_CACHE"):
         return Path(os.path.abspath(os.path.expanduser(chosen)))
     if sys.platform == "win32":
@@ -23,7 +23,7 @@ def cache_folder() -> Path:
 
 
 def index_file(root: Path, beside: Path | None = None) -> Path:
-    """An extension has one index for each tree that it is used `beside`, since it borrows its macros."""
+    """An extension has one index for each tree that it is used `beside`, since it uses that tree's macros."""
     return cache_folder() / INDEXES / f"{_entry_name(root, beside)}.sqlite"
 
 

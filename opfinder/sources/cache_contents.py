@@ -11,8 +11,8 @@ from typing import Literal, NamedTuple
 from opfinder.errors import NotFoundError, SourceError
 from opfinder.index.cached import indexed_root
 from opfinder.sources.cache import FETCHED, INDEXES, TARBALLS, cache_folder, history_file
-from opfinder.sources.choice import is_tree
 from opfinder.sources.git import has_edits
+from opfinder.sources.tree import is_tree
 from opfinder.sources.versions import source_name
 from opfinder.support.files import PARTIAL_SUFFIX, partial_path
 
@@ -21,6 +21,8 @@ _HASHED_NAME = r"(.+)-[0-9a-f]{16}"
 
 
 class CacheEntry(NamedTuple):
+    """One tree, index or unfinished file in the cache."""
+
     kind: EntryKind
     name: str  # a version, a tarball's name, or the folder that an index describes
     path: Path
@@ -29,6 +31,8 @@ class CacheEntry(NamedTuple):
 
 
 class Cleaning(NamedTuple):
+    """What `clean_cache` did."""
+
     removed: tuple[CacheEntry, ...]
     kept: tuple[CacheEntry, ...]  # fetched trees that the user has edited
 

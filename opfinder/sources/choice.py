@@ -10,17 +10,21 @@ from opfinder.index.store import BUNDLED_VERSION
 from opfinder.indexers.corpus import OPERATOR_TABLE
 from opfinder.model import SourceKind
 from opfinder.sources.cache import FETCHED, cache_folder, fetched_folder
+from opfinder.sources.tree import is_tree
 from opfinder.sources.versions import release, source_name
 from opfinder.sources.wheel import InstalledTorch
 
 
 class Choice(NamedTuple):
+    """A source, and why it was chosen. The bundled one has no root."""
+
     kind: SourceKind
     root: Path | None
     reason: str
 
 
 def choose(source: str | os.PathLike[str] | None, torch: InstalledTorch | None) -> Choice:
+    """The named source, else the tree around us, else the installed torch's, else the bundled one."""
     if source is not None:
         return _named(os.fspath(source), "named by --source")
     if from_environment := os.environ.get("OPFINDER_SOURCE"):
@@ -36,6 +40,7 @@ def choose(source: str | os.PathLike[str] | None, torch: InstalledTorch | None) 
 
 
 def extension_folders(extra: Sequence[Path]) -> list[Path]:
+    """The `--extra` folders, checked and absolute."""
     folders = []
     for given in extra:
         if not os.path.isdir(folder := os.path.expanduser(given)):
@@ -43,10 +48,6 @@ def extension_folders(extra: Sequence[Path]) -> list[Path]:
         folders.append(Path(os.path.realpath(folder)))
     # A folder inside another would give each of its definitions twice.
     return [folder for folder in dict.fromkeys(folders) if not set(folder.parents).intersection(folders)]
-
-
-def is_tree(folder: Path) -> bool:
-    return os.path.isfile(folder / OPERATOR_TABLE)
 
 
 def _named(name: str, reason: str) -> Choice:

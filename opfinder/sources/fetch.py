@@ -13,10 +13,10 @@ from typing import NamedTuple
 from opfinder.errors import SourceError, UsageError
 from opfinder.indexers import corpus
 from opfinder.sources.cache import fetched_folder
-from opfinder.sources.choice import is_tree
 from opfinder.sources.git import ask_git, git_environment, has_edits
 from opfinder.sources.history import UPSTREAM
 from opfinder.sources.staging import staged
+from opfinder.sources.tree import is_tree
 from opfinder.sources.versions import release, source_name
 from opfinder.sources.wheel import installed_torch
 from opfinder.support.processes import worker_process
@@ -36,6 +36,8 @@ _SETTINGS = (
 
 @dataclass(frozen=True)
 class Fetched:
+    """A tree that `fetch` has put in the cache."""
+
     name: str  # what `--source` calls it
     root: Path
     commit: str
@@ -43,10 +45,10 @@ class Fetched:
     is_installed: bool  # it is the source of the installed torch, and so the default
 
 
-class _Target(NamedTuple):
+class _Revision(NamedTuple):
     name: str
     refspec: str
-    moves: bool = False  # a branch
+    is_branch: bool = False
 
 
 def fetch(
@@ -56,23 +58,23 @@ def fetch(
     progress: Callable[[int, int], None] | None = None,
 ) -> Fetched:
     """`version` is a release, a full commit id or a branch; by default, that of the installed torch."""
-    target, address = _target(version), _address(repo)
+    revision, address = _revision(version), _address(repo)
     if not shutil.which("git"):
         raise SourceError("fetch needs git; install it, or pass a release tarball to --source")
-    root = fetched_folder(target.name)
+    root = fetched_folder(revision.name)
     same_origin = is_tree(root) and (not repo or ask_git(root, "config", "remote.origin.url") == address)
-    downloaded = target.moves or not same_origin
+    downloaded = revision.is_branch or not same_origin
     if downloaded:
         if is_tree(root) and has_edits(root):
             raise SourceError(f"fetching again would lose your edits in {root}; move that folder first")
         with staged(root) as folder:
-            _Download(folder, address, target, progress).run()
+            _Download(folder, address, revision, progress).run()
     torch = installed_torch()
-    is_installed = bool(torch and source_name(torch.version) == target.name)
+    is_installed = bool(torch and source_name(torch.version) == revision.name)
     return Fetched(root.name, root, ask_git(root, "rev-parse", "HEAD"), downloaded, is_installed)
 
 
-def _target(version: str | None) -> _Target:
+def _revision(version: str | None) -> _Revision:
     torch = installed_torch()
     if version is None:
         if not torch:
@@ -81,18 +83,18 @@ def _target(version: str | None) -> _Target:
     if not re.fullmatch(_REF, version, re.ASCII) or ".." in version:
         raise UsageError(f"{version[:80]!r} is not a version, commit or branch; try: opfinder fetch 2.6.0")
     if number := release(version):
-        return _Target(number, f"refs/tags/v{number}:refs/tags/v{number}")
+        return _Revision(number, f"refs/tags/v{number}:refs/tags/v{number}")
     commit = torch and torch.commit()
     if torch and commit and (source_name(version) == source_name(torch.version) or version.lower() == commit):
-        return _Target(source_name(torch.version), commit)
+        return _Revision(source_name(torch.version), commit)
     if re.fullmatch("[0-9a-fA-F]{40}", version):
-        return _Target(source_name(version), version.lower())
+        return _Revision(source_name(version), version.lower())
     if re.match(r"\d+\.\d+\.\d+(?:\.dev|[ab]\d|\+git)", version):
         raise UsageError(
             f"torch {version} has no tag, and its commit is not known here; "
             "pass the commit that its torch.version.git_version prints"
         )
-    return _Target(version, version, moves=True)
+    return _Revision(version, version, is_branch=True)
 
 
 def _address(repo: str | None) -> str:
@@ -113,9 +115,9 @@ def _without_secrets(text: str) -> str:
 
 class _Download:
     def __init__(
-        self, folder: Path, address: str, target: _Target, progress: Callable[[int, int], None] | None
+        self, folder: Path, address: str, revision: _Revision, progress: Callable[[int, int], None] | None
     ):
-        self._folder, self._address, self._target, self._progress = folder, address, target, progress
+        self._folder, self._address, self._revision, self._progress = folder, address, revision, progress
 
     def run(self) -> None:
         self._git("init", "--quiet", "--template=")
@@ -127,13 +129,13 @@ class _Download:
         (self._folder / ".git/info/sparse-checkout").write_text("".join(f"/{path}\n" for path in wanted))
 
         download = ("fetch", "--progress", "--no-tags", "--no-recurse-submodules", "--filter=blob:none")
-        self._git(*download, "--depth=1", "--", "origin", self._target.refspec)
+        self._git(*download, "--depth=1", "--", "origin", self._revision.refspec)
         commit = ask_git(self._folder, "rev-parse", "--verify", "FETCH_HEAD^{commit}")
         listing = ask_git(self._folder, "ls-tree", "-r", commit, "--", *wanted).splitlines()
         blobs = {fields[2] for fields in map(str.split, listing) if fields[1] == "blob"}
         if not any(line.endswith("\t" + corpus.OPERATOR_TABLE) for line in listing):
             raise SourceError(
-                f"{self._target.name} of {_without_secrets(self._address)} is not PyTorch: "
+                f"{self._revision.name} of {_without_secrets(self._address)} is not PyTorch: "
                 f"it has no {corpus.OPERATOR_TABLE}; check --repo"
             )
         # The checkout would download these by itself, but in silence. An old git leaves it to do so.
@@ -151,7 +153,7 @@ class _Download:
             "GIT_LFS_SKIP_SMUDGE": "1",
         }
         (input_file := self._folder.parent / "input").write_text(feed)  # a pipe could fill up and stall
-        said = []
+        messages = []
         with (
             input_file.open() as stdin,
             worker_process(
@@ -161,22 +163,22 @@ class _Download:
             assert process.stderr
             for line in io.TextIOWrapper(process.stderr, errors="replace"):  # splits at "\r" too
                 if not (step := _PROGRESS.match(line)):
-                    said.append(line.strip())
+                    messages.append(line.strip())
                 elif self._progress:
                     self._progress(int(step[1]), int(step[2]))
             failed = process.wait()
         if failed and check:
-            raise self._explain(said)
+            raise self._explain(messages)
 
-    def _explain(self, said: list[str]) -> SourceError:
-        text, name, repo = "\n".join(said), self._target.name, _without_secrets(self._address)
+    def _explain(self, messages: list[str]) -> SourceError:
+        text, name, repo = "\n".join(messages), self._revision.name, _without_secrets(self._address)
         if re.search("couldn't find remote ref|not our ref|unadvertised object|invalid refspec", text):
-            if re.fullmatch("[0-9a-f]{7,39}", self._target.refspec):
+            if re.fullmatch("[0-9a-f]{7,39}", self._revision.refspec):
                 return SourceError(f"git cannot fetch the short commit id {name}; give all 40 characters")
-            missing = self._target.refspec.rpartition(":")[2].replace("refs/tags/", "tag ")
+            missing = self._revision.refspec.rpartition(":")[2].replace("refs/tags/", "tag ")
             return SourceError(f"{repo} has no {missing}; check the version, or name a fork with --repo")
         causes = [
-            line.partition(": ")[2] for line in said if line.startswith(("fatal: ", "error: ", "ssh: "))
+            line.partition(": ")[2] for line in messages if line.startswith(("fatal: ", "error: ", "ssh: "))
         ]
         cause = _without_secrets(causes[0] if causes else "git failed").rstrip(".")
         if re.search("No space left|quota exceeded|File too large", text):

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 from pathlib import Path
+from typing import NamedTuple
 
 from opfinder.indexers import corpus
 from opfinder.sources.history import UPSTREAM, History
@@ -11,6 +12,14 @@ from opfinder.sources.versions import release
 
 _TIMEOUT_SECONDS = 20
 _GITHUB = r"(?:\w+://)?(?:[^@/]+@)?(?:www\.)?github\.com(?::\d+/|[:/])/?([\w.-]+/[\w.-]+?)(?:\.git)?/?"
+
+
+class _Published(NamedTuple):
+    """A commit that a repository on GitHub has."""
+
+    page: str
+    commit: str
+    commits_behind: int  # the checkout's HEAD
 
 
 def git_environment(root: Path) -> dict[str, str]:
@@ -54,17 +63,17 @@ def read_history(root: Path) -> History:
     releases = filter(None, map(release, ask_git(root, "tag", "--points-at", head, "v[0-9]*").split()))
     tag = min(releases, key=len, default=None)  # a release, rather than its last candidate
     published = [
-        (found[0], url != UPSTREAM, url, found[1])
-        for name, url in _github_remotes(root).items()
-        if (found := _newest_published(root, head, name, url))
+        found
+        for remote, page in _github_remotes(root).items()
+        if (found := _newest_published(root, head, remote, page))
     ]
     if not published:
-        return History(head, tag)
-    _, _, url, commit = min(published)
-    listed = ask_git(root, "ls-tree", "-r", "-z", commit, "--", *corpus.FOLDERS)
+        return History(commit=head, release=tag)
+    newest = min(published, key=lambda one: (one.commits_behind, one.page != UPSTREAM, one.page))
+    listed = ask_git(root, "ls-tree", "-r", "-z", newest.commit, "--", *corpus.FOLDERS)
     entries = (entry.partition("\t") for entry in listed.split("\0") if entry)
     blobs = {path: about.split()[2] for about, _, path in entries if corpus.wanted_file(path)}
-    return History(head, tag, f"{url}/blob/{commit}", blobs)
+    return History(commit=head, release=tag, link_base=f"{newest.page}/blob/{newest.commit}", blobs=blobs)
 
 
 def github_page(url: str) -> str | None:
@@ -81,8 +90,8 @@ def _github_remotes(root: Path) -> dict[str, str]:
     return {name: page for name, url in urls.items() if (page := github_page(url))}
 
 
-def _newest_published(root: Path, head: str, remote: str, page: str) -> tuple[int, str] | None:
-    """How many commits `head` is ahead of its newest ancestor that the remote has, and that ancestor."""
+def _newest_published(root: Path, head: str, remote: str, page: str) -> _Published | None:
+    """`head`, or its newest ancestor that the remote is known to have."""
     fetched = [
         line.split()[0]
         for line in _git_file(root, "FETCH_HEAD").splitlines()
@@ -93,10 +102,10 @@ def _newest_published(root: Path, head: str, remote: str, page: str) -> tuple[in
     known = [commit for commit in (*fetched, *cloned) if re.fullmatch("[0-9a-f]{40}", commit)][:500]
     unpublished = ["--ignore-missing", head, "--not", f"--remotes={remote}", *known]
     if ask_git(root, "rev-list", "--count", *unpublished) == "0":
-        return 0, head
+        return _Published(page, head, commits_behind=0)
     commits = ask_git(root, "rev-list", "--boundary", *unpublished).split()
     boundary = [commit[1:] for commit in commits if commit.startswith("-")]
-    return (len(commits) - len(boundary), boundary[0]) if boundary else None
+    return _Published(page, boundary[0], commits_behind=len(commits) - len(boundary)) if boundary else None
 
 
 def _git_file(root: Path, name: str) -> str:

@@ -1,7 +1,9 @@
-"""PyTorch's version numbers: what a build is called, and what a tree says about itself."""
+"""PyTorch's version numbers: which release a build is of.
+
+Read by pattern, since every query needs them and `packaging` is slow to import.
+"""
 
 import re
-from pathlib import Path
 from typing import NamedTuple
 
 UNKNOWN = "unknown"
@@ -9,14 +11,17 @@ _RELEASE = r"v?(\d+\.\d+)(\.\d+)?(?:-?(rc\d+))?(?:\.post\d+)?(?:\+[\w.]+)?"
 
 
 class Version(NamedTuple):
+    """The version of a source."""
+
     number: str
     exact: bool  # False where only the series is known: 1.13.1 has 1.13.0a0 in its version.txt
     basis: str  # how it is known
 
     def describes(self, torch_version: str) -> bool:
+        """Whether, as far as is known, that build of torch was made from this source."""
         if self.exact:
             return self.number == source_name(torch_version)
-        return self.number == UNKNOWN or _series(self.number) == _series(torch_version)
+        return self.number == UNKNOWN or series(self.number) == series(torch_version)
 
 
 def release(version: str) -> str | None:
@@ -31,23 +36,11 @@ def source_name(version: str) -> str:
     """One name for all builds of the same source, whatever accelerator they are for; or a short commit."""
     if re.fullmatch("[0-9a-fA-F]{40}", version):
         return version[:12].lower()
-    return release(version) or (version.partition("+")[0] if ".dev" in version else version)
+    if number := release(version):
+        return number
+    return version.partition("+")[0] if ".dev" in version else version
 
 
-def tree_version(root: Path, name: str) -> Version:
-    """The best that a tree without a release tag can say. `name` is that of its folder."""
-    try:
-        with open(root / "version.txt", encoding="utf-8-sig", errors="replace") as file:
-            stated = re.match(r"(\d+\.\d+\.\d+)[\w.+]*", file.read(64).strip())
-    except OSError:
-        stated = None
-    if not stated:
-        return Version(UNKNOWN, False, "the tree has no readable version.txt")
-    named = re.search(r"(?<![\d.])\d+\.\d+\.\d+(?!\d)", name)
-    if named and named[0] != stated[1] and _series(named[0]) == _series(stated[1]):
-        return Version(named[0], False, f"the folder is named {name}; version.txt says {stated[0]}")
-    return Version(stated[1], False, f"version.txt says {stated[0]}, as in many commits of that series")
-
-
-def _series(version: str) -> list[str]:
+def series(version: str) -> list[str]:
+    """The major and minor numbers."""
     return version.split(".")[:2]

@@ -12,6 +12,7 @@ class InstalledTorch(NamedTuple):
     folder: Path
 
     def commit(self) -> str | None:
+        """The commit that it was built from, if it says."""
         try:
             text = (self.folder / "version.py").read_text(errors="replace")
         except OSError:
@@ -28,8 +29,9 @@ def installed_torch() -> InstalledTorch | None:
         except OSError:
             continue
         for name in sorted(names):
-            if name.endswith(".dist-info") and name[6].isdigit():
-                return InstalledTorch(name[6:].removesuffix(".dist-info"), Path(entry, "torch").absolute())
+            if name.endswith(".dist-info") and name.removeprefix("torch-")[0].isdigit():
+                version = name.removeprefix("torch-").removesuffix(".dist-info")
+                return InstalledTorch(version, Path(entry, "torch").absolute())
             if name.endswith(".egg-info"):  # conda, Debian and `setup.py develop`
                 from importlib.metadata import Distribution
 

@@ -7,48 +7,61 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import quote
 
-from opfinder.index.store import BUNDLED, BUNDLED_VERSION, Index, Layer, bundled_layer
-from opfinder.indexers.corpus import OPERATOR_TABLE
+from opfinder.index.store import BUNDLED_VERSION, Index, bundled_layer
 from opfinder.model import Place, Source
-from opfinder.sources.cache import cache_folder, index_file
+from opfinder.sources.cache import index_file
 from opfinder.sources.choice import Choice, choose, extension_folders
-from opfinder.sources.history import UPSTREAM, History, history
-from opfinder.sources.versions import Version, release, source_name, tree_version
+from opfinder.sources.history import History
+from opfinder.sources.history_cache import checkout_history
+from opfinder.sources.tree import tree_version
+from opfinder.sources.versions import Version, release, source_name
 from opfinder.sources.wheel import InstalledTorch, installed_torch
+from opfinder.workspace.notices import index_notices, version_mismatch
+from opfinder.workspace.permalinks import Permalinks
 
 if TYPE_CHECKING:
     from opfinder.sources.build_outputs import GeneratedFiles
 
 Progress = Callable[[int, int], None]
-_RELEASE_LINKS = f"{UPSTREAM}/blob/v{BUNDLED_VERSION}"
-_PROBLEMS_SHOWN = 3
 
 
 class Workspace:
     """One snapshot of a source. Open another to see later edits."""
 
-    def __init__(self, choice: Choice, extras: Sequence[Path], index: Index, torch: InstalledTorch | None):
+    def __init__(
+        self,
+        choice: Choice,
+        extras: Sequence[Path],
+        index: Index,
+        torch: InstalledTorch | None,
+        unsaved: str | None = None,
+    ) -> None:
         self.index = index
         self.torch = torch
-        self.history = history(choice.root) if choice.root else History()
+        self.history = checkout_history(choice.root) if choice.root else History()
         self.version = _version(choice, self.history)
         self.source = Source(self.version.number, choice.kind, choice.root, choice.reason, tuple(extras))
-        self.index_notices = self._problems()
-        self._file_links: dict[str, str | None] = {}
+        self.index_notices = index_notices(index, extras, unsaved)
+        self._permalinks = Permalinks(self.source, self.history, index)
 
     @property
     def notices(self) -> list[str]:
         """What the user should know before trusting an answer, one line each."""
-        return [*self._mismatch(), *self.index_notices]
+        if not self.torch or self.matches(self.torch):
+            return list(self.index_notices)
+        installed = self.torch.version
+        mismatch = version_mismatch(self.version.number, installed, self.fetch_hint(installed))
+        return [mismatch, *self.index_notices]
+
+    @property
+    def link_base(self) -> str | None:
+        """What the permalinks of unchanged files start with."""
+        return self._permalinks.base
 
     def permalink(self, path: str, line: int) -> str | None:
-        """None unless the published file is known to be the very text that was indexed."""
-        if path not in self._file_links:
-            self._file_links[path] = f"{self.link_base}/{quote(path)}" if self._is_published(path) else None
-        link = self._file_links[path]
-        return link and f"{link}#L{line}"
+        """A link to GitHub; None unless the published file is known to be the very text that was indexed."""
+        return self._permalinks.to_line(path, line)
 
     def built(self, name: str, globs: Sequence[str]) -> Place | None:
         """In a built checkout, where a generated file that matches `globs` defines `name`."""
@@ -66,26 +79,6 @@ class Workspace:
         return self.version.describes(torch.version) or bool(commit and commit == torch.commit())
 
     @cached_property
-    def link_base(self) -> str | None:
-        """What the permalinks of unchanged files start with."""
-        return self.history.link_base or (_RELEASE_LINKS if self._release else None)
-
-    def _is_published(self, path: str) -> bool:
-        digest = self.index.digest(path)
-        if not digest:
-            return False
-        if self.history.link_base:
-            return self.history.blobs.get(path) == digest.hex()
-        return bool(self._release and self._release.digest(path) == digest)
-
-    @cached_property
-    def _release(self) -> Layer | None:
-        """The bundled index knows each file of its release, and so vouches for a copy that has no git."""
-        if self.source.kind == "bundled":
-            return self.index.layers[0]
-        return bundled_layer() if self.version.number == BUNDLED_VERSION and BUNDLED.exists() else None
-
-    @cached_property
     def _generated(self) -> GeneratedFiles | None:
         root = self.source.root
         if not root or not any(
@@ -96,22 +89,6 @@ class Workspace:
 
         return GeneratedFiles(root)
 
-    def _mismatch(self) -> list[str]:
-        torch = self.torch
-        if not torch or self.matches(torch):
-            return []
-        return [
-            f"showing PyTorch {self.version.number}, but torch {torch.version} is installed; "
-            f"for its source run: {self.fetch_hint(torch.version)}"
-        ]
-
-    def _problems(self) -> list[str]:
-        problems = sorted(self.index.problems(), key=lambda problem: problem[0] != OPERATOR_TABLE)
-        shown = [f"{path}: {message}" for path, message in problems[:_PROBLEMS_SHOWN]]
-        if hidden := len(problems) - len(shown):
-            shown.append(f"and {hidden} more; to list them run: opfinder doctor")
-        return shown
-
 
 def open_workspace(
     source: str | os.PathLike[str] | None = None, extra: Sequence[Path] = (), progress: Progress | None = None
@@ -120,31 +97,21 @@ def open_workspace(
     extras = extension_folders(extra)
     torch = installed_torch()
     choice = choose(source, torch)
-    layers = [] if choice.root else [bundled_layer()]
-    unsaved = None
-    if choice.root or extras:
-        from opfinder.index.cached import open_layer
+    if not choice.root and not extras:
+        return Workspace(choice, extras, Index([bundled_layer()]), torch)
 
-        lender = None
-        if choice.root:
-            lender, unsaved = open_layer(choice.root, index_file(choice.root), progress=progress)
-            layers.append(lender)
-        for folder in extras:
-            file = index_file(folder, beside=choice.root or Path("bundled"))
-            opened = open_layer(folder, file, is_extension=True, lender=lender, progress=progress)
-            layers.append(opened.layer)
-            unsaved = unsaved or opened.unsaved
+    from opfinder.index.cached import OpenedLayer, open_layer
 
-    workspace = Workspace(choice, extras, Index(layers), torch)
-    for folder, layer in zip(extras, layers[1:], strict=True):
-        if not layer.select("SELECT 1 FROM files LIMIT 1"):
-            workspace.index_notices.append(f"--extra {folder} holds no source files")
-    if unsaved:
-        workspace.index_notices.append(
-            f"cannot save the index in {cache_folder()} ({unsaved}), so the next query will be slow too; "
-            "free some space, or point OPFINDER_CACHE at another folder"
-        )
-    return workspace
+    if choice.root:
+        opened = [open_layer(choice.root, index_file(choice.root), progress=progress)]
+    else:
+        opened = [OpenedLayer(bundled_layer())]
+    macros_from = opened[0].layer if choice.root else None  # the bundled index holds no macros
+    for folder in extras:
+        file = index_file(folder, beside=choice.root or Path("bundled"))
+        opened.append(open_layer(folder, file, is_extension=True, macros_from=macros_from, progress=progress))
+    unsaved = next((one.unsaved for one in opened if one.unsaved), None)
+    return Workspace(choice, extras, Index([one.layer for one in opened]), torch, unsaved)
 
 
 def _version(choice: Choice, known: History) -> Version:

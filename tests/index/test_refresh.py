@@ -132,7 +132,7 @@ def test_an_open_index_keeps_its_snapshot(tree):
 
 
 def test_a_change_to_the_indexers_rebuilds_the_cache(tree, tmp_path, monkeypatch):
-    files = ["model.py", "aten/schema.py", "index/store.py", "indexers/cpp/body.py", "support/files.py"]
+    files = ["model.py", "aten/schema.py", "index/store.py", "indexers/cpp/text.py", "support/files.py"]
     package = write(tmp_path / "package", dict.fromkeys(files, "as it was"))
     monkeypatch.setattr(cached, "_PACKAGE", package)
     monkeypatch.setattr(cached, "code_version", cached.code_version.__wrapped__)

@@ -1,15 +1,15 @@
 import pytest
 
-from opfinder.index.reading import Indexed, packed_mentions
+from opfinder.index.reading import IndexedFile, packed_mentions
 from opfinder.index.store import Index
-from opfinder.index.writer import Draft
+from opfinder.index.writer import IndexWriter
 
 
 def layer(files):
-    draft = Draft()
+    writer = IndexWriter()
     for path, (rows, mentions) in files.items():
-        draft.set_facts(draft.add_file(path), Indexed(path, b"1", rows, packed_mentions(mentions), []))
-    return draft.layer
+        writer.set_facts(writer.add_file(path), IndexedFile(path, b"1", rows, packed_mentions(mentions), []))
+    return writer.layer
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from opfinder.errors import SourceError
-from opfinder.sources import unpack
+from opfinder.sources import tarball as tarballs
 from opfinder.sources.tarball import unpacked
 from opfinder.workspace.snapshot import open_workspace
 from tests.sources.trees import CPU, FILES, YAML, defining_files, edit, facts, pack, write
@@ -46,7 +46,7 @@ def test_a_tarball_is_unpacked_once_until_it_changes(tree, tmp_path, monkeypatch
     tarball = pack(tree, tmp_path / "a.tar.gz")
     open_workspace(tarball)
     with monkeypatch.context() as patch:
-        patch.setattr(unpack, "unpack", lambda *_: pytest.fail("unpacked again"))
+        patch.setattr(tarballs, "unpack", lambda *_: pytest.fail("unpacked again"))
         open_workspace(tarball)
     edit(tree, CPU, "halve_kernel", "other_kernel")
     assert defining_files(open_workspace(pack(tree, tarball)).index, "other_kernel") == [CPU]
@@ -94,7 +94,7 @@ def test_a_bomb_is_refused_from_its_header_alone(tmp_path, cache, kind):
 
 @pytest.mark.parametrize("limit", ["MAX_MEMBERS", "MAX_KEPT_BYTES", "MAX_UNPACKED_BYTES"])
 def test_each_limit_is_enforced(tree, tmp_path, cache, monkeypatch, limit):
-    monkeypatch.setattr(unpack, limit, 3)
+    monkeypatch.setattr(tarballs, limit, 3)
     assert_refused_leaving_nothing(pack(tree, tmp_path / "a.tar.gz"), cache, "over the limit")
 
 

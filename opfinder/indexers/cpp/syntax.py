@@ -27,6 +27,8 @@ _SHOUTED_WORD = re.compile(r"[A-Z_](?<!\w.)[A-Z0-9_]")
 _TWO_WORD_TYPE = re.compile(r"unsigned (int|long|char|short)(?=\s*,)")
 _BRACED_DEFAULT = re.compile(r"=\s*\{\}(?=\s*[,)])")
 _UNENDED_MACRO = re.compile(r"\)(?=\s*\n\}(?![;,)]))")  # as the last statement of a function
+# `a.f<true>(b)`, which would be read as two comparisons
+_METHOD_TEMPLATE = re.compile(r"\.(?=\s*\w+\s*<\s*(?:true|false|\d+)\s*>\s*\()")
 _TEMPLATE_SLOT = re.compile(r"\$\{\w+\}")
 # What only the CUDA grammar reads. Headers have it too, so a file's suffix does not tell.
 _CUDA_SYNTAX = ("<<<", "__global__", "__constant__", "__managed__", "__grid_constant__")
@@ -45,6 +47,7 @@ def parseable(text: str) -> str:
     text = _UNENDED_MACRO.sub(");", text)
     text = _TWO_WORD_TYPE.sub(r"unsigned_\1", text)
     text = _BRACED_DEFAULT.sub(lambda match: "=0" + newlines(match[0]), text)
+    text = _METHOD_TEMPLATE.sub(".template ", text)
     return _TEMPLATE_SLOT.sub("", text)
 
 

@@ -6,6 +6,7 @@ from tree_sitter import Node
 
 from opfinder.aten.value_kinds import INT, TENSOR, UNKNOWN, Kind, cpp_kind, is_class
 from opfinder.indexers.cpp.body.expressions import element_of
+from opfinder.indexers.cpp.body.invocations import read_misparsed_arguments
 from opfinder.indexers.cpp.body.names import read_type
 from opfinder.indexers.cpp.body.walker import NodeReaders, Walker
 from opfinder.indexers.facts import Use, Value
@@ -47,6 +48,8 @@ def _declaration(walker: Walker, node: Node) -> Value:
     kind = read_type(walker, written)
     for declarator in node.children_by_field_name("declarator"):
         since = walker.log.mark()
+        if arguments := declarator.child_by_field_name("parameters"):
+            read_misparsed_arguments(walker, arguments)
         value = walker.read(declarator.child_by_field_name("value"))
         target = declarator.child_by_field_name("declarator") or declarator
         declared = walker.source(target)

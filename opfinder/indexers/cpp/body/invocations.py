@@ -53,6 +53,27 @@ def _call(walker: Walker, node: Node) -> Value:
         walker.read(function)
         walker.read(rest[-1])
         return cpp_kind(walker.source(function)) if function.type == "primitive_type" else UNKNOWN
+    return _named_call(walker, function, given)
+
+
+def read_misparsed_arguments(walker: Walker, parameter_list: Node) -> None:
+    """Logs the calls in `Guard guard(device_of(self))`, which the parser takes for a function's prototype."""
+    for parameter in parameter_list.named_children:
+        _misparsed_argument(walker, parameter)
+
+
+def _misparsed_argument(walker: Walker, parameter: Node) -> Value:
+    function = parameter.child_by_field_name("type")
+    declarator = parameter.child_by_field_name("declarator")
+    if not function or not declarator or not walker.source(declarator).startswith("("):
+        return walker.variables.get(walker.source(parameter), UNKNOWN)
+    given = declarator.child_by_field_name("parameters") or declarator
+    name, template = names.split_template(walker, walker.source(function), function)
+    args = [_misparsed_argument(walker, argument) for argument in given.named_children]
+    return _result(walker, function, name, template, args)
+
+
+def _named_call(walker: Walker, function: Node, given: list[Node]) -> Value:
     name, template = names.split_template(walker, walker.source(function), function)
     if _ASSERTION.match(name):
         return walker.read_within(walker.log.context.flagged(Use.CHECK), given[0] if given else None)
@@ -60,7 +81,11 @@ def _call(walker: Walker, node: Node) -> Value:
         return UNKNOWN
     if name.startswith("AT_DISPATCH"):
         given = [argument for argument in given if not argument.type.endswith("identifier")]
-    args = [walker.read(argument) for argument in given]
+    return _result(walker, function, name, template, [walker.read(argument) for argument in given])
+
+
+def _result(walker: Walker, function: Node, name: str, template: str, args: list[Value]) -> Value:
+    """Logs a call whose arguments have been read, if it is worth it, and returns its value."""
     if name == "std::get" and args:
         return element_of(walker, args[0], function)
     if (result := _result_without_call(walker, name, template, args)) is not None:

@@ -34,6 +34,7 @@ def split_template(walker: Walker, written: str, at: Node) -> tuple[str, str]:
     """A name without its template arguments, and the first of them. Functors among them are logged."""
     if " " in written or "\n" in written:
         written = re.sub(r"\s*(::|<|>|,)\s*(?:template\s+)?", r"\1", written)
+        written = re.sub(r"\btypename\b\s*", "", written)
     if "<" not in written:
         return written, ""
     inner = written[written.index("<") + 1 :]

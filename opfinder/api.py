@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from opfinder.aten.dispatch_keys import DEFAULT_DEVICES, is_device, named_devices
+from opfinder.aten.names import OpName
 from opfinder.errors import NotFoundError, UsageError
-from opfinder.indexers.facts import OperatorEntry
 from opfinder.model import Answer, Node, Operator
 from opfinder.resolve.operators import describe
+from opfinder.resolve.queries.operator_lookup import find_operator
 from opfinder.resolve.resolver import Resolver
 from opfinder.workspace.snapshot import Progress, open_workspace
 
@@ -48,7 +49,7 @@ class Finder:
         backward: bool = False,
         complete: bool = True,
     ) -> Answer:
-        """`complete=False` is faster: the same answer, with a trail that lacks the unlikely branches."""
+        """Where a call is implemented. `complete=False` is faster, and leaves out the unlikely branches."""
         return self._resolver.where(query, self._devices(devices), backward, complete)
 
     def callers(self, name: str) -> Answer:
@@ -57,14 +58,13 @@ class Finder:
 
     def kernels(self, op: str, device: str) -> tuple[Node, ...]:
         """The shortlist for one overload, such as `aten::div.Tensor`, on one device."""
-        name, _, overload = op.partition(".")
-        if not (start := self._resolver.starts.lookup.operator(name, overload)):
+        if not (start := find_operator(self._graph, OpName.parse(op))):
             raise NotFoundError(f"PyTorch {self.source.version} has no operator {op}")
         return self._resolver.kernels(start, named_devices([device])[0])
 
     def overloads(self, name: str) -> tuple[Operator, ...]:
         """The overloads of `aten::div` that the source writes out."""
-        if not (steps := self._graph.dispatcher.overloads(name)):
+        if not (steps := self._graph.dispatcher.overloads(OpName.parse(name))):
             raise NotFoundError(f"PyTorch {self.source.version} has no operator {name}")
         return tuple(describe(self._graph, step) for step in steps)
 
@@ -78,15 +78,17 @@ class Finder:
         methods: bool = False,
         device: str | None = None,
     ) -> tuple[Operator, ...]:
-        """`pattern` is a part of the name, or a glob. `methods` also lists those that are no operator."""
+        """Lists the overloads whose name has `pattern` as a part or a glob, and that pass every filter.
+
+        `methods` lists Tensor's methods, also those that are no operator.
+        """
         from opfinder.resolve.listing import all_operators, tensor_methods
 
         keys = self._devices([device]) if device else ()
+        listing = tensor_methods if methods else all_operators
         return tuple(
             operator
-            for operator in (tensor_methods if methods else all_operators)(
-                self._graph, lambda op: _matches(op, pattern)
-            )
+            for operator in listing(self._graph, lambda op: _matches(op, pattern))
             if (not mutating or operator.writes or operator.undeclared_writes)
             and (not views or operator.returns_view)
             and (not has_out or operator.out)
@@ -100,6 +102,7 @@ class Finder:
         return measure_coverage(self._graph)
 
     def fetch_hint(self, torch_version: str) -> str:
+        """The command that gets the source of that build of torch."""
         return self.workspace.fetch_hint(torch_version)
 
     def _devices(self, names: Sequence[str]) -> tuple[str, ...]:
@@ -114,8 +117,7 @@ class Finder:
 
     def _dispatch_keys(self) -> set[str]:
         catalog = self._graph.catalog
-        entries: list[OperatorEntry] = [entry for _, entry in catalog.entries.everything()]
-        keys = {key for entry in entries for key, _ in entry.dispatch}
+        keys = {key for _, entry in catalog.entries.everything() for key, _ in entry.dispatch}
         return {key.lower() for key in keys | {found.key for _, found in catalog.op_kernels.everything()}}
 
 
@@ -125,8 +127,8 @@ def _matches(op: str, pattern: str | None) -> bool:
     op, pattern = op.lower(), pattern.lower().removeprefix("torch.")
     if not any(sign in pattern for sign in "*?["):
         return pattern in op
-    short = op.rpartition("::")[2].removeprefix("tensor.")
-    return any(fnmatchcase(name, pattern) for name in (op, short, short.partition(".")[0]))
+    name = OpName.parse(op.removeprefix("tensor."))
+    return any(fnmatchcase(spelling, pattern) for spelling in (op, name.local, name.base))
 
 
 def where(

@@ -60,6 +60,11 @@ class DispatchKey(NamedTuple):
         return bool(self.backend) and self.functionality in _TENSOR_KINDS
 
     @property
+    def is_composite(self) -> bool:
+        """Whether its kernels serve every backend, by calling other operators."""
+        return self.functionality.startswith("composite")
+
+    @property
     def fallback_order(self) -> tuple[str, ...]:
         """The keys that can serve this one. The first that an operator has a kernel for wins."""
         if self.functionality == "nestedtensor":

@@ -22,6 +22,7 @@ _ARITHMETIC = {
 _COMPARISONS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
 _MIRRORED = {"==": "==", "!=": "!=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _UNARY = {"-": "neg", "+": "pos", "~": "invert"}
+AUGMENTED_METHODS: Final = frozenset(f"__i{name}__" for name in _ARITHMETIC.values())
 
 
 def special_method(symbol: str, operands: int, tensor_on_left: bool) -> tuple[str, bool]:

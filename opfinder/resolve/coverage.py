@@ -7,9 +7,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from opfinder.indexers.corpus import OPERATOR_TABLE
-from opfinder.indexers.facts import OperatorEntry
 from opfinder.resolve.linking.graph import Graph
-from opfinder.resolve.linking.steps import Step
+from opfinder.resolve.linking.steps import TrailStep
 
 DEFINED, GENERATED, UNIMPLEMENTED, MISSING = "defined", "generated", "no implementation", "not found"
 _OUT_OF_TREE = ("xpu", "mtia", "hpu")  # their kernels live in other repositories
@@ -28,6 +27,8 @@ class Gap:
 
 @dataclass(frozen=True)
 class Coverage:
+    """How many of a source's operators and stubs lead to a definition."""
+
     entries: Mapping[str, int]  # the yaml's entries, by outcome
     stubs: Mapping[str, int]
     gaps: tuple[Gap, ...]
@@ -35,39 +36,43 @@ class Coverage:
 
 
 def measure_coverage(graph: Graph) -> Coverage:
-    dispatcher, gaps = graph.dispatcher, list[Gap]()
-
-    def outcome(step: Step, keys: list[str]) -> str:
-        kernels = [
-            (key, kernel)
-            for key in keys
-            if not key.endswith(_OUT_OF_TREE)
-            for kernel in _kernels(graph, step, key)
-        ]
-        missing = [(key, kernel) for key, kernel in kernels if kernel.undefined]
-        gaps.extend(Gap(step.name, key, kernel.name, step.path or "", step.line) for key, kernel in missing)
-        if missing or not kernels:
-            return MISSING if missing else UNIMPLEMENTED
-        return GENERATED if all(kernel.generated for _, kernel in kernels) else DEFINED
-
+    """Follows every yaml entry and every stub to its kernels."""
+    gaps: list[Gap] = []
     entries = Counter(
-        outcome(graph.steps.operator(path, entry), dispatcher.keys(entry))
+        _outcome(graph, graph.steps.operator(path, entry), graph.dispatcher.keys(entry), gaps)
         for path, entry in graph.catalog.entries.everything()
         if path == OPERATOR_TABLE
     )
     stubs = Counter(
-        outcome(stub, dispatcher.stub_devices(name))
+        _outcome(graph, stub, graph.stubs.devices(name), gaps)
         for name in graph.catalog.stubs.names()
-        for stub in dispatcher.stubs(name)
+        for stub in graph.stubs.named(name)
     )
     unknown = graph.catalog.unknown_keys
-    keys = {name: found.line for name in unknown.names() for _, found in unknown[name]}
-    return Coverage(dict(entries.most_common()), dict(stubs.most_common()), tuple(gaps), keys)
+    return Coverage(
+        entries=dict(entries.most_common()),
+        stubs=dict(stubs.most_common()),
+        gaps=tuple(gaps),
+        unknown_keys={name: found.line for name in unknown.names() for _, found in unknown[name]},
+    )
 
 
-def _kernels(graph: Graph, step: Step, key: str) -> Iterator[Step]:
+def _outcome(graph: Graph, step: TrailStep, keys: list[str], gaps: list[Gap]) -> str:
+    """Classes an operator or a stub by its kernels, and adds the undefined ones to `gaps`."""
+    in_tree = [key for key in keys if not key.endswith(_OUT_OF_TREE)]
+    kernels = [(key, kernel) for key in in_tree for kernel in _kernels(graph, step, key)]
+    if not kernels:
+        return UNIMPLEMENTED
+    if missing := [(key, kernel) for key, kernel in kernels if kernel.undefined]:
+        gaps.extend(Gap(step.name, key, kernel.name, step.path or "", step.line) for key, kernel in missing)
+        return MISSING
+    return GENERATED if all(kernel.generated for _, kernel in kernels) else DEFINED
+
+
+def _kernels(graph: Graph, step: TrailStep, key: str) -> Iterator[TrailStep]:
     for link in graph.links(step, key):
-        if isinstance(link.step.fact, OperatorEntry):
-            yield from _kernels(graph, link.step, key) if not getattr(link.step.fact, "delegate", "") else ()
-        elif link.step.role != "meta":
+        delegate = link.step.entry
+        if delegate and not delegate.delegate:
+            yield from _kernels(graph, link.step, key)
+        elif not delegate and link.step.role != "meta":
             yield link.step

@@ -1,87 +1,75 @@
-"""What an operator's schema says: what it writes, whether it is a view, and its other forms."""
+"""Describes an overload: what it writes, whether it is a view, and its other forms."""
 
 from __future__ import annotations
 
-import re
-
-from opfinder.aten.schema import Parameter, Schema, parse_schema
+from opfinder.aten.names import OpName
+from opfinder.aten.operator_roles import undeclared_stores
+from opfinder.aten.schema import Schema, parse_schema
+from opfinder.aten.value_kinds import Kind
 from opfinder.indexers.facts import OperatorEntry
 from opfinder.model import Operator
 from opfinder.resolve.linking.graph import Graph
-from opfinder.resolve.linking.steps import Step
-
-# Normalisation updates its running statistics, and observers their range, without marking them as written.
-_RUNNING_STATE = re.compile(r"running_(?:mean|var|min|max)|noise")
-_ONLY_READS = re.compile(r"backward|no_training|functional|_elemt|quantized|jvp")
+from opfinder.resolve.linking.overloads import TENSOR_OPTIONS
+from opfinder.resolve.linking.steps import TrailStep
 
 
-def undeclared_writes(op: str, schema: Schema) -> tuple[str, ...]:
-    if _ONLY_READS.search(op):
-        return ()
-    return tuple(
-        argument.name
-        for argument in schema.inputs
-        if _RUNNING_STATE.fullmatch(argument.name) and not argument.written
-    )
-
-
-def _signature(schema: Schema) -> list[tuple[str, str]]:
-    def is_factory_option(argument: Parameter) -> bool:
-        return argument.keyword_only and argument.name in ("dtype", "layout", "device", "pin_memory")
-
-    return [(argument.name, argument.kind) for argument in schema.inputs if not is_factory_option(argument)]
-
-
-def describe(graph: Graph, step: Step) -> Operator:
-    entry = step.fact
-    if not isinstance(entry, OperatorEntry):
+def describe(graph: Graph, step: TrailStep) -> Operator:
+    """The public description of an operator's step."""
+    entry = step.entry
+    if not entry:
         return _describe_generated(step)
-    schema, name = parse_schema(entry.schema), entry.op.partition(".")[0]
-    functional = name if name.endswith("__") else name.removesuffix("_")
-    in_place = re.sub(r"::__", "::__i", name) if name.endswith("__") else functional + "_"
+    schema, name = parse_schema(entry.schema), OpName.parse(entry.op)
     return Operator(
-        entry.op,
-        entry.schema,
-        step.path or "",
-        step.line,
-        tuple(entry.variants),
-        entry.python_module or None,
-        tuple(_dispatch_keys(graph, entry)),
-        tuple(entry.tags),
-        tuple(argument.name for argument in (*schema.inputs, *schema.outs) if argument.written),
-        undeclared_writes(entry.op, schema),
-        schema.returns_view,
-        _form(graph, in_place, entry, is_out=False),
-        _form(graph, functional, entry, is_out=True),
+        op=entry.op,
+        schema=entry.schema,
+        path=step.path or "",
+        line=step.line,
+        variants=tuple(entry.variants),
+        python_module=entry.python_module or None,
+        dispatch_keys=_dispatch_keys(graph, entry),
+        tags=tuple(entry.tags),
+        writes=tuple(parameter.name for parameter in (*schema.inputs, *schema.outs) if parameter.written),
+        undeclared_writes=tuple(schema.parameters[position].name for position in undeclared_stores(schema)),
+        returns_view=schema.returns_view,
+        in_place=_form(graph, name.in_place, schema, is_out=False),
+        out=_form(graph, name.functional, schema, is_out=True),
     )
 
 
-def _form(graph: Graph, name: str, entry: OperatorEntry, is_out: bool) -> str | None:
-    signature = _signature(parse_schema(entry.schema))
-    for _, other in graph.catalog.entries[name]:
-        schema = parse_schema(other.schema)
-        if bool(schema.outs) == is_out and _signature(schema) == signature:
-            return other.op
+def _form(graph: Graph, name: OpName, schema: Schema, is_out: bool) -> str | None:
+    """The overload of `name` that takes the same inputs as a schema."""
+    inputs = _inputs(schema)
+    for _, entry in graph.catalog.entries[name.packet]:
+        other = parse_schema(entry.schema)
+        if bool(other.outs) == is_out and _inputs(other) == inputs:
+            return entry.op
     return None
 
 
-def _dispatch_keys(graph: Graph, entry: OperatorEntry) -> list[str]:
-    """As the source spells them."""
-    written = [key for key, _ in entry.dispatch] + [
-        found.key for _, found in graph.catalog.op_kernels[entry.op]
+def _inputs(schema: Schema) -> list[tuple[str, Kind]]:
+    """Without a factory's options, which its `out=` form takes from the tensor."""
+    return [
+        (parameter.name, parameter.kind)
+        for parameter in schema.inputs
+        if not (parameter.keyword_only and parameter.name in TENSOR_OPTIONS)
     ]
+
+
+def _dispatch_keys(graph: Graph, entry: OperatorEntry) -> tuple[str, ...]:
+    """The keys that have a kernel, as the source spells them."""
+    written = [key for key, _ in entry.dispatch]
+    written += (registration.key for _, registration in graph.catalog.op_kernels[entry.op])
     spelling = {key.lower(): key for key in ("CompositeImplicitAutograd", *written)}
-    return [spelling.get(key, key.upper()) for key in graph.dispatcher.keys(entry)]
+    return tuple(spelling.get(key, key.upper()) for key in graph.dispatcher.keys(entry))
 
 
-def _describe_generated(step: Step) -> Operator:
-    is_out = "out" in step.name.partition(".")[2]
+def _describe_generated(step: TrailStep) -> Operator:
     return Operator(
-        step.name,
-        "",
-        step.path or "",
-        step.line,
+        op=step.name,
+        schema="",
+        path=step.path or "",
+        line=step.line,
         dispatch_keys=("CompositeExplicitAutograd",),
-        writes=("out",) if is_out else (),
+        writes=("out",) if "out" in OpName.parse(step.name).overload else (),
         generated=True,
     )

@@ -6,35 +6,43 @@ from collections.abc import Sequence
 
 from opfinder.aten.dispatch_keys import COMPOSITE_KEYS, DEFAULT_DEVICES, backend, named_devices
 from opfinder.errors import NotFoundError
-from opfinder.indexers.facts import OperatorEntry
 from opfinder.model import Answer, Node
 from opfinder.resolve.linking.graph import Graph
-from opfinder.resolve.linking.steps import Link, Step, Tier
-from opfinder.resolve.linking.words import Intent, words_of
+from opfinder.resolve.linking.steps import Link, Tier, TrailStep
 from opfinder.resolve.operators import describe
-from opfinder.resolve.queries.starts import Start, Starts
-from opfinder.resolve.ranking.keys import key_notes, lacks_kernel, override_notes, searches_for
+from opfinder.resolve.queries.start import QueryWords, Start
+from opfinder.resolve.queries.starts import Starts
+from opfinder.resolve.ranking.keys import lacks_kernel, searches_for
+from opfinder.resolve.ranking.main_way import shown_way
 from opfinder.resolve.ranking.search import Search, best_search
-from opfinder.resolve.ranking.shortlist import MOST, shortlist, shown_way
-from opfinder.resolve.trails.backward import backward_steps
+from opfinder.resolve.ranking.shortlist import MOST_ANSWERS, shortlist
+from opfinder.resolve.trails.backward import backward_nodes
 from opfinder.resolve.trails.callers import Callers
 from opfinder.resolve.trails.nodes import NodeMaker
-from opfinder.resolve.trails.tree import Branch, Tree
+from opfinder.resolve.trails.notes import key_notes, override_notes
+from opfinder.resolve.trails.tree import Subtree, TrailBuilder
+from opfinder.resolve.words import words_of
 from opfinder.workspace.snapshot import Workspace
 
-# Together under the 1,000 nodes that an answer may have.
-_FORWARD_NODES, _BACKWARD_NODES, _CALLER_NODES = 640, 250, 250
+# The forward trail and one of the others stay under the 1,000 nodes that an answer may have.
+_FORWARD_NODES = 640
+_BACKWARD_NODES = 250
+_CALLER_NODES = 250
 _BACKWARD_STEPS = 200
 _CUT_SHORT = "the trail is too long to show whole, so its least likely branches are left out"
 
 
 class Resolver:
+    """Answers queries about one workspace."""
+
     def __init__(self, workspace: Workspace) -> None:
         self.graph = Graph(workspace.index, workspace.built)
         self.starts = Starts(self.graph, workspace.source.version)
-        self._workspace, self._nodes = workspace, NodeMaker(workspace)
+        self._source = workspace.source
+        self._nodes = NodeMaker(workspace)
 
     def where(self, query: str, devices: Sequence[str], backward: bool, complete: bool) -> Answer:
+        """Each device's kernels, and the trail to them."""
         start = self.starts.find(query)
         if start.device and tuple(devices) == DEFAULT_DEVICES:
             devices = named_devices([start.device])
@@ -42,145 +50,156 @@ class Resolver:
         if backward and start.roots[0].role != "backward":
             start = self._backward_start(query, searches)
             searches = {
-                device: best_search(self.graph, start.roots, search.device, start.intent, start.tier)
+                device: best_search(self.graph, start.roots, search.device, start.words, start.tier)
                 for device, search in searches.items()
             }
-        callers = (
-            Callers(self.graph, self.starts.internals, start.specific or start.roots)
-            if start.is_internal
-            else None
-        )
+        callers = Callers(self.graph, start.specific or start.roots) if start.is_internal else None
         answer = {device: self._answer(start, search, callers) for device, search in searches.items()}
-
-        placed = set[Step]()
-        branches = self._forward(start, list(searches.values()), placed, complete)
-        if callers:
-            for branch in branches:
-                branch.link = callers.link_from_caller(branch.link.step)
-                branch.devices = list(filter(None, [branch.link.device or branch.link.step.device]))
-            branches += callers.branches(placed, _CALLER_NODES)
-        else:
-            branches += self._backward(list(searches.values()), placed, complete)
-        operators = start.operators or self._first_operator(searches)
+        trees = self._trail(start, list(searches.values()), callers, complete)
         notes = [
             *start.notes,
             *key_notes(self.graph, start, searches),
             *override_notes(self.graph, searches.values()),
         ]
+        operators = start.operators or _first_operator(searches)
         return Answer(
             query,
-            self._workspace.source,
-            answer,
-            tuple(map(self._nodes.tree, branches)),
-            tuple(describe(self.graph, step) for step in operators),
-            tuple(step.name for step in callers.origins) if callers else (),
-            tuple(dict.fromkeys(notes)),
+            self._source,
+            answer=answer,
+            nodes=tuple(map(self._nodes.tree, trees)),
+            operators=tuple(describe(self.graph, step) for step in operators),
+            reached_from=tuple(step.name for step in callers.origins) if callers else (),
+            notes=tuple(dict.fromkeys(notes)),
         )
 
     def callers(self, query: str) -> Answer:
+        """The ways from operators down to what a query names."""
         start = self.starts.find(query, prefer_internal=True)
         targets = (start.specific or start.roots) if start.is_internal else start.operators[:1]
         if not targets:
             raise NotFoundError(
                 f"{query} is Python code; callers takes an operator, a stub or a C++ function"
             )
-        callers = Callers(self.graph, self.starts.internals, targets)
-        branches = callers.branches(set(targets), _FORWARD_NODES) or [
-            Branch(Link(step), 0) for step in targets
-        ]
-        notes = [*start.notes, *[_CUT_SHORT] * callers.is_cut_short]
+        callers = Callers(self.graph, targets)
+        trees = callers.trees(set(targets), _FORWARD_NODES) or [Subtree(Link(step)) for step in targets]
+        notes = list(start.notes)
+        if callers.is_cut_short:
+            notes.append(_CUT_SHORT)
         if not callers.origins:
             notes.append("no operator reaches it by calls that the index can see")
         return Answer(
             query,
-            self._workspace.source,
-            {},
-            tuple(map(self._nodes.tree, branches)),
+            self._source,
+            answer={},
+            nodes=tuple(map(self._nodes.tree, trees)),
             reached_from=tuple(step.name for step in callers.origins),
             notes=tuple(notes),
         )
 
     def kernels(self, start: Start, device: str) -> tuple[Node, ...]:
+        """One device's answer, without a trail."""
         return self._answer(start, searches_for(self.graph, start, [device])[device], None)
 
     def _answer(self, start: Start, search: Search, callers: Callers | None) -> tuple[Node, ...]:
-        steps, device = shortlist(search), backend(search.device)
         if lacks_kernel(self.graph, start, search):
             return ()  # whatever another overload reaches
-        is_reached = not callers or len(start.roots) > 1 or not callers.backends or device in callers.backends
-        own = [
-            root
-            for root in start.roots
-            if (root.device == device if root.device else is_reached) and not root.generated
-        ]
-        if start.is_internal and start.roots[0].role != "stub":
-            steps = list(dict.fromkeys([*own[:1], *steps]))[:MOST] if own or start.roots[0].generated else []
-        links = [
-            callers.link_from_caller(step) if callers and step in start.roots else search.visits[step].link
-            for step in steps
-            if step in search.visits
-        ]
-        way, _ = shown_way(search)
-        return tuple(
-            self._nodes.node(
-                link._replace(line=0, inferred=_rests_on_a_guess(search, link.step)),
-                list(filter(None, [link.device or link.step.device])),
-                main=link.step in way,
-                dtypes=self.graph.dtypes(link.step),
+        steps = shortlist(search)
+        if callers and start.roots[0].role != "stub":
+            steps = _led_by_own_root(start, steps, backend(search.device), callers)
+        way = shown_way(search).steps
+        nodes = []
+        for step in steps:
+            if step not in search.visits:
+                continue
+            link = callers.link_from_caller(step) if callers and step in start.roots else search.link_to(step)
+            is_guess = any(search.link_to(above).is_guess for above in search.way_to(step))
+            alone = link._replace(line=0, inferred=is_guess)
+            nodes.append(
+                self._nodes.node(alone, _devices_of(link), main=step in way, dtypes=self.graph.dtypes(step))
             )
-            for link in links
-        )
+        return tuple(nodes)
+
+    def _trail(
+        self, start: Start, searches: list[Search], callers: Callers | None, complete: bool
+    ) -> list[Subtree]:
+        """The forward trees, then the ways from callers or else the backward nodes."""
+        expanded = set[TrailStep]()
+        trees = self._forward(start, searches, expanded, complete)
+        if not callers:
+            return trees + self._backward(searches, expanded, complete)
+        for tree in trees:
+            tree.link = callers.link_from_caller(tree.link.step)
+            tree.devices = _devices_of(tree.link)
+        return trees + callers.trees(expanded, _CALLER_NODES)
 
     def _forward(
-        self, start: Start, searches: list[Search], placed: set[Step], complete: bool
-    ) -> list[Branch]:
+        self, start: Start, searches: list[Search], expanded: set[TrailStep], complete: bool
+    ) -> list[Subtree]:
+        fallbacks = []
         if complete:
             for search in searches:
                 search.explore()
-        tree = Tree(searches, placed, _FORWARD_NODES, self._fallbacks(start, searches, complete))
-        if complete and (tree.is_cut_short or any(search.is_cut_short for search in searches)):
+            fallbacks = self._fallbacks(start, searches)
+        builder = TrailBuilder(searches, expanded, _FORWARD_NODES, fallbacks)
+        if complete and (builder.is_cut_short or any(search.is_cut_short for search in searches)):
             start.notes.append(_CUT_SHORT)
-        return [tree.branch(root, main=not turn) for turn, root in enumerate(start.roots)]
+        return [builder.tree(root, main=root is start.roots[0]) for root in start.roots]
 
-    def _fallbacks(self, start: Start, searches: list[Search], complete: bool) -> list[Search]:
+    def _fallbacks(self, start: Start, searches: list[Search]) -> list[Search]:
         """The composite that stands beside an operator's own kernels, for the backends that have none."""
-        entry = start.operators[0].fact if start.operators and complete else None
-        if not isinstance(entry, OperatorEntry):
+        if not start.entry:
             return []
         dispatcher = self.graph.dispatcher
-        taken = [dispatcher.key_for(entry, search.device) for search in searches]
-        unused = [key for key in COMPOSITE_KEYS if key in dispatcher.keys(entry) and key not in taken]
+        taken = [dispatcher.key_for(start.entry, search.device) for search in searches]
+        unused = [key for key in COMPOSITE_KEYS if key in dispatcher.keys(start.entry) and key not in taken]
         return [
-            Search(self.graph, start.operators[:1], key, Intent(), Tier.WORK).explore(most=2)
+            Search(self.graph, start.operators[:1], key, QueryWords(), Tier.WORK).explore(most=2)
             for key in unused
         ]
 
-    def _backward(self, forward: list[Search], placed: set[Step], complete: bool) -> list[Branch]:
-        is_main = backward_steps(self.graph, forward)
-        roots = list(is_main)
-        if not roots or not complete:
-            return [Branch(Link(root), 0, main=is_main[root]) for root in roots]
-        intent = Intent(words_of(roots[0].name))
+    def _backward(self, forward: list[Search], expanded: set[TrailStep], complete: bool) -> list[Subtree]:
+        nodes = backward_nodes(self.graph, forward)
+        if not nodes or not complete:
+            return [Subtree(Link(node.step), main=node.main) for node in nodes]
+        roots = [node.step for node in nodes]
+        words = QueryWords(words_of(roots[0].name))
         searches = [
-            best_search(self.graph, roots, search.device, intent, Tier.WORK).explore(placed, _BACKWARD_STEPS)
+            best_search(self.graph, roots, search.device, words, Tier.WORK).explore(expanded, _BACKWARD_STEPS)
             for search in forward
         ]
-        tree = Tree(searches, placed, _BACKWARD_NODES)
-        return [tree.branch(root, main=is_main[root]) for root in roots]
+        builder = TrailBuilder(searches, expanded, _BACKWARD_NODES)
+        return [builder.tree(node.step, node.main) for node in nodes]
 
     def _backward_start(self, query: str, forward: dict[str, Search]) -> Start:
-        if not (roots := list(backward_steps(self.graph, list(forward.values())))):
+        roots = [node.step for node in backward_nodes(self.graph, list(forward.values()))]
+        if not roots:
             raise NotFoundError(f"{query} has no backward: derivatives.yaml has no formula for what it runs")
-        return Start(roots, Intent(words_of(roots[0].name)))
-
-    def _first_operator(self, searches: dict[str, Search]) -> list[Step]:
-        """For Python code: the first operator on the main way."""
-        ways = [shown_way(search)[0] for search in searches.values()]
-        return [
-            step for way in ways for step in way if step.role == "op" and way[0].role in ("python", "binding")
-        ][:1]
+        return Start(roots, QueryWords(words_of(roots[0].name)))
 
 
-def _rests_on_a_guess(search: Search, step: Step) -> bool:
-    links = [search.visits[above].link for above in search.way_to(step)]
-    return any(link.inferred and not link.tie for link in links)
+def _led_by_own_root(start: Start, steps: list[TrailStep], device: str, callers: Callers) -> list[TrailStep]:
+    """A C++ function that was asked for is its own first answer, on the devices that it runs on."""
+    is_reached = len(start.roots) > 1 or not callers.backends or device in callers.backends
+    own = [
+        root
+        for root in start.roots
+        if not root.generated and (root.device == device if root.device else is_reached)
+    ]
+    if not own and not start.roots[0].generated:
+        return []
+    return list(dict.fromkeys([*own[:1], *steps]))[:MOST_ANSWERS]
+
+
+def _devices_of(link: Link) -> list[str]:
+    device = link.device or link.step.device
+    return [device] if device else []
+
+
+def _first_operator(searches: dict[str, Search]) -> list[TrailStep]:
+    """For Python code: the first operator on the main way."""
+    for search in searches.values():
+        way = shown_way(search).steps
+        operators = [step for step in way if step.role == "op"]
+        if operators and way[0].role in ("python", "binding"):
+            return operators[:1]
+    return []

@@ -49,9 +49,7 @@ class StepBuilder:
     def _notes(self, finished: Finished, op_count: int) -> tuple[str, ...]:
         notes = [f"Only its first {op_count:,} ops were recorded."] if finished.truncated else []
         if finished.missed_gpu:
-            notes.append(
-                "It started CUDA, so its launches were missed; put torch.cuda.init() in --setup."
-            )
+            notes.append("It started CUDA, so its launches were missed; put torch.cuda.init() in --setup.")
         large = [
             name for name, old in finished.before.items() if old.too_large and name not in self._too_large
         ]

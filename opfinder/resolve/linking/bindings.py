@@ -7,15 +7,17 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from opfinder.aten.names import PYTHON_PREFIX, OpName, aten_op
+from opfinder.aten.schema import parse_schema
 from opfinder.indexers.facts import GENERATED_PREFIX, Binding, OperatorEntry, Use
 from opfinder.resolve.linking import generated
 from opfinder.resolve.linking.catalog import Catalog
 from opfinder.resolve.linking.dispatcher import Dispatcher
-from opfinder.resolve.linking.functions import FunctionFinder, Viewpoint
-from opfinder.resolve.linking.generated import Generated
-from opfinder.resolve.linking.overloads import ordinariness, python_cost
-from opfinder.resolve.linking.python_names import EXTENSION, FUNCTIONS, METHODS, OPS, STORAGE, Compiled
-from opfinder.resolve.linking.steps import Link, Step, Steps
+from opfinder.resolve.linking.functions import CallOrigin, FunctionFinder
+from opfinder.resolve.linking.generated import GeneratedCode
+from opfinder.resolve.linking.overloads import Arguments, fitting_overloads, unusualness
+from opfinder.resolve.linking.python_names import EXTENSION, FUNCTIONS, METHODS, OPS, STORAGE, CompiledName
+from opfinder.resolve.linking.steps import Link, Steps, TrailStep
 
 _TABLE_OWNERS = (
     (METHODS, re.compile(r"variable_methods|extra_methods|THPVariable_\w+")),
@@ -25,128 +27,139 @@ _TABLE_OWNERS = (
 )
 
 
-class Arguments(NamedTuple):
-    """The kinds of a call's arguments: a method's receiver first, the values of `keywords` last."""
-
-    kinds: Sequence[str]
-    keywords: Sequence[str] = ()
-
-
 class Bound(NamedTuple):
     """What a compiled name leads to. It exists if it has a binding or an operator."""
 
-    binding: Step | None  # hand-written
-    taken: list[Step]  # the overloads that the arguments fit best
-    overloads: list[Step]
     name: str  # of the operator
-    row: Step | None = None  # the table row that gives a generated binding another name
-    others: Sequence[Step] = ()  # what a call with other arguments takes, out= and named dimensions aside
+    overloads: list[TrailStep]
+    taken: list[TrailStep]  # the overloads that the arguments fit best
+    others: Sequence[
+        TrailStep
+    ] = ()  # what a call with other arguments takes, out= and named dimensions aside
+    binding: TrailStep | None = None  # hand-written
+    row: TrailStep | None = None  # the table row that gives a generated binding another name
 
 
 def owner_of(binding: Binding) -> str:
+    """The namespace of the compiled extension that a row's table fills."""
     module = binding.table.removesuffix("_functions")
     return next((owner for owner, tables in _TABLE_OWNERS if tables.fullmatch(binding.table)), module)
 
 
 class Bindings:
+    """The hand-written and generated Python bindings of an index."""
+
     def __init__(
         self,
         catalog: Catalog,
         steps: Steps,
         functions: FunctionFinder,
         dispatcher: Dispatcher,
-        generator: Generated,
+        generated_code: GeneratedCode,
     ) -> None:
-        self._catalog, self._steps, self._functions = catalog, steps, functions
-        self._dispatcher, self._generator = dispatcher, generator
+        self._catalog = catalog
+        self._steps = steps
+        self._functions = functions
+        self._dispatcher = dispatcher
+        self._generated = generated_code
 
-    def bound(self, compiled: Compiled, arguments: Arguments | None, assigning: bool = False) -> Bound:
+    def bound(self, compiled: CompiledName, arguments: Arguments | None, assigning: bool = False) -> Bound:
+        """What calling a compiled name, or assigning to it, leads to."""
         owner, name = compiled
         if owner == OPS:
             return self._registered(name, arguments)
-        binding, row, is_property = None, None, False
-        owners = (owner, EXTENSION) if owner == FUNCTIONS else (owner,)
-        rows = [
-            pair for wanted in owners for pair in self._catalog.bindings[name] if owner_of(pair[1]) == wanted
-        ]
-        for path, written in rows[:1]:
+        binding = row = None
+        is_property = False
+        if found := self._table_row(compiled):
+            path, written = found
             is_property = written.table.endswith("properties")
             function = written.setter if assigning and written.setter else written.function
-            if found := self._functions.registered(function, Viewpoint(path)) if function else []:
-                binding = self._steps.function(*found[0])
-            else:
-                row = Step("binding", written.name, path, written.line)
+            binding = self._function(function, path)
+            if not binding:
+                row = TrailStep("binding", written.name, path, written.line)
                 if function.startswith(GENERATED_PREFIX):
                     name = function.removeprefix(GENERATED_PREFIX)
-        overloads = [
-            step
-            for step in self._dispatcher.overloads(f"aten::{name}")
-            if isinstance(step.fact, OperatorEntry) and _offered(step.fact, owner) and not is_property
-        ]
+        overloads = [] if is_property else self._offered_overloads(name, owner)
+        if binding and all(step.entry and unusualness(step.entry).has_named_dimensions for step in overloads):
+            overloads = []  # only the form for named dimensions is an operator
         callable_here = [step for step in overloads if step.name not in self._unbound_overloads] or overloads
-        if binding and all(
-            isinstance(step.fact, OperatorEntry) and ordinariness(step.fact).has_named_dimensions
-            for step in overloads
-        ):
-            overloads = callable_here = []  # only the form for named dimensions is an operator
-        chosen = taken(callable_here, arguments, owner == METHODS)
+        taken = fitting_overloads(callable_here, arguments, is_method=owner == METHODS)
         others = [
-            step
-            for step in callable_here
-            if step not in chosen and isinstance(step.fact, OperatorEntry) and _is_plain(step.fact)
+            step for step in callable_here if step not in taken and step.entry and _is_plain(step.entry)
         ]
-        return Bound(binding, chosen, overloads, name, row, others)
+        return Bound(name, overloads, taken, others, binding, row)
 
-    def entry(self, compiled: Compiled, bound: Bound) -> Step | None:
+    def entry(self, compiled: CompiledName, bound: Bound) -> TrailStep | None:
         """Where a call enters C++. Made for one query, since it leads to the overloads taken."""
         links = [Link(step) for step in bound.taken] + [Link(step, Use.RARE) for step in bound.others]
         if written := bound.binding:
-            return Step("binding", written.name, written.path, written.line, written.fact, fixed=links)
+            return TrailStep(
+                "binding",
+                written.name,
+                written.path,
+                written.line,
+                end_line=written.end_line,
+                function=written.function,
+                known_links=links,
+            )
         if not links:
             return bound.row
         if compiled.owner == OPS or not self.is_generated(bound.name):
             return None
-        product = generated.METHOD_BINDING if compiled.owner == METHODS else generated.FUNCTION_BINDING
-        step = self._generator.step(product, GENERATED_PREFIX + bound.name, links)
+        kind = generated.METHOD_BINDING if compiled.owner == METHODS else generated.FUNCTION_BINDING
+        step = self._generated.step(kind, GENERATED_PREFIX + bound.name, links)
         if bound.row:
-            bound.row.fixed = [Link(step)]
+            bound.row.known_links = [Link(step)]
         return bound.row or step
 
-    def only_one_named(self, name: str) -> Step | None:
+    def only_one_named(self, name: str) -> TrailStep | None:
         """The method of some other compiled class, if its name alone says which."""
         rows = self._catalog.bindings[name]
         if len(rows) != 1 or "_" not in name.strip("_"):
             return None
-        found = self._functions.registered(rows[0][1].function, Viewpoint(rows[0][0]))
-        return self._steps.function(*found[0]) if found else None
+        path, row = rows[0]
+        return self._function(row.function, path)
 
     def is_generated(self, name: str) -> bool:
-        skipped = self._generator.listed("_SKIP_PYTHON_BINDINGS")
+        """Whether the code generator writes a Python binding for an operator."""
+        skipped = self._generated.listed("_SKIP_PYTHON_BINDINGS")
         # Compiling some eighty patterns would take longer than the rest of a query.
         likely = [
             pattern for pattern in skipped if all(word in name for word in re.findall(r"^\w+|\w+$", pattern))
         ]
         return not any(_matches(pattern, name) for pattern in likely)
 
+    def _table_row(self, compiled: CompiledName) -> tuple[str, Binding] | None:
+        owners = (FUNCTIONS, EXTENSION) if compiled.owner == FUNCTIONS else (compiled.owner,)
+        rows = self._catalog.bindings[compiled.name]
+        return next((pair for owner in owners for pair in rows if owner_of(pair[1]) == owner), None)
+
+    def _function(self, name: str, path: str) -> TrailStep | None:
+        found = self._functions.registered(name, CallOrigin(path)) if name else []
+        return self._steps.function(*found[0]) if found else None
+
+    def _offered_overloads(self, name: str, owner: str) -> list[TrailStep]:
+        overloads = self._dispatcher.overloads(aten_op(name))
+        return [step for step in overloads if step.entry and _is_offered(step.entry, owner)]
+
     @cached_property
     def _unbound_overloads(self) -> set[str]:
-        """Python wraps a number in a tensor instead of calling these."""
-        signatures = self._generator.listed("SKIP_PYTHON_BINDINGS_SIGNATURES")
-        return {f"aten::{signature.partition('(')[0]}" for signature in signatures}
+        """The overloads that Python never calls: it wraps a number in a tensor instead."""
+        signatures = self._generated.listed("SKIP_PYTHON_BINDINGS_SIGNATURES")
+        return {str(parse_schema(signature).name) for signature in signatures}
 
     def _registered(self, dotted: str, arguments: Arguments | None) -> Bound:
-        """`torch.ops.aten.div` or `torch.ops.aten.div.Tensor`."""
-        namespace, name, *overload = [*dotted.split("."), ""][: max(dotted.count(".") + 1, 2)]
-        op = f"{namespace}::{name}"
-        overloads = self._dispatcher.overloads(op) + self._dispatcher.generated_overloads(op)
-        if not overload:
-            return Bound(None, taken(overloads, arguments, False), overloads, name)
-        wanted = op if overload == ["default"] else ".".join([op, *overload])
-        return Bound(None, [step for step in overloads if step.name == wanted], overloads, name)
+        """`aten.div` or `aten.div.Tensor`, below `torch.ops`."""
+        op = OpName.parse(PYTHON_PREFIX + dotted)
+        overloads = self._dispatcher.all_overloads(op)
+        names_overload = dotted.count(".") > 1
+        if names_overload:
+            return Bound(op.base, overloads, [step for step in overloads if step.name == str(op)])
+        return Bound(op.base, overloads, fitting_overloads(overloads, arguments, is_method=False))
 
 
 def _is_plain(entry: OperatorEntry) -> bool:
-    found = ordinariness(entry)
+    found = unusualness(entry)
     return not found.is_out and not found.has_named_dimensions
 
 
@@ -157,21 +170,7 @@ def _matches(pattern: str, name: str) -> bool:
         return False
 
 
-def _offered(entry: OperatorEntry, owner: str) -> bool:
+def _is_offered(entry: OperatorEntry, owner: str) -> bool:
     if owner == METHODS:
         return "method" in entry.variants and not entry.python_module
     return "function" in entry.variants and entry.python_module == owner
-
-
-def taken(overloads: list[Step], arguments: Arguments | None, is_method: bool) -> list[Step]:
-    """With no arguments to go by, the most ordinary overload; else those that fit them best."""
-    entries = [(step, step.fact) for step in overloads if isinstance(step.fact, OperatorEntry)]
-    entries.sort(key=lambda pair: ordinariness(pair[1]))
-    if arguments is None or not entries:
-        return [step for step, _ in entries[:1]] or overloads[:1]
-    costs = [python_cost(entry, arguments.kinds, arguments.keywords, is_method) for _, entry in entries]
-    best = [pair for pair, cost in zip(entries, costs, strict=True) if cost == min(costs)]
-    best.sort(
-        key=lambda pair: ordinariness(pair[1]).required != len(arguments.kinds)
-    )  # every argument is needed
-    return [step for step, _ in best]

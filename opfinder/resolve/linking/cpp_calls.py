@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
 
-from opfinder.aten.schema import parse_schema
-from opfinder.aten.value_kinds import BOOL, ELEMENT_KINDS, FLOAT, INT, TENSOR, TENSORS, TUPLE, UNKNOWN
-from opfinder.indexers.facts import GENERATED_PREFIX, CallSite, Function, Mark, OperatorEntry, Use, last_name
-from opfinder.resolve.linking.bindings import Arguments, taken
+from opfinder.aten.names import aten_op
+from opfinder.aten.value_kinds import ELEMENT_KINDS, TENSOR, TENSORS, TUPLE, UNKNOWN, Kind
+from opfinder.indexers.facts import GENERATED_PREFIX, CallSite, Function, Mark, Use, last_name
 from opfinder.resolve.linking.catalog import Catalog
+from opfinder.resolve.linking.cpp_operators import CppOperatorCalls, Resolved
 from opfinder.resolve.linking.dispatcher import Dispatcher
-from opfinder.resolve.linking.functions import FunctionFinder, Located, Viewpoint, usual_and_other
+from opfinder.resolve.linking.functions import CallOrigin, FunctionFinder, Located, by_element_type
 from opfinder.resolve.linking.libraries import library_of
-from opfinder.resolve.linking.overloads import MISMATCH, cpp_cost
 from opfinder.resolve.linking.plumbing import (
     converts_for_python,
     function_tier,
@@ -22,45 +20,36 @@ from opfinder.resolve.linking.plumbing import (
     operator_tier,
     stub_tier,
 )
-from opfinder.resolve.linking.steps import Link, Step, Steps, Tier, link_to
+from opfinder.resolve.linking.steps import Link, Steps, TrailStep, link_to
+from opfinder.resolve.linking.stubs import Stubs
 
-_BINARY = {
-    "+": "add",
-    "-": "sub",
-    "*": "mul",
-    "/": "div",
-    "%": "remainder",
-    "&": "bitwise_and",
-    "|": "bitwise_or",
-    "^": "bitwise_xor",
-    "<": "lt",
-    "<=": "le",
-    ">": "gt",
-    ">=": "ge",
-    "==": "eq",
-    "!=": "ne",
-}
-_UNARY = {"-": "neg", "~": "bitwise_not"}
-_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
-_ORDERED = ("sub", "div", "remainder")  # with a number on the left, these fill a tensor with it first
 _OPERATOR_NAMESPACE = re.compile(r"(?:::)?(?:at|torch)(?:::(?:cpu|cuda|mps|redispatch|symint|composite\w+))?")
 _UNBOXED = re.compile(r"(?:at::)?_ops::(\w+)::(?:call|redispatch)")
+_TENSOR_GETTERS = ("tensor", "input", "output")  # of TensorIterator and the like
+_LIBRARY_PREFIXES = ("cu", "vm", "vs")  # of the library functions that are passed as pointers
 
 
-class Resolved(NamedTuple):
-    links: Sequence[Link] = ()
-    result: str = UNKNOWN
+def is_symbol_call(name: str) -> bool:
+    """Whether a call's name is that of a language's own operator, such as `operator*`."""
+    rest = name.removeprefix("operator")
+    return rest != name and not rest[:1].isidentifier() and not rest.startswith(".")
 
 
 class CppCalls:
-    def __init__(
-        self, catalog: Catalog, steps: Steps, functions: FunctionFinder, dispatcher: Dispatcher
-    ) -> None:
-        self._catalog, self._steps, self._functions, self._dispatcher = catalog, steps, functions, dispatcher
+    """Resolves each call of a C++ body in turn, since one call's result may be the next one's argument."""
 
-    def links(self, calls: Sequence[CallSite], origin: Viewpoint) -> list[Link]:
+    def __init__(
+        self, catalog: Catalog, steps: Steps, functions: FunctionFinder, dispatcher: Dispatcher, stubs: Stubs
+    ) -> None:
+        self._catalog = catalog
+        self._steps = steps
+        self._functions = functions
+        self._stubs = stubs
+        self._operators = CppOperatorCalls(dispatcher)
+
+    def links(self, calls: Sequence[CallSite], origin: CallOrigin) -> list[Link]:
         links: list[Link] = []
-        results: list[str] = []
+        results: list[Kind] = []
         for call in calls:
             args = [results[value] if isinstance(value, int) else value for value in call.args]
             resolved = self._resolve(call, args, origin)
@@ -68,66 +57,64 @@ class CppCalls:
             results.append(resolved.result)
         return links
 
-    def _resolve(self, call: CallSite, args: list[str], origin: Viewpoint) -> Resolved:
+    def _resolve(self, call: CallSite, args: list[Kind], origin: CallOrigin) -> Resolved:
         name = call.name
         if name == "[]":
             return Resolved(result=ELEMENT_KINDS.get(args[0], UNKNOWN))
         if name[0] == ".":
             return self._method(call, args, origin)
-        if name.startswith("operator") and not name[8:9].isidentifier():
-            return self._symbol(call, args)
+        if is_symbol_call(name):
+            return self._operators.symbol(call, args)
         if call.flags & Use.PASSED:
             return self._passed(call, origin)
-        namespace, _, last = name.rpartition("::")
-        if _OPERATOR_NAMESPACE.fullmatch(namespace) and (found := self._operator(call, last, args)):
-            return found
         if unboxed := _UNBOXED.fullmatch(name):
-            return self._unboxed(call, unboxed[1])
-        functions = self._functions.called(name, args, origin)
-        is_own = bool(functions) and functions[0][0] == origin.path and functions[0][1] is not origin.function
-        if not is_own and (found := self._stub(call, origin)):
+            return self._operators.unboxed(call, unboxed[1])
+        return self._function(call, args, origin)
+
+    def _function(self, call: CallSite, args: list[Kind], origin: CallOrigin) -> Resolved:
+        """A call by name: of an operator, a stub, a function or a library, in that order."""
+        namespace, _, last = call.name.rpartition("::")
+        if _OPERATOR_NAMESPACE.fullmatch(namespace) and (found := self._operators.named(call, last, args)):
+            return found
+        functions = self._functions.called(call.name, args, origin)
+        is_local = (
+            bool(functions) and functions[0][0] == origin.path and functions[0][1] is not origin.function
+        )
+        if not is_local and (found := self._stub(call, origin)):
             return found
         # `abs(x)` on a number must not be taken for the tensor function of that name.
-        is_math = TENSOR not in args and TENSORS not in args and bool(self._catalog.entries[f"aten::{last}"])
+        is_math = TENSOR not in args and TENSORS not in args and self._is_operator(last)
         if is_math and not namespace:
             functions = [pair for pair in functions if TENSOR not in pair[1].params]
         if functions:
             return self._function_links(call, functions, origin)
-        if name.startswith(GENERATED_PREFIX):
-            return self._generated_binding(call)
-        if not namespace and not is_math and (found := self._operator(call, last, args, strict=True)):
+        if call.name.startswith(GENERATED_PREFIX):
+            return self._operators.generated_binding(call)
+        if is_math:
+            return Resolved()
+        if not namespace and (found := self._operators.named(call, last, args, strict=True)):
             return found
-        return self._library(call, origin) if not is_math else Resolved()
+        return self._library(call, origin)
 
-    def _stub(self, call: CallSite, origin: Viewpoint) -> Resolved | None:
-        stub = self._dispatcher.stub(call.name, origin.function.scope if origin.function else "")
+    def _stub(self, call: CallSite, origin: CallOrigin) -> Resolved | None:
+        stub = self._stubs.find(call.name, origin.function.scope if origin.function else "")
         if not stub:
             return None
         name = last_name(stub.name)
-        return Resolved([link_to(stub, call, tier=stub_tier(name), flags=Use.CHECK * is_check(name))])
+        return Resolved([link_to(stub, call, tier=stub_tier(name), flags=Use.CHECK if is_check(name) else 0)])
 
-    def _generated_binding(self, call: CallSite) -> Resolved:
-        """Its Python arguments pick the overload, and the caller only hands them on."""
-        overloads = self._dispatcher.overloads(f"aten::{call.name.removeprefix(GENERATED_PREFIX)}")
-        tie = (
-            sum(isinstance(step.fact, OperatorEntry) and "method" in step.fact.variants for step in overloads)
-            > 1
-        )
-        steps = taken(overloads, None, is_method=True)
-        return Resolved([link_to(step, call, tie=tie, tier=_tier(step)) for step in steps])
-
-    def _library(self, call: CallSite, origin: Viewpoint) -> Resolved:
+    def _library(self, call: CallSite, origin: CallOrigin) -> Resolved:
         if not (library := library_of(call.name)):
             return Resolved()
         name = call.name.removeprefix("objc::").removeprefix("::")
-        step = Step("library", name, origin.path, call.line, note=library.name, device=library.device)
+        step = TrailStep("library", name, origin.path, call.line, note=library.name, device=library.device)
         return Resolved([link_to(self._steps.once(step), call)])
 
-    def _passed(self, call: CallSite, origin: Viewpoint) -> Resolved:
-        """A bare name may be any variable, so it counts only for what is near, qualified or unmistakable."""
-        namespace, _, last = call.name.rpartition("::")
+    def _passed(self, call: CallSite, origin: CallOrigin) -> Resolved:
+        """A name that is not called. As it may be any variable, it must be near or unmistakable."""
         if found := self._stub(call, origin):
             return found
+        namespace, _, last = call.name.rpartition("::")
         functions = [
             (path, function)
             for path, function in self._functions.called(call.name, None, origin)
@@ -135,96 +122,35 @@ class CppCalls:
             and (
                 namespace
                 or function.marks & (Mark.CLASS | Mark.JITERATOR | Mark.GLOBAL)
-                or ((path == origin.path or call.template) and not self._catalog.entries[f"aten::{last}"])
+                or ((path == origin.path or call.template) and not self._is_operator(last))
             )
         ]
-        if _OPERATOR_NAMESPACE.fullmatch(namespace) and not functions:
-            name, _, form = last.rpartition("_") if last.endswith(("_out", "_outf")) else (last, "", "")
-            overloads = self._dispatcher.overloads(f"aten::{name}")
-            steps = taken(overloads, Arguments([UNKNOWN], ["out"]) if form else None, is_method=False)[:1]
-            guessed = len(overloads) > 1 + bool(form)
-            return Resolved([link_to(step, call, tie=guessed, tier=_tier(step)) for step in steps])
-        if not functions:
-            return (
-                self._library(call, origin)
-                if call.name[:2] in ("cu", "vm", "vs") or namespace
-                else Resolved()
-            )
-        return Resolved(self._function_links(call, functions, origin).links)
+        if functions:
+            return Resolved(self._function_links(call, functions, origin).links)
+        if _OPERATOR_NAMESPACE.fullmatch(namespace):
+            return self._operators.passed(call, last)
+        if namespace or call.name.startswith(_LIBRARY_PREFIXES):
+            return self._library(call, origin)
+        return Resolved()
 
-    def _method(self, call: CallSite, args: list[str], origin: Viewpoint) -> Resolved:
+    def _method(self, call: CallSite, args: list[Kind], origin: CallOrigin) -> Resolved:
         name, receiver = call.name[1:], args[0]
-        guessed = receiver == UNKNOWN and _handles_tensors(call, origin)
-        if (receiver == TENSOR or guessed) and (
-            found := self._operator(call, name, [TENSOR, *args[1:]], "method", guessed)
-        ):
-            return Resolved(
-                [link._replace(inferred=True, tie=False) if guessed else link for link in found.links],
-                found.result,
-            )
+        if receiver == TENSOR:
+            if found := self._operators.named(call, name, args, "method"):
+                return found
+        elif receiver == UNKNOWN and _handles_tensors(call, origin):
+            found = self._operators.named(call, name, [TENSOR, *args[1:]], "method", strict=True)
+            if found:
+                return found._replace(links=[link._replace(inferred=True, tie=False) for link in found.links])
         methods, inferred = self._functions.methods(name, receiver, args[1:], origin)
         if methods:
             return self._function_links(call, methods, origin, inferred)
-        return Resolved(result=TENSOR if name in ("tensor", "input", "output") else UNKNOWN)
-
-    def _symbol(self, call: CallSite, args: list[str]) -> Resolved:
-        symbol = call.name.removeprefix("operator")
-        if TENSOR not in args:
-            numeric = FLOAT if FLOAT in args else INT if set(args) == {INT} else UNKNOWN
-            return Resolved(result=BOOL if _BINARY.get(symbol) in (*_MIRRORED, "eq", "ne") else numeric)
-        name = _UNARY.get(symbol) if len(args) == 1 else _BINARY.get(symbol)
-        if not name and args[0] == TENSOR and symbol[:-1] in _BINARY:
-            name = _BINARY[symbol[:-1]] + "_"
-        elif name and args[0] != TENSOR:
-            args = [TENSOR, TENSOR if name in _ORDERED else args[0]]
-            name = _MIRRORED.get(name, name)
-        return (self._operator(call, name, args, "method") if name else None) or Resolved()
-
-    def _unboxed(self, call: CallSite, written: str) -> Resolved:
-        """`at::_ops::add_Tensor::call` joins name and overload with an underscore."""
-        cuts = [match.start() for match in re.finditer("_", written)]
-        for op in (written, *(f"{written[:cut]}.{written[cut + 1 :]}" for cut in cuts)):
-            if step := self._dispatcher.operator(f"aten::{op}"):
-                return Resolved([link_to(step, call, tier=_tier(step))], TENSOR)
-        return Resolved()
-
-    def _operator(
-        self, call: CallSite, name: str, args: list[str], form: str = "function", strict: bool = False
-    ) -> Resolved | None:
-        """With `strict`, arguments that fit no overload mean that the name is something else."""
-        name = name.removesuffix("_symint").replace("_symint_out", "_out")
-        if (
-            form == "function"
-            and not self._catalog.entries[f"aten::{name}"]
-            and (out := re.fullmatch(r"(\w+)_(outf?)", name))
-        ):
-            name, form = out[1], out[2]
-        costs = [
-            (cpp_cost(entry, args, form), path, entry)
-            for path, entry in self._catalog.entries[f"aten::{name}"]
-            if bool(parse_schema(entry.schema).outs) == form.startswith("out")
-            and (form != "method" or "method" in entry.variants)
-        ]
-        if not costs or (strict and min(cost for cost, _, _ in costs) >= MISMATCH):
-            return None
-        least = min(cost for cost, _, _ in costs)
-        best = [(path, entry) for cost, path, entry in costs if cost == least]
-        links = [
-            link_to(
-                self._steps.operator(path, entry),
-                call,
-                tie=len(best) > 1,
-                tier=operator_tier(entry),
-                flags=Use.CHECK * is_check(name),
-            )
-            for path, entry in best
-        ]
-        return Resolved(links, parse_schema(best[0][1].schema).result)
+        return Resolved(result=TENSOR if name in _TENSOR_GETTERS else UNKNOWN)
 
     def _function_links(
-        self, call: CallSite, found: list[Located], origin: Viewpoint, inferred: bool = False
+        self, call: CallSite, found: list[Located], origin: CallOrigin, inferred: bool = False
     ) -> Resolved:
-        usual, others = usual_and_other(found, call.template, origin.function)
+        usual, others = by_element_type(found, call.template, origin.function)
         result = usual[0][1].returns
         if len(usual) > 1 and converts_for_python(usual[0][0]):
             return Resolved(result=result)  # it has an overload for every type, so a guess would be wrong
@@ -244,18 +170,23 @@ class CppCalls:
         return Resolved([self._as_kernel(link) for link in links], result)
 
     def _as_kernel(self, link: Link) -> Link:
-        """A stub's kernel is still that when it is called directly."""
+        """Marks a stub's kernel as one where it is called directly."""
         step = link.step
         may_be_one = step.device and "kernel" in step.name.lower()  # spares a look at every file's facts
-        if may_be_one and (device := self._dispatcher.registered_device(step.path or "", step.name)):
+        if may_be_one and (device := self._stubs.registered_device(step.path or "", step.name)):
             return link._replace(role="kernel", device=device, tier=stub_tier(step.name))
         return link
 
     def _function_tier(self, path: str, function: Function) -> int:
         """Calling an operator's function directly is as minor as calling the operator."""
-        entries = self._catalog.entries[f"aten::{last_name(function.name).removesuffix('_symint')}"]
-        as_operator = operator_tier(entries[0][1]) if entries and function.returns == TENSOR else Tier.WORK
-        return max(function_tier(path, function), as_operator)
+        tier = function_tier(path, function)
+        entries = self._catalog.entries[aten_op(last_name(function.name).removesuffix("_symint")).packet]
+        if entries and function.returns == TENSOR:
+            return max(tier, operator_tier(entries[0][1]))
+        return tier
+
+    def _is_operator(self, name: str) -> bool:
+        return bool(self._catalog.entries[aten_op(name).packet])
 
 
 def _implied_flags(function: Function) -> int:
@@ -263,11 +194,7 @@ def _implied_flags(function: Function) -> int:
     return other_build | (Use.CHECK if is_check(function.name) else 0)
 
 
-def _tier(step: Step) -> int:
-    return operator_tier(step.fact) if isinstance(step.fact, OperatorEntry) else Tier.WORK
-
-
-def _handles_tensors(call: CallSite, origin: Viewpoint) -> bool:
+def _handles_tensors(call: CallSite, origin: CallOrigin) -> bool:
     """Whether a receiver of unknown type is likely a tensor, and not a vector of elements."""
     caller = origin.function
     if call.flags & Use.ELEMENT or (caller and caller.marks & Mark.GLOBAL) or "/cpu/" in origin.path:

@@ -5,40 +5,60 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from opfinder.aten.value_kinds import TENSOR, UNKNOWN, Kind, is_class
 from opfinder.indexers.corpus import HEADERS
 from opfinder.indexers.facts import Function, Mark, last_name
 from opfinder.resolve.linking.catalog import Catalog
+from opfinder.resolve.linking.devices import device_of_path
 from opfinder.resolve.linking.overloads import MISMATCH, fit_cost
-from opfinder.resolve.linking.steps import device_of_path
 
 Located = tuple[str, Function]
-_UNUSABLE = Mark.PLACEHOLDER | Mark.OTHER_BUILD
 _MOST_AMBIGUOUS_FILES = 2
+_MOST_NAMESAKES_OF_A_RARE_METHOD = 3
+# The first namespace makes all of the second its own.
+_USING_DIRECTIVES = (("at", "c10"), ("torch", "at"))
 
 
-class Viewpoint(NamedTuple):
-    """Where a name is used."""
+class CallOrigin(NamedTuple):
+    """The file and function in which a name is used."""
 
     path: str
     function: Function | None = None
 
 
+class _Misfit(NamedTuple):
+    """What speaks against a definition, gravest first. The least wins."""
+
+    is_unusable: bool
+    is_outside_caller: bool
+    is_caller: bool
+    mismatches: int
+    lacks_arguments: bool
+    is_not_included: bool
+    is_for_other_device: bool
+    is_in_other_file: bool
+    missing_arguments: int
+    conversion_cost: int
+
+
 class FunctionFinder:
+    """C++ name lookup and overload resolution, as far as the index allows."""
+
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
 
-    def called(self, name: str, args: Sequence[str] | None, origin: Viewpoint) -> list[Located]:
-        """The best fits, which tie. `args` is None for a name that is passed instead of called."""
+    def called(self, name: str, args: Sequence[Kind] | None, origin: CallOrigin) -> list[Located]:
+        """The definitions that fit a call best. `args` is None for a name that is only passed."""
         qualifiers = [part for part in name.split("::")[:-1] if part not in ("", "CPU_CAPABILITY")]
         visible = [
             (path, function)
             for path, function in self._catalog.functions[last_name(name)]
             if not function.marks & (Mark.META | Mark.IMPL) and _in_scope(path, function, qualifiers, origin)
         ]
-        return self.best(visible, args, origin)
+        return self._best(visible, args, origin)
 
     def methods(
-        self, name: str, owner: str, args: Sequence[str], origin: Viewpoint
+        self, name: str, owner: Kind, args: Sequence[Kind], origin: CallOrigin
     ) -> tuple[list[Located], bool]:
         """The methods that a receiver of class `owner` can mean, and whether that is a guess."""
         found = [
@@ -46,17 +66,18 @@ class FunctionFinder:
             for path, function in self._catalog.functions[name]
             if function.marks & Mark.METHOD and function is not origin.function
         ]
-        owners = ("Tensor", "TensorBase") if owner == "t" else (owner,)
+        owners = ("Tensor", "TensorBase") if owner == TENSOR else (owner,)
         if own := [pair for pair in found if last_name(pair[1].scope) in owners]:
-            return self.best(own, args, origin), False
-        if len(owner) == 1:
+            return self._best(own, args, origin), False
+        if owner != UNKNOWN and not is_class(owner):
             return [], False
-        # The class may be a base or an alias, or unknown: only a rare name is evidence enough.
-        near = [pair for pair in found if pair[0] == origin.path]
-        distinctive = len(found) <= 3 and "_" in name.strip("_")
-        return self.best(near or (found if distinctive else []), args, origin), True
+        # The class may be a base or an alias, or unknown: only a near or rare name is evidence enough.
+        candidates = [pair for pair in found if pair[0] == origin.path]
+        if not candidates and len(found) <= _MOST_NAMESAKES_OF_A_RARE_METHOD and "_" in name.strip("_"):
+            candidates = found
+        return self._best(candidates, args, origin), True
 
-    def registered(self, name: str, origin: Viewpoint) -> list[Located]:
+    def registered(self, name: str, origin: CallOrigin) -> list[Located]:
         """The function that a registration's pointer names."""
         found = self.called(name, None, origin)
         if not found and "::" in name:  # a static member, perhaps inherited or of a template's alias
@@ -64,81 +85,80 @@ class FunctionFinder:
             found = self.called(owner, None, origin) or self.called(last_name(name), None, origin)
         return found
 
-    def best(self, candidates: list[Located], args: Sequence[str] | None, origin: Viewpoint) -> list[Located]:
-        ranked = [
-            (rank, pair) for pair in candidates if (rank := self._rank(*pair, args, origin)) is not None
-        ]
+    def _best(
+        self, candidates: list[Located], args: Sequence[Kind] | None, origin: CallOrigin
+    ) -> list[Located]:
+        """The candidates that tie for the best fit; none if they are spread over too many files."""
+        ranked = [(misfit, pair) for pair in candidates if (misfit := self._misfit(*pair, args, origin))]
         if len(ranked) < 2:
             return [pair for _, pair in ranked]
-        least = min(rank for rank, _ in ranked)
-        best = [pair for rank, pair in ranked if rank == least]
+        least = min(misfit for misfit, _ in ranked)
+        best = [pair for misfit, pair in ranked if misfit == least]
         return best if len({path for path, _ in best}) <= _MOST_AMBIGUOUS_FILES else []
 
-    def _rank(
-        self, path: str, function: Function, args: Sequence[str] | None, origin: Viewpoint
-    ) -> tuple[int, ...] | None:
+    def _misfit(
+        self, path: str, function: Function, args: Sequence[Kind] | None, origin: CallOrigin
+    ) -> _Misfit | None:
+        """None if the call cannot mean this definition."""
         elsewhere = path != origin.path
         if elsewhere and function.marks & Mark.LOCAL and not path.endswith(HEADERS):
             return None
         here, there = device_of_path(origin.path), device_of_path(path)
         if here and there not in (here, "") and (there != "cpu" or path.endswith(HEADERS)):
             return None
-        cost = too_few = 0
+        cost = missing = 0
         if args is not None and not function.marks & (Mark.CLASS | Mark.JITERATOR):
             if len(args) > len(function.params) and not function.marks & Mark.VARIADIC:
                 return None
             cost = fit_cost(args, function.params)
             # Defaults stand in the declaration, which is not indexed, so too few arguments may be right.
-            too_few = max(function.required - len(args), 0)
+            missing = max(function.required - len(args), 0)
             if cost >= MISMATCH and elsewhere:
                 return None
         caller = origin.function
-        nested = caller is not None and not elsewhere and caller.line < function.line <= caller.end_line
-        return (
-            function.marks & _UNUSABLE > 0,
-            not nested,
-            function is caller,
-            cost // MISMATCH,
-            min(too_few, 1),
-            elsewhere and not self._includes(origin.path, path),
-            elsewhere and here != there,
-            elsewhere,
-            too_few,
-            cost,
+        is_nested = caller is not None and not elsewhere and caller.line < function.line <= caller.end_line
+        return _Misfit(
+            is_unusable=bool(function.marks & (Mark.PLACEHOLDER | Mark.OTHER_BUILD)),
+            is_outside_caller=not is_nested,
+            is_caller=function is caller,
+            mismatches=cost // MISMATCH,
+            lacks_arguments=missing > 0,
+            is_not_included=elsewhere and not self._includes(origin.path, path),
+            is_for_other_device=elsewhere and here != there,
+            is_in_other_file=elsewhere,
+            missing_arguments=missing,
+            conversion_cost=cost,
         )
 
     def _includes(self, includer: str, path: str) -> bool:
-        """A source file counts as included if its header is."""
+        """Whether a file includes a header, or the header of a source file."""
         stem = path.rpartition("/")[2].partition(".")[0]
         return any(stem in found.stems for _, found in self._catalog.includes[includer])
 
 
-def _in_scope(path: str, function: Function, qualifiers: list[str], origin: Viewpoint) -> bool:
-    scope = function.scope.split("::")
+def _in_scope(path: str, function: Function, qualifiers: list[str], origin: CallOrigin) -> bool:
     if qualifiers:
+        scope = function.scope.split("::")
         written = qualifiers[-len(scope) :]
-        # `at` and `torch` make all of `c10` and `at` their own.
-        return scope[-len(written) :] == written or (qualifiers[-1], scope) in (
-            ("at", ["c10"]),
-            ("torch", ["at"]),
-        )
+        return scope[-len(written) :] == written or (qualifiers[-1], function.scope) in _USING_DIRECTIVES
     if function.marks & Mark.METHOD and not function.marks & Mark.CLASS:
         caller = origin.function
-        is_member = caller is not None and bool(caller.marks & (Mark.METHOD | Mark.CLASS))
-        return is_member and (path == origin.path or (caller is not None and caller.scope == function.scope))
+        if caller is None or not caller.marks & (Mark.METHOD | Mark.CLASS):
+            return False
+        return path == origin.path or caller.scope == function.scope
     return True
 
 
-def usual_and_other(
+def by_element_type(
     found: list[Located], template: str, caller: Function | None
 ) -> tuple[list[Located], list[Located]]:
-    """Of a function's versions for several dtypes: the one asked for, else float32's; and the rest."""
+    """Splits a function's versions by dtype into the one asked for, else float32's, and the rest."""
     if len(found) < 2:
         return found, []
     for wanted in (template, caller.element_type if caller else ""):
         if wanted and (exact := [pair for pair in found if pair[1].element_type == wanted]):
             return exact, []
-    usual = [pair for pair in found if pair[1].element_type == "float"] or [
-        pair for pair in found if not pair[1].element_type
-    ]
-    return (usual, [pair for pair in found if pair not in usual]) if usual else (found, [])
+    for usual_type in ("float", ""):
+        if usual := [pair for pair in found if pair[1].element_type == usual_type]:
+            return usual, [pair for pair in found if pair not in usual]
+    return found, []

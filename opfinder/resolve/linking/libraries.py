@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 
 class Library(NamedTuple):
+    """The names of one library's functions that compute."""
+
     name: str
     device: str
     sign: str  # a part of every name, so that few patterns need compiling
@@ -52,11 +54,11 @@ _SETUP = (
     r"Create|Destroy|[SG]et[A-Z]|Descr|[bB]ufferSize|_t$|Find|Init|Finalize|Preference|Heuristic"
     r"|Search|Derive|Restore|Query|workEstimation|analysis|_create_|_export_"
 )
-# These serve a kernel more often than they are one.
 _AUXILIARY = ("curand", "thrust::", "cub::", "std::", "emcpy", "emset", "Rng", "fbgemm::Float")
 
 
 def is_auxiliary(call_name: str) -> bool:
+    """Whether a library call serves a kernel more often than it is one."""
     return any(sign in call_name for sign in _AUXILIARY)
 
 

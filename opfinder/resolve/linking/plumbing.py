@@ -42,6 +42,7 @@ def _schema_tier(schema: str) -> int:
 
 
 def operator_tier(entry: OperatorEntry) -> int:
+    """The tier of a call of an operator."""
     return _schema_tier(entry.schema)
 
 
@@ -51,6 +52,7 @@ def is_plumbing_file(path: str) -> bool:
 
 
 def converts_for_python(path: str) -> bool:
+    """Whether a file turns values into Python objects, or back."""
     return "/wrap_outputs." in path or "/python_arg_pars" in path
 
 
@@ -61,18 +63,19 @@ def is_plumbing_name(name: str) -> bool:
 
 @lru_cache(maxsize=16384)
 def is_check(name: str) -> bool:
-    """A check is no answer, but the kernels that it runs are part of the trail."""
+    """Whether a name is that of a check: no answer, though the kernels that it runs are in the trail."""
     return bool(_CHECK.search(name))
 
 
 @lru_cache(maxsize=1024)
 def stub_tier(name: str) -> int:
-    """Also for a stub's kernel."""
+    """The tier of a stub or its kernel, by the operator that it is named after."""
     role = role_by_name(aten_op(re.sub(r"_(?:stub|kernel).*", "", name)))
     return Tier.MOVEMENT if role in (OperatorRole.COPIES, OperatorRole.VIEWS) else Tier.WORK
 
 
 def function_tier(path: str, function: Function) -> int:
+    """The tier of a C++ function, by its file, its name and what it returns."""
     if is_plumbing_file(path):
         return Tier.PLUMBING
     if function.marks & Mark.GLOBAL:

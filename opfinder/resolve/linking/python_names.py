@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from opfinder.aten.python_api import NAMESPACES
 from opfinder.indexers.facts import Definition
 from opfinder.resolve.linking.catalog import Catalog
 
@@ -13,7 +14,7 @@ METHODS, FUNCTIONS, EXTENSION, STORAGE, OPS = "Tensor", "", "_C", "storage", "op
 _COMPILED = {
     **dict.fromkeys(("torch._C.TensorBase", "torch._C._TensorBase"), METHODS),
     **dict.fromkeys(("torch._C._VariableFunctions", "torch._VF"), FUNCTIONS),
-    **{f"torch._C._{module}": module for module in ("nn", "linalg", "fft", "special", "sparse", "nested")},
+    **{f"torch._C._{home.python_module}": home.python_module for home in NAMESPACES if home.python_module},
     "torch._C": EXTENSION,
     "torch._C.StorageBase": STORAGE,
     "torch.ops": OPS,
@@ -22,30 +23,41 @@ _COMPILED = {
 _DEEPEST = 12  # aliases can form a loop
 
 
-class Compiled(NamedTuple):
+class CompiledName(NamedTuple):
     """A name inside the compiled extension; a namespace if `name` is empty."""
 
     owner: str
     name: str = ""
 
 
-class Written(NamedTuple):
+class WrittenName(NamedTuple):
+    """A name that Python code defines."""
+
     path: str
     definition: Definition
 
 
 class Meaning(NamedTuple):
-    target: Written | Compiled
-    aliases: tuple[Written, ...] = ()  # the assignments that led to it
+    """What a name stands for."""
+
+    target: WrittenName | CompiledName
+    aliases: tuple[WrittenName, ...] = ()  # the assignments that led to it
+
+
+def scope_of(name: str) -> str:
+    """The module or class that holds a dotted name."""
+    return name.rpartition(".")[0]
 
 
 class PythonNames:
+    """Python's name lookup, on the index."""
+
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self._members: dict[tuple[str, str], list[Meaning]] = {}
 
     def lookup(self, dotted: str, scope: str = "", depth: int = 0) -> list[Meaning]:
-        """Usually one meaning; two where a flag picks between functions. `scope` is a module or a class."""
+        """What a name means in a module or class: usually one thing, but two where a flag picks."""
         first, *rest = dotted.split(".")
         meanings = self._namespace("torch") if first == "torch" else []
         while scope and not meanings:
@@ -55,17 +67,25 @@ class PythonNames:
             meanings = self.member(meanings[0].target, name, depth) if meanings else []
         return meanings
 
+    def tensor_member(self, name: str) -> list[Meaning]:
+        """A method or property of tensors."""
+        classes = [pair for pair in self._catalog.definitions[TENSOR_CLASS] if pair[1].kind == "class"]
+        found = self.member(WrittenName(*classes[0]), name) if classes else []
+        return found or [Meaning(CompiledName(METHODS, name))]
+
     def module_of(self, scope: str) -> str:
+        """The module that a class is in; a module itself."""
         while any(found.kind == "class" for _, found in self._catalog.definitions[scope]):
-            scope = scope.rpartition(".")[0]
+            scope = scope_of(scope)
         return scope
 
-    def member(self, owner: Written | Compiled, name: str, depth: int = 0) -> list[Meaning]:
-        if isinstance(owner, Compiled):
-            inner = _COMPILED.get(f"torch._C.{name}") if owner == Compiled(EXTENSION) else None
+    def member(self, owner: WrittenName | CompiledName, name: str, depth: int = 0) -> list[Meaning]:
+        """What `owner.name` means."""
+        if isinstance(owner, CompiledName):
+            inner = _COMPILED.get(f"torch._C.{name}") if owner == CompiledName(EXTENSION) else None
             if inner is not None:
-                return [Meaning(Compiled(inner))]
-            return [Meaning(Compiled(owner.owner, f"{owner.name}.{name}".lstrip(".")))]
+                return [Meaning(CompiledName(inner))]
+            return [Meaning(CompiledName(owner.owner, f"{owner.name}.{name}".lstrip(".")))]
         key = (owner.definition.name, name)
         if key not in self._members:
             self._members[key] = []  # a loop of imports finds nothing
@@ -74,35 +94,39 @@ class PythonNames:
 
     def inherited(self, owner: Definition, name: str, depth: int = 0) -> list[Meaning]:
         """A member of a class's bases, or of what a module imports with `*`. Compiled ones come last."""
-        scope = owner.name.rpartition(".")[0]
+        scope = scope_of(owner.name)
         found = [
             meaning
             for parent in owner.targets
             for base in self.lookup(parent, scope, depth + 1)[:1]
             for meaning in self.member(base.target, name, depth + 1)
         ]
-        written = [meaning for meaning in found if isinstance(meaning.target, Written) or meaning.aliases]
-        return written[: 1 + bool(written and written[0].aliases)] or found[:1]
+        written = [meaning for meaning in found if isinstance(meaning.target, WrittenName) or meaning.aliases]
+        if written and written[0].aliases:
+            return written[:2]  # an alias may be one of two functions that a flag picks from
+        return written[:1] or found[:1]
 
     def _member(self, owner: Definition, name: str, depth: int) -> list[Meaning]:
         if (compiled := _COMPILED.get(f"{owner.name}.{name}")) is not None:
-            return [Meaning(Compiled(compiled))]
+            return [Meaning(CompiledName(compiled))]
         if name == "torch" and owner.kind == "module":  # nearly every module imports it, `torch` included
             return self._namespace(name)
         found = self._defined(owner.name, name, depth) or self.inherited(owner, name, depth)
-        if owner.name == "torch" and (not found or found[0].target == Compiled(EXTENSION, name)):
-            return [Meaning(Compiled(FUNCTIONS, name))]  # copied into `torch` by a loop
+        if owner.name == "torch" and (not found or found[0].target == CompiledName(EXTENSION, name)):
+            return [Meaning(CompiledName(FUNCTIONS, name))]  # copied into `torch` by a loop
         return found
 
     def _namespace(self, module: str) -> list[Meaning]:
-        found = [Written(*pair) for pair in self._catalog.definitions[module] if pair[1].kind == "module"]
-        return [Meaning(found[0] if found else Written("", Definition(module, "module", 0)))]
+        found = [WrittenName(*pair) for pair in self._catalog.definitions[module] if pair[1].kind == "module"]
+        return [Meaning(found[0] if found else WrittenName("", Definition(module, "module", 0)))]
 
     def _defined(self, scope: str, name: str, depth: int) -> list[Meaning]:
+        if depth >= _DEEPEST:
+            return []
         # What a package binds to a name hides its submodule of that name.
         rows = sorted(self._catalog.definitions[f"{scope}.{name}"], key=lambda pair: pair[1].kind == "module")
-        for path, definition in rows if depth < _DEEPEST else ():
-            written = Written(path, definition)
+        for path, definition in rows:
+            written = WrittenName(path, definition)
             if definition.kind not in ("import", "alias"):
                 return [Meaning(written)]
             shown = (written,) if definition.kind == "alias" else ()

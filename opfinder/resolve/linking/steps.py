@@ -2,28 +2,30 @@
 
 from __future__ import annotations
 
-import re
-from functools import lru_cache
 from typing import Final, NamedTuple
 
-from opfinder.indexers.facts import CallSite, Definition, Derivative, Function, Mark, OperatorEntry
+from opfinder.indexers.facts import CallSite, Definition, Derivative, Function, Mark, OperatorEntry, last_name
 from opfinder.model import Role
+from opfinder.resolve.linking.devices import device_of_path
 
 
 class Tier:
-    """How far a search must stoop to follow a link."""
+    """How much a callee has to do with computing a result. A search tries the lower tiers first."""
 
     WORK: Final = 0
     MOVEMENT: Final = 1  # views, copies, casts and fills
     PLUMBING: Final = 2  # allocation, checks and shape helpers
 
 
-class Step:
-    """Compared by identity: `Steps` makes one for each thing."""
+class TrailStep:
+    """A function, operator, stub or library call. Compared by identity: `Steps` makes one for each thing.
+
+    At most one of `function`, `entry`, `definition` and `derivative` is set: the fact that it stands for.
+    """
 
     __slots__ = (
-        "device", "end_line", "fact", "fixed", "generated", "line", "name", "note", "path", "role",
-        "undefined",
+        "definition", "derivative", "device", "end_line", "entry", "function", "generated", "known_links",
+        "line", "marks", "name", "note", "path", "role", "undefined",
     )  # fmt: skip
 
     def __init__(
@@ -32,43 +34,69 @@ class Step:
         name: str,
         path: str | None = None,
         line: int = 0,
-        fact: Function | OperatorEntry | Definition | Derivative | None = None,
         *,
+        end_line: int = 0,
+        function: Function | None = None,
+        entry: OperatorEntry | None = None,
+        definition: Definition | None = None,
+        derivative: Derivative | None = None,
         generated: bool = False,
-        note: str | None = None,
         undefined: bool = False,
+        note: str | None = None,
         device: str = "",
-        fixed: list[Link] | None = None,
+        known_links: list[Link] | None = None,
     ) -> None:
-        self.role, self.name, self.path, self.line, self.fact = role, name, path, line, fact
-        self.generated, self.note = generated, note
+        self.role = role
+        self.name = name
+        self.path = path
+        self.line = line
+        self.end_line = end_line
+        self.function = function
+        self.entry = entry
+        self.definition = definition
+        self.derivative = derivative
+        self.marks = function.marks if function else 0
+        self.generated = generated
         self.undefined = undefined  # the source names it, and the index has no definition
+        self.note = note
         self.device = device  # the only backend that can run it, if there is one
-        self.fixed = fixed  # links given at birth, beside any that its fact leads to
-        self.end_line: int = getattr(fact, "end_line", 0)
+        self.known_links = known_links or []  # those that no body shows, such as a generated binding's
 
     @property
-    def marks(self) -> int:
-        return self.fact.marks if isinstance(self.fact, Function) else 0
+    def is_dispatched(self) -> bool:
+        """Whether it is an operator or a stub, which leads to another function on each device."""
+        return self.role == "op" or self.role == "stub"
 
 
 class Link(NamedTuple):
-    step: Step
+    """A call of a step, or the dispatcher's choice of it."""
+
+    step: TrailStep
     flags: int = 0  # of `Use`
-    depth: int = 0
-    line: int = 0
+    depth: int = 0  # the number of branches around the call
+    line: int = 0  # of the call
     branch: int = 0
     inferred: bool = False
     tier: int = Tier.WORK
     role: Role | None = None  # what this link makes of the step: a function is an impl to its operator
     device: str = ""  # the dispatch key, in lower case, that registers the step
-    sites: int = 1
+    sites: int = 1  # the number of likely calls that it stands for
     tie: bool = False  # inferred only in which overload it is
     mode: str = ""  # the string argument that selects it
 
+    @property
+    def is_call(self) -> bool:
+        """False where the dispatcher, a stub or a binding leads to the step."""
+        return self.line != 0
+
+    @property
+    def is_guess(self) -> bool:
+        """Whether the callee itself is inferred, and not only its overload."""
+        return self.inferred and not self.tie
+
 
 def link_to(
-    step: Step,
+    step: TrailStep,
     call: CallSite,
     *,
     inferred: bool = False,
@@ -76,74 +104,66 @@ def link_to(
     flags: int = 0,
     tie: bool = False,
 ) -> Link:
+    """The link that a call makes. `tie` says that several overloads fit it equally."""
     return Link(
         step,
-        call.flags | flags,
-        call.depth,
-        call.line,
-        call.branch,
-        inferred or tie,
-        tier,
+        flags=call.flags | flags,
+        depth=call.depth,
+        line=call.line,
+        branch=call.branch,
+        inferred=inferred or tie,
+        tier=tier,
         tie=tie and not inferred,
     )
-
-
-_DEVICE_PATHS = (
-    ("mps", re.compile(r"/mps/|\.mm$")),
-    ("xpu", re.compile(r"/xpu/")),
-    ("cuda", re.compile(r"/(?:cuda|cudnn|miopen)/|\.cuh?$")),
-    ("cpu", re.compile(r"/(?:cpu|mkl|mkldnn|xnnpack)/|/CPU\w+\.\w+$")),
-)
-
-
-@lru_cache(maxsize=4096)
-def device_of_path(path: str) -> str:
-    if path.startswith("/"):  # of an extension, whose parent folders say nothing
-        path = "/" + "/".join(path.split("/")[-2:])
-    return next((device for device, pattern in _DEVICE_PATHS if pattern.search(path)), "")
 
 
 class Steps:
     """Makes each step once."""
 
     def __init__(self) -> None:
-        self._made: dict[tuple[object, ...], Step] = {}
+        self._made: dict[tuple[object, ...], TrailStep] = {}
 
-    def once(self, step: Step) -> Step:
+    def once(self, step: TrailStep) -> TrailStep:
+        """The first step that was made with this role, name and place."""
         return self._made.setdefault((step.role, step.name, step.path, step.line), step)
 
-    def function(self, path: str, function: Function) -> Step:
+    def function(self, path: str, function: Function) -> TrailStep:
         # One macro use can define several overloads, all on its line.
         key = (function.name, path, function.line, function.marks, function.element_type, *function.params)
-        if (step := self._made.get(key)) is None:
-            step = self._made[key] = Step(
+        if key not in self._made:
+            self._made[key] = TrailStep(
                 _role(function),
                 _shown_name(function),
                 path,
                 function.line,
-                function,
+                end_line=function.end_line,
+                function=function,
                 device=device_of_path(path),
             )
-        return step
+        return self._made[key]
 
-    def operator(self, path: str, entry: OperatorEntry) -> Step:
-        return self._made.get(("op", entry.op, path, entry.line)) or self.once(
-            Step("op", entry.op, path, entry.line, entry)
+    def operator(self, path: str, entry: OperatorEntry) -> TrailStep:
+        made = self._made.get(("op", entry.op, path, entry.line))
+        return made or self.once(TrailStep("op", entry.op, path, entry.line, entry=entry))
+
+    def backward(self, path: str, derivative: Derivative) -> TrailStep:
+        return self.once(TrailStep("backward", derivative.node, path, derivative.line, derivative=derivative))
+
+    def python(self, path: str, definition: Definition) -> TrailStep:
+        line, end_line = definition.line, definition.end_line
+        return self.once(
+            TrailStep("python", definition.name, path, line, end_line=end_line, definition=definition)
         )
-
-    def backward(self, path: str, derivative: Derivative) -> Step:
-        return self.once(Step("backward", derivative.node, path, derivative.line, derivative))
-
-    def python(self, path: str, definition: Definition) -> Step:
-        return self.once(Step("python", definition.name, path, definition.line, definition))
 
 
 def _role(function: Function) -> Role:
-    if function.marks & (Mark.META | Mark.IMPL):
-        return "meta" if function.marks & Mark.META else "impl"
+    if function.marks & Mark.META:
+        return "meta"
+    if function.marks & Mark.IMPL:
+        return "impl"
     return "kernel" if function.marks & (Mark.GLOBAL | Mark.FUNCTOR | Mark.JITERATOR) else "helper"
 
 
 def _shown_name(function: Function) -> str:
-    owner = function.scope.rpartition("::")[2]
+    owner = last_name(function.scope)
     return f"{owner}::{function.name}" if function.marks & Mark.METHOD and owner else function.name

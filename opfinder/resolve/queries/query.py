@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from collections.abc import Callable
 from typing import NamedTuple
 
 from opfinder.aten.mangling import mentioned_names
+from opfinder.aten.names import OpName
 from opfinder.errors import NotFoundError, UsageError
-from opfinder.resolve.queries.expression import PythonName, Special, parse_expression
+from opfinder.resolve.queries.expression import PythonName, SpecialMethod, parse_expression
 
 LONGEST_QUERY = 8192  # a profiler's kernel names reach about 2,000 characters
 
@@ -22,7 +24,7 @@ _MISSING_KERNEL = (
 _ASSERTION = r"(?s)Assertion [`'](.+?)[`']\s+failed"
 _BACKWARD = r"(?:<|autograd::[\w:]*::|Function ')?(?:[\w:]*:\s*)?(\w+Backward\w*)\b"
 _LOCATION = r"""([^\s"'(]*\.(?:cpp|cc|cu|cuh|h|hpp|mm|py|yaml))(?::|#L|", line |\()(\d{1,9})"""
-_OPERATOR = r"(?s)(\w+::\w+)(\.\w+)?\s*(?:\(.*)?"
+_OPERATOR = r"(?s)(\w+::\w+(?:\.\w+)?)\s*(?:\(.*)?"
 _CPP_NAME = r"[A-Za-z_]\w*(?:::[A-Za-z_]\w*)*"
 _ANONYMOUS = r"(?:\(anonymous namespace\)|<unnamed>|\{anonymous\}|_GLOBAL__N_\w*)::"
 _CPP_SIGNATURE = r"(?s)void\s+\w|\w+<.*>\s*(?:\(.*)?$"
@@ -31,8 +33,7 @@ _CPP_SIGNATURE = r"(?s)void\s+\w|\w+<.*>\s*(?:\(.*)?$"
 class OperatorName(NamedTuple):
     """`aten::div.Tensor`, or in the same shape a C++ name such as `at::div`."""
 
-    name: str
-    overload: str | None
+    op: OpName
     device: str = ""
 
 
@@ -43,84 +44,140 @@ class CppNames(NamedTuple):
 
 
 class BackwardName(NamedTuple):
+    """An autograd node, such as `MulBackward0`."""
+
     name: str
 
 
 class Location(NamedTuple):
+    """A line of a file, whose path may be from another machine."""
+
     path: str
     line: int
 
 
 class DtypeError(NamedTuple):
+    """`"label" not implemented for 'dtype'`."""
+
     label: str
     dtype: str
 
 
 class Assertion(NamedTuple):
+    """A failed assertion of a GPU kernel."""
+
     condition: str
     location: Location | None
     function: str = ""
 
 
-Query = PythonName | Special | OperatorName | CppNames | BackwardName | Location | DtypeError | Assertion
+Query = (
+    PythonName | SpecialMethod | OperatorName | CppNames | BackwardName | Location | DtypeError | Assertion
+)
 
 
 def parse_query(text: str) -> Query:
+    """The first reading that fits the text."""
     if len(text) > LONGEST_QUERY:
         raise UsageError(
             f"the query has {len(text):,} characters, over the limit of {LONGEST_QUERY:,}; paste less"
         )
     if not (text := cleaned(text)):
         raise UsageError("the query is empty; name an operator, such as: opfinder where torch.div")
-    if (
-        all(part.isidentifier() for part in text.split("."))
-        and "Backward" not in text
-        and not text.startswith("_Z")
-    ):
-        return PythonName(text)
-    location = (found := re.search(_LOCATION, text)) and Location(found[1].replace("\\", "/"), int(found[2]))
-    if found := re.search(_ASSERTION, text):
-        function = re.search(r":\d+: (\w+): block", text)
-        return Assertion(found[1], location, function[1] if function else "")
-    if "not implemented for" in text and (found := re.search(_DTYPE_ERROR, text)):
-        return DtypeError(found[1], found[2])
-    if found := re.search(_MISSING_KERNEL, text):
-        name, _, overload = found[1].partition(".")
-        return OperatorName(name, overload, found[2] or found[3] or "")
-    if location:
-        return location
-    if found := re.search(r"grad_fn\s*=\s*<(\w+)", text) or _backward_name(text):
-        return BackwardName(found[1])
-    text = re.sub(_ANONYMOUS, "", text)
-    if re.fullmatch(r"[a-z]+(?: [a-z\d]+){1,4}", text.lower()) and not {"in", "not", "void"} & set(
-        text.split()
-    ):
-        return PythonName(text.replace(" ", "_"))  # `cross entropy`
-    if re.fullmatch(r"_Z\w+(?:\.\w+)*", text):
-        return CppNames(mentioned_names(text))
-    if (found := re.fullmatch(_OPERATOR, text)) and not found[1][0].isdigit():
-        return OperatorName(found[1], found[2] and found[2][1:])
-    if not re.match(_CPP_SIGNATURE, text) and (expression := parse_expression(text)):
-        return expression
-    if "::" in text or re.match(_CPP_SIGNATURE, text):
-        return CppNames(tuple(dict.fromkeys(re.findall(_CPP_NAME, text))))
+    for read in _READERS:
+        if query := read(text):
+            return query
     raise NotFoundError(f"cannot read {text[:60]!r}; give a name or one call, such as torch.div or 'x / y'")
 
 
 def cleaned(text: str) -> str:
+    """The text without the quotes, prompt and punctuation around it."""
     text = unicodedata.normalize("NFKC", re.sub("[\u200b-\u200f\ufeff]", "", text)).strip()
-    while (
-        len(text) > 1 and _QUOTES.get(text[0]) == text[-1] and text[-1] not in text.strip(text[0] + text[-1])
-    ):
+    while _is_quoted(text):
         text = text[1:-1].strip()
     text = re.sub(r"^(?:>>>|In \[\d+\]:)\s*", "", text).rstrip(";,? \t")
     return re.sub(r"(?<=\w) +::", "::", text).replace(":: ", "::")
 
 
-def _backward_name(text: str) -> re.Match[str] | None:
+def _is_quoted(text: str) -> bool:
+    if len(text) < 2 or _QUOTES.get(text[0]) != text[-1]:
+        return False
+    return text[-1] not in text.strip(text[0] + text[-1])
+
+
+def _plain_name(text: str) -> PythonName | None:
+    is_plain = all(part.isidentifier() for part in text.split("."))
+    return PythonName(text) if is_plain and "Backward" not in text and not text.startswith("_Z") else None
+
+
+def _assertion(text: str) -> Assertion | None:
+    if not (found := re.search(_ASSERTION, text)):
+        return None
+    function = re.search(r":\d+: (\w+): block", text)
+    return Assertion(found[1], _location(text), function[1] if function else "")
+
+
+def _dtype_error(text: str) -> DtypeError | None:
+    found = re.search(_DTYPE_ERROR, text) if "not implemented for" in text else None
+    return DtypeError(found[1], found[2]) if found else None
+
+
+def _missing_kernel(text: str) -> OperatorName | None:
+    found = re.search(_MISSING_KERNEL, text)
+    return OperatorName(OpName.parse(found[1]), found[2] or found[3] or "") if found else None
+
+
+def _location(text: str) -> Location | None:
+    found = re.search(_LOCATION, text)
+    return Location(found[1].replace("\\", "/"), int(found[2])) if found else None
+
+
+def _backward_name(text: str) -> BackwardName | None:
+    if found := re.search(r"grad_fn\s*=\s*<(\w+)", text):
+        return BackwardName(found[1])
     if "Backward" not in text:
         return None
     start = max(text.find("Function '"), 0)
     found = re.compile(_BACKWARD).match(text, start)
-    is_whole = found and (start or re.fullmatch(r"(?: object at \w+)?>?", text[found.end() :]))
-    return found if is_whole else None
+    if found and (start or re.fullmatch(r"(?: object at \w+)?>?", text[found.end() :])):
+        return BackwardName(found[1])
+    return None
+
+
+def _name_with_spaces(text: str) -> PythonName | None:
+    """`cross entropy`."""
+    is_words = re.fullmatch(r"[a-z]+(?: [a-z\d]+){1,4}", text.lower())
+    if is_words and not {"in", "not", "void"} & set(text.split()):
+        return PythonName(text.replace(" ", "_"))
+    return None
+
+
+def _mangled_name(text: str) -> CppNames | None:
+    return CppNames(mentioned_names(text)) if re.fullmatch(r"_Z\w+(?:\.\w+)*", text) else None
+
+
+def _code(text: str) -> Query | None:
+    """An operator's name, a Python expression, or C++."""
+    text = re.sub(_ANONYMOUS, "", text)
+    if (found := re.fullmatch(_OPERATOR, text)) and not found[1][0].isdigit():
+        return OperatorName(OpName.parse(found[1]))
+    is_signature = re.match(_CPP_SIGNATURE, text)
+    if not is_signature and (expression := parse_expression(text)):
+        return expression
+    if is_signature or "::" in text:
+        return CppNames(tuple(dict.fromkeys(re.findall(_CPP_NAME, text))))
+    return None
+
+
+# One for each form of query, in the order in which they are tried.
+_READERS: tuple[Callable[[str], Query | None], ...] = (
+    _plain_name,
+    _assertion,
+    _dtype_error,
+    _missing_kernel,
+    _location,
+    _backward_name,
+    _name_with_spaces,
+    _mangled_name,
+    _code,
+)

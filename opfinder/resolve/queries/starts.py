@@ -1,17 +1,20 @@
-"""Tries each reading of a query in turn, and says what was probably meant when none fits."""
+"""Tries each reading of a query in turn, until one names something in the source."""
 
 from __future__ import annotations
 
-import re
-
-from opfinder.errors import NotFoundError
+from opfinder.aten.names import OpName, aten_op
+from opfinder.aten.value_kinds import UNKNOWN
 from opfinder.indexers.facts import GENERATED_PREFIX
-from opfinder.resolve.linking.bindings import Arguments
+from opfinder.resolve.linking.cpp_operators import split_out_form
 from opfinder.resolve.linking.graph import Graph
-from opfinder.resolve.queries.expression import PythonName, Special
-from opfinder.resolve.queries.internals import Internals
-from opfinder.resolve.queries.lookup import Lookup
-from opfinder.resolve.queries.lookup import Start as Start
+from opfinder.resolve.linking.overloads import Arguments
+from opfinder.resolve.queries.cpp_lookup import find_backward_node, find_cpp_name, find_signature
+from opfinder.resolve.queries.error_lookup import find_assertion, find_dtype_error
+from opfinder.resolve.queries.expression import PythonName, SpecialMethod
+from opfinder.resolve.queries.not_found import not_found
+from opfinder.resolve.queries.operator_lookup import find_operator
+from opfinder.resolve.queries.place_lookup import find_location
+from opfinder.resolve.queries.python_lookup import PythonLookup
 from opfinder.resolve.queries.query import (
     Assertion,
     BackwardName,
@@ -22,134 +25,97 @@ from opfinder.resolve.queries.query import (
     Query,
     parse_query,
 )
-from opfinder.resolve.queries.suggestions import near_names, respelled
+from opfinder.resolve.queries.start import Start
+from opfinder.resolve.queries.suggestions import respelled
 
-# What a profiler shows for a call into a library, and where PyTorch makes such calls.
-_LIBRARY_KERNELS = (
-    (
-        "cuDNN",
-        r"^cudnn::|implicit_(?:gemm|convolve)|xmma_(?:fprop|[dw]grad)|_s?cudnn_",
-        "cudnnBackendExecute",
-    ),
-    ("cuBLAS", r"^(?:ampere|volta|turing|maxwell|sm\d+|cutlass)\w*gemm|^nvjet|^gemv2", "cublasSgemm"),
-)
-_CPP_API = ("at", "torch", "Tensor")
+_CPP_API_NAMESPACES = ("at", "torch", "Tensor")
 
 
 class Starts:
+    """Finds the start of the trail for any form of query."""
+
     def __init__(self, graph: Graph, version: str) -> None:
-        self.lookup, self.internals = Lookup(graph), Internals(graph)
-        self._graph, self._version = graph, version
+        self._graph = graph
+        self._version = version
+        self._python = PythonLookup(graph)
 
     def find(self, text: str, prefer_internal: bool = False) -> Start:
+        """With `prefer_internal`, a C++ function wins over Python code of the same name."""
         query = parse_query(text)
-        start = self._read(query) or self._in_another_case(query)
+        start = self._look_up(query) or self._in_another_case(query)
         if prefer_internal and isinstance(query, PythonName) and not (start and start.operators):
-            start = self.internals.named(query.name) or start
+            start = find_cpp_name(self._graph, query.name) or start
         if not start:
-            raise self._not_found(query)
-        if getattr(query, "nested", False):
+            raise not_found(self._graph, query, self._version)
+        if isinstance(query, PythonName | SpecialMethod) and query.nested:
             start.notes.append("this is the outermost call; to see them all, use: opfinder trace")
         return start
 
-    def _read(self, query: Query) -> Start | None:
+    def _look_up(self, query: Query) -> Start | None:
+        graph = self._graph
         match query:
-            case Special():
-                return self.lookup.special(query)
-            case PythonName(name) if name.isidentifier():
-                stub = self._graph.dispatcher.stub(name)
-                return (
-                    (None if stub else self.lookup.python(query))
-                    or self.internals.backward(name)
-                    or self.internals.named(name)
-                    or self._generated_binding(name)
-                )
-            case PythonName():
-                return self.lookup.python(query)
+            case SpecialMethod():
+                return self._python.special_method(query)
+            case PythonName(name):
+                return self._identifier(query) if name.isidentifier() else self._python.name(query)
             case OperatorName():
                 return self._operator(query)
             case BackwardName(name):
-                return self.internals.backward(name) or self.internals.named(name)
+                return find_backward_node(graph, name) or find_cpp_name(graph, name)
             case CppNames(names):
                 return self._cpp(names)
             case DtypeError():
-                return self.internals.dtype_error(query)
+                return find_dtype_error(graph, query)
             case Assertion():
-                return self.internals.assertion(query)
+                return find_assertion(graph, query)
             case Location():
-                return self.internals.location(query)
+                return find_location(graph, query)
 
-    def _generated_binding(self, name: str) -> Start | None:
-        operator = name.removeprefix(GENERATED_PREFIX)
-        return self.lookup.python(PythonName(operator)) if operator != name else None
+    def _identifier(self, query: PythonName) -> Start | None:
+        """One word may be Python's, a backward node's, a C++ function's or a generated binding's."""
+        graph, name = self._graph, query.name
+        start = None if graph.stubs.find(name) else self._python.name(query)
+        start = start or find_backward_node(graph, name) or find_cpp_name(graph, name)
+        if not start and name.startswith(GENERATED_PREFIX):
+            return self._python.name(PythonName(name.removeprefix(GENERATED_PREFIX)))
+        return start
 
     def _operator(self, query: OperatorName) -> Start | None:
-        namespace, _, name = query.name.partition("::")
-        start = self.lookup.operator(query.name, query.overload)
-        if not start and namespace in _CPP_API:
-            start = self._cpp_api(name, query.overload)
+        op = query.op
+        start = find_operator(self._graph, op)
+        if not start and op.namespace in _CPP_API_NAMESPACES:
+            start = self._cpp_api(aten_op(op.base.removesuffix("_symint"), op.overload))
         if start:
             start.device = query.device
-        return start or (None if query.overload else self.internals.named(query.name))
+            return start
+        return None if op.overload else find_cpp_name(self._graph, op.packet)
 
-    def _cpp_api(self, name: str, overload: str | None) -> Start | None:
-        name = name.removesuffix("_symint")
-        if overload:
-            return self.lookup.operator(f"aten::{name}", overload)
-        functional, _, suffix = name.rpartition("_")
-        if suffix in ("out", "outf") and not self._graph.catalog.entries[f"aten::{name}"]:
-            return self.lookup.operator(f"aten::{functional}", None, Arguments([""], ["out"]))
-        return self.lookup.operator(f"aten::{name}", None)
+    def _cpp_api(self, op: OpName) -> Start | None:
+        """`at::div` or `at::div_out`."""
+        functional, form = split_out_form(op.base)
+        if form != "function" and not op.overload and not self._graph.dispatcher.overloads(op):
+            return find_operator(self._graph, aten_op(functional), Arguments([UNKNOWN], ["out"]))
+        return find_operator(self._graph, op)
 
     def _cpp(self, names: tuple[str, ...]) -> Start | None:
-        if len(names) == 1 or (names and names[0].startswith("torch::")):
+        if names and names[0].startswith("torch::"):
             # The C++ frontend mirrors Python's names: `torch::nn::functional::relu`.
-            mirrored = names[0].startswith("torch::") and self.lookup.python(
-                PythonName(names[0].replace("::", "."))
-            )
-            return self.internals.named(names[0]) or mirrored or None
-        return self.internals.signature(names)
+            mirrored = PythonName(names[0].replace("::", "."))
+            return find_cpp_name(self._graph, names[0]) or self._python.name(mirrored)
+        return find_cpp_name(self._graph, names[0]) if len(names) == 1 else find_signature(self._graph, names)
 
     def _in_another_case(self, query: Query) -> Start | None:
         if isinstance(query, OperatorName):
-            name = query.name.lower()
-            overloads = [step.name.partition(".")[2] for step in self._graph.dispatcher.overloads(name)]
-            overload = next(
-                (found for found in overloads if found.lower() == (query.overload or "-").lower()), None
-            )
-            return self._operator(query._replace(name=name, overload=overload or query.overload))
+            wanted = str(query.op).lower()
+            overloads = self._graph.dispatcher.overloads(OpName.parse(wanted))
+            spelled = next((step.name for step in overloads if step.name.lower() == wanted), wanted)
+            return self._operator(query._replace(op=OpName.parse(spelled)))
         if not isinstance(query, PythonName | BackwardName):
             return None
-        if start := self._read(PythonName(query.name.lower())) if ".ops." in query.name.lower() else None:
+        if ".ops." in query.name.lower() and (start := self._look_up(PythonName(query.name.lower()))):
             return start
         for name in respelled(self._graph.catalog, query.name):
-            if name != query.name and (start := self._read(query._replace(name=name))):
+            if name != query.name and (start := self._look_up(query._replace(name=name))):
                 start.notes.append(f"read as {name}")
                 return start
         return None
-
-    def _not_found(self, query: Query) -> NotFoundError:
-        source = f"PyTorch {self._version}"
-        if isinstance(query, Assertion | DtypeError):
-            return NotFoundError(
-                f"nothing in {source} raises this error; if it is from another version, run: opfinder fetch"
-            )
-        if isinstance(query, OperatorName) and (overloads := self._graph.dispatcher.overloads(query.name)):
-            return NotFoundError(
-                f"{query.name} has no overload {query.overload}", [step.name for step in overloads]
-            )
-        if isinstance(query, Special):
-            return NotFoundError(f"Tensor has no {query.method} in {source}")
-        name = next(iter(query.names), "") if isinstance(query, CppNames) else getattr(query, "name", "")
-        if isinstance(query, CppNames) and name == "void" and query.names[1:]:
-            name = query.names[1]
-        for library, pattern, call in _LIBRARY_KERNELS:
-            if re.search(pattern, name):
-                return NotFoundError(
-                    f"{name[:100]} looks like a kernel inside {library}, whose source is not PyTorch's",
-                    [call],
-                )
-        suggestions = near_names(self._graph.catalog, name)
-        advice = "" if suggestions else "; to list the operators run: opfinder ops"
-        name = name.lstrip(".")[:100]
-        return NotFoundError(f"found nothing named {name} in {source}{advice}", suggestions)

@@ -3,54 +3,60 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from opfinder.aten.dispatch_keys import backend
-from opfinder.indexers.facts import Derivative, OperatorEntry
+from opfinder.aten.dispatch_keys import DispatchKey
+from opfinder.aten.names import OpName
+from opfinder.indexers.facts import OperatorEntry
 from opfinder.resolve.linking.graph import Graph
-from opfinder.resolve.linking.steps import Step
-from opfinder.resolve.ranking.search import UNLIKELY, Search
-from opfinder.resolve.ranking.shortlist import shown_way
+from opfinder.resolve.linking.steps import TrailStep
+from opfinder.resolve.ranking.features import UNLIKELY
+from opfinder.resolve.ranking.main_way import shown_way
+from opfinder.resolve.ranking.search import Search
 
-_MOST = 12
-
-
-def backward_steps(graph: Graph, searches: Sequence[Search]) -> dict[Step, bool]:
-    """Each, and whether its operator is on a main way. Those come first."""
-    found: dict[Step, bool] = {}
-    recorded = [pair for search in searches for pair in _recorded(graph, search)]
-    for (is_aside, _), step in sorted(recorded, key=lambda pair: pair[0]):
-        if len(found) < _MOST:
-            found.setdefault(step, not is_aside)
-    return found
+_MOST_NODES = 12
 
 
-def _recorded(graph: Graph, search: Search) -> Iterator[tuple[tuple[bool, float], Step]]:
+class BackwardNode(NamedTuple):
+    """A node that autograd records for a call."""
+
+    step: TrailStep
+    main: bool  # its operator is on a main way
+    cost: float
+
+
+def backward_nodes(graph: Graph, searches: Sequence[Search]) -> list[BackwardNode]:
+    """The nodes for the operators that the searches found likely, those of the main ways first."""
+    recorded = [node for search in searches for node in _recorded(graph, search)]
+    distinct: dict[TrailStep, BackwardNode] = {}
+    for node in sorted(recorded, key=lambda node: (not node.main, node.cost)):
+        distinct.setdefault(node.step, node)
+    return list(distinct.values())[:_MOST_NODES]
+
+
+def _recorded(graph: Graph, search: Search) -> Iterator[BackwardNode]:
     """Autograd sees an operator only if every operator above it is an implicit composite."""
-    way, is_composite = shown_way(search)
-    seen_by_autograd = set[Step | None]([None])
-    for step, visit in search.visits.items():  # parents come first
+    way, ends_at_composite = shown_way(search)
+    seen_by_autograd: set[TrailStep | None] = {None}
+    for step, visit in search.visits.items():
         if visit.parent not in seen_by_autograd or visit.cost >= UNLIKELY or step.role == "backward":
             continue
-        entry = step.fact
-        if not isinstance(entry, OperatorEntry) or graph.dispatcher.is_implicit(entry, search.device):
+        if not step.entry or graph.dispatcher.is_implicit(step.entry, search.device):
             seen_by_autograd.add(step)
-        elif found := _derivative(graph, entry, search.device):
-            is_part = is_composite and all(
-                above in way or above.role == "op" or search.visits[above].link.role
+        elif node := _backward_of(graph, step.entry, search.device):
+            is_part_of_composite = ends_at_composite and all(
+                above in way or above.role == "op" or search.link_to(above).role
                 for above in search.way_to(step)
             )
-            yield (step not in way and not is_part, visit.cost), graph.steps.backward(*found)
+            yield BackwardNode(node, step in way or is_part_of_composite, visit.cost)
 
 
-def _derivative(graph: Graph, entry: OperatorEntry, device: str) -> tuple[str, Derivative] | None:
-    name, dot, overload = entry.op.partition(".")
+def _backward_of(graph: Graph, entry: OperatorEntry, device: str) -> TrailStep | None:
+    derivatives = graph.catalog.derivatives
     # An in-place operator shares the formula of its functional form.
-    found = (
-        graph.catalog.derivatives[entry.op]
-        or graph.catalog.derivatives[name.removesuffix("_") + dot + overload]
-    )
-    for key in (f"autograd{device.removesuffix(backend(device)) or device}", ""):
+    found = derivatives[entry.op] or derivatives[str(OpName.parse(entry.op).functional)]
+    for key in (f"autograd{DispatchKey.parse(device).functionality or device}", ""):
         for path, derivative in found:
             if derivative.key.lower() == key and derivative.node:
-                return path, derivative
+                return graph.steps.backward(path, derivative)
     return None

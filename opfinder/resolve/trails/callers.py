@@ -6,111 +6,117 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 
 from opfinder.aten.dispatch_keys import backend, is_device
-from opfinder.aten.names import base_name
-from opfinder.indexers.facts import OperatorEntry, last_name
+from opfinder.aten.names import OpName, aten_op, base_name
+from opfinder.index.store import Row
+from opfinder.indexers.facts import last_name
 from opfinder.resolve.linking.graph import Graph
-from opfinder.resolve.linking.steps import Link, Step
-from opfinder.resolve.queries.internals import Internals
-from opfinder.resolve.trails.tree import Branch
+from opfinder.resolve.linking.steps import Link, TrailStep
+from opfinder.resolve.trails.tree import Subtree
 
 _MOST_STEPS = 300
 _ORIGINS = ("op", "backward")
 
 
 class Callers:
-    """Every caller is a candidate from the index, confirmed by following its links forwards."""
+    """The callers of some steps. Each is a candidate from the index, confirmed by following its links."""
 
-    def __init__(self, graph: Graph, internals: Internals, targets: Sequence[Step]) -> None:
-        self._graph, self._internals = graph, internals
-        self._towards: dict[Step, Link | None] = dict.fromkeys(targets)
-        self.origins: list[Step] = []
-        self.backends = set[str]()  # those on which some operator reaches a target; empty for shared code
+    def __init__(self, graph: Graph, targets: Sequence[TrailStep]) -> None:
+        self._graph = graph
+        self._towards: dict[TrailStep, Link | None] = dict.fromkeys(targets)  # the next link to a target
+        self.origins: list[TrailStep] = []  # the operators and backward nodes, nearest first
+        backends = set[str]()
         pending = deque(targets)
         while pending and len(self._towards) < _MOST_STEPS:
             step = pending.popleft()
             for caller, link in self._callers(step, delegates_only=step.role == "op" and step not in targets):
-                self.backends.add(backend(link.device))
+                backends.add(backend(link.device))
                 if caller not in self._towards:
                     self._towards[caller] = link
                     pending.append(caller)
                     if caller.role in _ORIGINS:
                         self.origins.append(caller)
         self.is_cut_short = bool(pending)
-        self.backends = set(filter(is_device, self.backends))
-        self.origins.sort(
-            key=lambda step: (step.role != "op", self._length(step, skip_delegates=True), step.name)
-        )
+        self.backends = set(filter(is_device, backends))  # on which a target is reached; none for shared code
+        self.origins.sort(key=lambda step: (step.role != "op", self._distance(step), step.name))
 
-    def link_from_caller(self, target: Step) -> Link:
+    def link_from_caller(self, target: TrailStep) -> Link:
         """How the nearest caller sees a target: a function is a kernel to its stub."""
         links = [link for link in self._towards.values() if link and link.step is target and link.role]
         return Link(target, role=links[0].role, device=links[0].device) if links else Link(target)
 
-    def branches(self, placed: set[Step], most: int) -> list[Branch]:
+    def trees(self, expanded: set[TrailStep], most: int) -> list[Subtree]:
         """The way down from each origin. One that joins an earlier way ends where it joins."""
         found = []
         for origin in self.origins:
             if most <= 0:
                 break
-            branch = top = Branch(Link(origin), 0, repeated=origin in placed)
-            while (step := branch.link.step) not in placed and (link := self._towards[step]):
-                placed.add(step)
-                repeated = link.step in placed and self._towards[link.step] is not None
-                branch.children = [Branch(link, 0, [link.device] if link.device else [], repeated=repeated)]
-                branch = branch.children[0]
-                most -= 1
-            found.append(top)
+            tree = Subtree(Link(origin), repeated=origin in expanded)
+            found.append(tree)
             most -= 1
+            while tree.link.step not in expanded and (link := self._towards[tree.link.step]):
+                expanded.add(tree.link.step)
+                repeated = link.step in expanded and self._towards[link.step] is not None
+                tree.children = [
+                    Subtree(link, devices=[link.device] if link.device else [], repeated=repeated)
+                ]
+                tree = tree.children[0]
+                most -= 1
         return found
 
-    def _length(self, step: Step, skip_delegates: bool) -> int:
-        length = 0
+    def _distance(self, step: TrailStep) -> int:
+        """The number of links to a target, not counting those by which an overload delegates to another."""
+        distance = 0
         while link := self._towards[step]:
-            length += not (skip_delegates and step.role == link.step.role == "op")
+            if not step.role == link.step.role == "op":
+                distance += 1
             step = link.step
-        return length
+        return distance
 
-    def _callers(self, step: Step, delegates_only: bool) -> Iterator[tuple[Step, Link]]:
+    def _callers(self, step: TrailStep, delegates_only: bool) -> Iterator[tuple[TrailStep, Link]]:
         if step.role == "backward":
             return
-        for candidate in dict.fromkeys(self._candidates(step, delegates_only)):
+        candidates = self._delegating_overloads(step) if delegates_only else self._candidates(step)
+        for candidate in dict.fromkeys(candidates):
             for device in self._devices(candidate):
                 for link in self._graph.links(candidate, device):
                     if link.step is step:
                         yield candidate, link
-                    elif link.step.generated and any(inner.step is step for inner in link.step.fixed or ()):
-                        yield link.step, next(inner for inner in link.step.fixed or () if inner.step is step)
+                    elif link.step.generated:  # it is in no file, so no candidate of its own
+                        yield from (
+                            (link.step, inner) for inner in link.step.known_links if inner.step is step
+                        )
 
-    def _devices(self, step: Step) -> list[str]:
-        if isinstance(step.fact, OperatorEntry):
-            return self._graph.dispatcher.keys(step.fact)
-        return self._graph.dispatcher.stub_devices(step.name) if step.role == "stub" else [""]
+    def _devices(self, step: TrailStep) -> list[str]:
+        if step.entry:
+            return self._graph.dispatcher.keys(step.entry)
+        return self._graph.stubs.devices(step.name) if step.role == "stub" else [""]
 
-    def _candidates(self, step: Step, delegates_only: bool) -> Iterator[Step]:
-        dispatcher, catalog = self._graph.dispatcher, self._graph.catalog
-        if delegates_only:
-            yield from dispatcher.overloads(f"aten::{base_name(step.name)}")
-            yield from dispatcher.overloads(f"aten::{base_name(step.name)}_")
-            return
+    def _delegating_overloads(self, step: TrailStep) -> Iterator[TrailStep]:
+        op = aten_op(base_name(step.name))
+        yield from self._graph.dispatcher.overloads(op)
+        yield from self._graph.dispatcher.overloads(op.in_place)
+
+    def _candidates(self, step: TrailStep) -> Iterator[TrailStep]:
         name = base_name(step.name) if step.role == "op" else last_name(step.name)
-        spellings = [name]
-        if step.role == "op":
-            spellings += [f"{name}_out", f"{name}_outf", f"{name}_symint"]
-        for spelling in spellings:
-            for row in catalog.index.mentioning(spelling):
-                found = None
-                if catalog.stub_kernels.holds(row):
-                    yield from dispatcher.stubs(catalog.stub_kernels.name_of(row))
-                elif catalog.op_kernels.holds(row):
-                    found = dispatcher.operator(catalog.op_kernels.name_of(row))
-                elif not catalog.definitions.holds(row) and f'{spelling}"' in row.payload:
-                    found = self._internals.step_of(row)
-                if found and found is not step:
-                    yield found
+        suffixes = ("", "_out", "_outf", "_symint") if step.role == "op" else ("",)
+        for spelling in (name + suffix for suffix in suffixes):
+            for row in self._graph.catalog.index.mentioning(spelling):
+                yield from (found for found in self._mentioners(row, spelling) if found and found is not step)
         # An implicit composite, a meta function and a ufunc's loop are named by convention alone.
-        core = name.removeprefix("CUDAFunctor_").removeprefix("ufunc_")
-        while core:
-            yield from dispatcher.overloads(f"aten::{core}")
-            if stub := dispatcher.stub(f"{core}_stub"):
+        stem = name.removeprefix("CUDAFunctor_").removeprefix("ufunc_")
+        while stem:
+            yield from self._graph.dispatcher.overloads(aten_op(stem))
+            if stub := self._graph.stubs.find(f"{stem}_stub"):
                 yield stub
-            core = core.rpartition("_")[0]
+            stem = stem.rpartition("_")[0]
+
+    def _mentioners(self, row: Row, name: str) -> Sequence[TrailStep | None]:
+        """The steps whose links a row that mentions a name may be part of."""
+        graph, catalog = self._graph, self._graph.catalog
+        if catalog.stub_kernels.holds(row):
+            return graph.stubs.named(catalog.stub_kernels.name_of(row))
+        if catalog.op_kernels.holds(row):
+            return [graph.dispatcher.operator(OpName.parse(catalog.op_kernels.name_of(row)))]
+        if not catalog.definitions.holds(row) and f'{name}"' in row.payload:
+            return [graph.step_of(row)]
+        return []

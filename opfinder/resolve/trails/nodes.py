@@ -6,10 +6,10 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from opfinder.indexers.facts import Function, Mark
-from opfinder.model import ConditionKind, Node, NoteKind, Place, Role, Trait
-from opfinder.resolve.linking.steps import Link, Step
-from opfinder.resolve.trails.tree import Branch
+from opfinder.indexers.facts import Mark
+from opfinder.model import ConditionKind, Node, NoteKind, Role
+from opfinder.resolve.linking.steps import Link, TrailStep
+from opfinder.resolve.trails.tree import Subtree
 from opfinder.workspace.snapshot import Workspace
 
 _CONDITION = re.compile(
@@ -29,28 +29,32 @@ class BranchCondition(NamedTuple):
 
 
 class NodeMaker:
+    """Turns steps and subtrees into nodes."""
+
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
         self._lines: dict[str, list[str]] = {}
         self._conditions: dict[tuple[str, int], BranchCondition | None] = {}
 
-    def tree(self, branch: Branch, parent: Step | None = None) -> Node:
-        step = branch.link.step
-        children = tuple([self.tree(child, step) for child in branch.children])
-        return self.node(branch.link, branch.devices, parent, children, branch.main, branch.repeated)
+    def tree(self, tree: Subtree, parent: TrailStep | None = None) -> Node:
+        children = tuple([self.tree(child, tree.link.step) for child in tree.children])
+        return self.node(
+            tree.link, tree.devices, parent=parent, children=children, main=tree.main, repeated=tree.repeated
+        )
 
     def node(
         self,
         link: Link,
         devices: Sequence[str] = (),
-        parent: Step | None = None,
+        *,
+        parent: TrailStep | None = None,
         children: tuple[Node, ...] = (),
         main: bool = False,
         repeated: bool = False,
         dtypes: tuple[str, ...] | None = None,
     ) -> Node:
         step, path = link.step, link.step.path
-        function = step.fact if isinstance(step.fact, Function) else None
+        function = step.function
         role: Role = link.role or step.role
         if not devices and step.device and (role in ("kernel", "library") or step.generated):
             devices = (step.device,)
@@ -74,9 +78,9 @@ class NodeMaker:
             note=note,
             called_at=link.line or None,
             condition=condition.shown(link.sites) if condition else None,
-            macro=Place(*function.macro) if function and function.macro else None,
+            macro=function.macro if function else None,
             dtypes=dtypes,
-            traits=tuple([Trait(*trait) for trait in function.traits]) if function else (),
+            traits=tuple(function.traits) if function else (),
             main=main,
             note_kind=note_kind,
             condition_kind=condition.kind if condition else None,
@@ -102,7 +106,7 @@ class NodeMaker:
         return self._lines[path]
 
 
-def _note(step: Step, repeated: bool) -> tuple[str | None, NoteKind | None]:
+def _note(step: TrailStep, repeated: bool) -> tuple[str | None, NoteKind | None]:
     if step.note:
         return step.note, "undefined" if step.undefined else None
     if repeated:
@@ -110,7 +114,7 @@ def _note(step: Step, repeated: bool) -> tuple[str | None, NoteKind | None]:
     return _remark(step), None
 
 
-def _remark(step: Step) -> str | None:
+def _remark(step: TrailStep) -> str | None:
     if step.marks & Mark.PLACEHOLDER:
         return "only throws an error"
     if step.marks & Mark.JITERATOR:
@@ -128,9 +132,12 @@ def condition_at(text: str, path: str) -> BranchCondition | None:
         return BranchCondition("case", f"case {(match['label'] or 'default').strip()}")
     depth = 0
     for position in range(match.end(), len(text)):
-        depth += (text[position] in "([{") - (text[position] in ")]}")
+        if text[position] in "([{":
+            depth += 1
+        elif text[position] in ")]}":
+            depth -= 1
         if depth == 0 and text[position] == (":" if is_python else ")"):
-            found = text[match.end() + (not is_python) : position]
+            found = text[match.end() : position] if is_python else text[match.end() + 1 : position]
             found = re.sub(r"(?<=\() | (?=\))", "", " ".join(found.split()))
             return BranchCondition("if", found) if found else None
     return None

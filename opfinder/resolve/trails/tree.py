@@ -5,175 +5,149 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from opfinder.aten.names import base_name
-from opfinder.indexers.facts import Definition, Mark, OperatorEntry, Use
-from opfinder.resolve.linking.steps import Link, Step, Tier
-from opfinder.resolve.linking.words import has_other_dimension
-from opfinder.resolve.ranking.search import UNLIKELY, Search
-from opfinder.resolve.ranking.shortlist import shown_way
+from opfinder.aten.names import OpName
+from opfinder.resolve.linking.steps import Link, Tier, TrailStep
+from opfinder.resolve.ranking.features import UNLIKELY
+from opfinder.resolve.ranking.main_way import shown_way
+from opfinder.resolve.ranking.search import Search
+from opfinder.resolve.trails.pruning import steps_in_trail
+from opfinder.resolve.words import has_other_dimension
 
-_MOST_SIBLINGS, _MOST_PARTS = 4, 10
-_HELPERS_SHOWN_DEEP = 5
-_WORKING = Mark.LOOPS | Mark.GLOBAL | Mark.FUNCTOR | Mark.JITERATOR
+_MOST_SIBLINGS = 4
+_MOST_PARTS_OF_A_COMPOSITE = 10
 
 
 @dataclass
-class Branch:
+class Subtree:
+    """One mention of a step in a trail, with what it leads to."""
+
     link: Link
-    cost: float
+    cost: float = 0
     devices: list[str] = field(default_factory=list)
-    children: list[Branch] = field(default_factory=list)
+    children: list[Subtree] = field(default_factory=list)
     main: bool = False
-    repeated: bool = False  # expanded elsewhere
+    repeated: bool = False  # expanded at another mention
 
 
-class Tree:
-    """`placed` holds the steps that earlier trees expanded, and grows. `asides` have no main way."""
+class TrailBuilder:
+    """Merges searches into trees of at most `most` nodes.
+
+    `expanded` holds the steps that earlier trees expanded, and grows. `fallbacks` have no main way.
+    """
 
     def __init__(
-        self, searches: Sequence[Search], placed: set[Step], most: int, asides: Sequence[Search] = ()
+        self,
+        searches: Sequence[Search],
+        expanded: set[TrailStep],
+        most: int,
+        fallbacks: Sequence[Search] = (),
     ) -> None:
-        self._searches, self._placed = [*searches, *asides], placed
-        self._parents: dict[Step, Step | None] = {}
-        self._main: set[tuple[Step | None, Step]] = set()
-        self._ways: dict[Search, list[Step]] = {}
-        self._composites: list[Step] = []
-        for search in searches:
-            way, is_composite = shown_way(search)
-            self._ways[search] = way
-            self._composites += way[-1:] if is_composite else ()
-            for parent, step in zip([None, *way], way, strict=False):
-                self._parents.setdefault(step, parent)
-                self._main.add((parent, step))
-        visits = [(visit, step) for search in searches for step, visit in search.visits.items()]
-        visits += (
-            (visit, step) for search in asides for step, visit in search.visits.items() if visit.parent
-        )
-        for visit, step in sorted(visits, key=lambda pair: pair[0].cost):
-            self._parents.setdefault(step, visit.parent)
-        self._onward = self._worthwhile_links()
+        self._query_words = searches[0].words.name
+        self._expanded = expanded
+        self._parents: dict[TrailStep, TrailStep | None] = {}
+        self._main_links: set[tuple[TrailStep | None, TrailStep]] = set()
+        self._composites: set[TrailStep] = set()
+        self._children: dict[TrailStep, dict[TrailStep, Subtree]] = {}
+
+        ways = [self._add_main_way(search) for search in searches]
+        visits = [visit for search in searches for visit in search.visits.values()]
+        visits += (visit for search in fallbacks for visit in search.visits.values() if visit.parent)
+        for visit in sorted(visits, key=lambda visit: visit.cost):
+            self._parents.setdefault(visit.link.step, visit.parent)
+        for search, way in zip(searches, ways, strict=True):
+            self._add_links(search, way)
+        for search in fallbacks:
+            self._add_links(search, [])
         self.is_cut_short = self._trim(most)
 
-    def branch(self, root: Step, main: bool) -> Branch:
-        return self._grown(Branch(Link(root), 0, main=main or (None, root) in self._main), None)
+    def tree(self, root: TrailStep, main: bool) -> Subtree:
+        return self._expand(Subtree(Link(root), main=main or (None, root) in self._main_links), None)
 
-    def _worthwhile_links(self) -> dict[Step, dict[Step, Branch]]:
-        onward: dict[Step, dict[Step, Branch]] = {}
-        for search in self._searches:
-            worthy = _leading_to_work(search, self._placed, self._ways.get(search, []))
-            for step, followed in search.followed.items():
-                branches, base = onward.setdefault(step, {}), search.visits[step].cost
-                for price, link in followed:
-                    if link.step in worthy:
-                        branch = branches.setdefault(link.step, Branch(link, base + price))
-                        branch.cost = min(branch.cost, base + price)
-                        branch.main |= (step, link.step) in self._main or link.step.role == "meta"
-                        if link.device and link.device not in branch.devices:
-                            branch.devices.append(link.device)
-        return onward
+    def _add_main_way(self, search: Search) -> list[TrailStep]:
+        way, ends_at_composite = shown_way(search)
+        if ends_at_composite:
+            self._composites.add(way[-1])
+        for parent, step in zip([None, *way], way, strict=False):
+            self._parents.setdefault(step, parent)
+            self._main_links.add((parent, step))
+        return way
+
+    def _add_links(self, search: Search, way: list[TrailStep]) -> None:
+        kept = steps_in_trail(search, self._expanded, way)
+        for step, followed in search.followed.items():
+            children = self._children.setdefault(step, {})
+            for price, link in followed:
+                if link.step not in kept:
+                    continue
+                cost = search.visits[step].cost + price
+                child = children.setdefault(link.step, Subtree(link, cost))
+                child.cost = min(child.cost, cost)
+                child.main |= (step, link.step) in self._main_links or link.step.role == "meta"
+                if link.device and link.device not in child.devices:
+                    child.devices.append(link.device)
 
     def _trim(self, most: int) -> bool:
-        """Drops the unlikeliest branches. A child costs more than its parent, so none is orphaned."""
-        costs = sorted(branch.cost for branches in self._onward.values() for branch in branches.values())
+        """Drops the costliest links, and says if it did. Children cost more than parents, so go first."""
+        costs = sorted(child.cost for children in self._children.values() for child in children.values())
         if len(costs) <= most:
             return False
-        for step, branches in self._onward.items():
-            self._onward[step] = {
-                callee: branch
-                for callee, branch in branches.items()
-                if branch.cost < costs[most] or branch.main
+        for step, children in self._children.items():
+            self._children[step] = {
+                callee: child for callee, child in children.items() if child.cost < costs[most] or child.main
             }
         return True
 
-    def _grown(self, branch: Branch, parent: Step | None) -> Branch:
-        step = branch.link.step
-        children = list(self._onward.get(step, {}).values())
-        if step in self._placed or (parent and self._parents.get(step) is not parent):
-            branch.repeated = bool(children) or (step in self._placed and step.role == "op")
-            return branch
-        self._placed.add(step)
-        on_way = branch.main and (parent is None or (parent, step) in self._main)
-        for child in children:
-            child.main &= on_way
-        if on_way:
-            words = self._searches[0].intent.words
-            fitting = [
-                child
-                for child in children
-                if child.main or not has_other_dimension(words, child.link.step.name)
-            ]
-            for sibling in _siblings(branch, fitting, step in self._composites):
-                sibling.main = all(sibling.link.step is not above for _, above in self._main)
+    def _expand(self, tree: Subtree, parent: TrailStep | None) -> Subtree:
+        step = tree.link.step
+        children = list(self._children.get(step, {}).values())
+        if step in self._expanded or (parent and self._parents.get(step) is not parent):
+            tree.repeated = bool(children) or (step in self._expanded and step.role == "op")
+            return tree
+        self._expanded.add(step)
+        if tree.main and (parent is None or (parent, step) in self._main_links):
+            self._mark_siblings(tree, children)
+        else:
+            for child in children:
+                child.main = False
         # Source order reads best, but the dispatcher's links have none: meta, then device by device.
         children.sort(key=lambda child: child.link.line)
-        branch.children = [self._grown(child, step) for child in children]
-        return branch
+        tree.children = [self._expand(child, step) for child in children]
+        return tree
+
+    def _mark_siblings(self, tree: Subtree, children: list[Subtree]) -> None:
+        """Shows, beside the main way, what else an ordinary call may reach from a step on it."""
+        fitting = [
+            child
+            for child in children
+            if child.main or not has_other_dimension(self._query_words, child.link.step.name)
+        ]
+        on_main_way = {step for _, step in self._main_links}
+        for sibling in _siblings(tree, fitting, tree.link.step in self._composites):
+            sibling.main = sibling.link.step not in on_main_way
 
 
-def _siblings(branch: Branch, children: Sequence[Branch], is_composite: bool) -> list[Branch]:
-    """What else an ordinary call may reach from a step on the main way."""
+def _siblings(tree: Subtree, children: Sequence[Subtree], is_composite: bool) -> list[Subtree]:
     others = [child for child in children if not child.main]
-    if isinstance(fact := branch.link.step.fact, Definition) and fact.kind == "class":
+    definition = tree.link.step.definition
+    if definition and definition.kind == "class":
         return others  # the layers of a module
-    first = {_family(child.link.step): child for child in children if child.main}
+    first_of_family = {_family(child.link.step): child for child in children if child.main}
     for child in sorted(others, key=lambda child: child.cost):
         link = child.link
-        is_likely = link.line and link.tier == Tier.WORK and child.cost < branch.cost + UNLIKELY / 2
+        is_likely = link.is_call and link.tier == Tier.WORK and child.cost < tree.cost + UNLIKELY / 2
         if is_likely and (is_composite or _is_a_choice(link.step)):
-            first.setdefault(_family(link.step), child)
-    return [child for child in first.values() if not child.main][
-        : _MOST_PARTS if is_composite else _MOST_SIBLINGS
-    ]
+            first_of_family.setdefault(_family(link.step), child)
+    most = _MOST_PARTS_OF_A_COMPOSITE if is_composite else _MOST_SIBLINGS
+    return [child for child in first_of_family.values() if not child.main][:most]
 
 
-def _family(step: Step) -> str:
+def _family(step: TrailStep) -> str:
     """The same for an operator's overloads and its in-place form."""
-    return base_name(step.name).rstrip("_") if step.role == "op" else step.name
+    return OpName.parse(step.name).functional.base if step.role == "op" else step.name
 
 
-def _is_a_choice(step: Step) -> bool:
-    """Pointwise and in-place operators beside the main one only add a bias or the like."""
-    if isinstance(step.fact, OperatorEntry):
-        return "pointwise" not in step.fact.tags and not base_name(step.name).endswith("_")
+def _is_a_choice(step: TrailStep) -> bool:
+    """Whether a callee may run instead of the main one. Pointwise and in-place ones only add a bias or so."""
+    if step.entry:
+        return "pointwise" not in step.entry.tags and not OpName.parse(step.name).is_in_place
     return step.role == "stub" or "backend" in step.name
-
-
-def _leading_to_work(search: Search, placed: set[Step], way: list[Step]) -> set[Step]:
-    callers: dict[Step, list[Step]] = {}
-    for step, followed in search.followed.items():
-        for _, link in followed:
-            callers.setdefault(link.step, []).append(step)
-    pending = [
-        step for step in search.visits if _is_work(search, step) or (step in placed and step.role == "op")
-    ]
-    pending += way
-    worthy = set(pending)
-    while pending:
-        for caller in callers.get(pending.pop(), ()):
-            if caller not in worthy:
-                worthy.add(caller)
-                pending.append(caller)
-    return worthy
-
-
-def _is_work(search: Search, step: Step) -> bool:
-    cost, parent, link, *_ = search.visits[step]
-    if link.role or step.role in ("library", "meta", "backward") or step.marks & _WORKING or parent is None:
-        return True
-    if step.role in ("op", "stub"):
-        return search.visits[parent].parent is None  # elsewhere, one with no kernel here is another device's
-    if link.flags & Use.ELEMENT and link.tier == Tier.WORK and parent.marks & _WORKING:
-        return bool(step.fact and getattr(step.fact, "returns", "") in ("", "f"))  # the arithmetic of a loop
-    # When plumbing is what was asked for, its helpers are the answer.
-    return (
-        search.tier == Tier.PLUMBING
-        and cost < UNLIKELY
-        and _depth_below_dispatch(search, step) <= _HELPERS_SHOWN_DEEP
-    )
-
-
-def _depth_below_dispatch(search: Search, step: Step) -> int:
-    way = search.way_to(step)
-    return next(
-        (depth for depth, above in enumerate(reversed(way)) if search.visits[above].link.role), len(way) - 1
-    )

@@ -1,0 +1,64 @@
+"""Says why a query has no answer, and what may have been meant."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from opfinder.errors import NotFoundError
+from opfinder.resolve.linking.graph import Graph
+from opfinder.resolve.queries.expression import SpecialMethod
+from opfinder.resolve.queries.query import Assertion, CppNames, DtypeError, Location, OperatorName, Query
+from opfinder.resolve.queries.suggestions import near_names
+
+_LONGEST_SHOWN_NAME = 100
+
+
+class _LibraryKernels(NamedTuple):
+    """What a profiler shows for a call into a library, and one function by which PyTorch makes such calls."""
+
+    library: str
+    pattern: str
+    entry_point: str
+
+
+_LIBRARY_KERNELS = (
+    _LibraryKernels(
+        "cuDNN",
+        r"^cudnn::|implicit_(?:gemm|convolve)|xmma_(?:fprop|[dw]grad)|_s?cudnn_",
+        "cudnnBackendExecute",
+    ),
+    _LibraryKernels(
+        "cuBLAS", r"^(?:ampere|volta|turing|maxwell|sm\d+|cutlass)\w*gemm|^nvjet|^gemv2", "cublasSgemm"
+    ),
+)
+
+
+def not_found(graph: Graph, query: Query, version: str) -> NotFoundError:
+    """The error for a query that no reading fits."""
+    source = f"PyTorch {version}"
+    match query:
+        case Assertion() | DtypeError() | Location():
+            return NotFoundError(
+                f"nothing in {source} raises this error; if it is from another version, run: opfinder fetch"
+            )
+        case SpecialMethod(method):
+            return NotFoundError(f"Tensor has no {method} in {source}")
+        case OperatorName(op):
+            if overloads := [step.name for step in graph.dispatcher.overloads(op)]:
+                return NotFoundError(f"{op.packet} has no overload {op.overload}", overloads)
+            return _unknown_name(graph, op.packet, source)
+        case CppNames(names):
+            return _unknown_name(graph, next((name for name in names if name != "void"), "void"), source)
+    return _unknown_name(graph, query.name, source)
+
+
+def _unknown_name(graph: Graph, name: str, source: str) -> NotFoundError:
+    shown = name.lstrip(".")[:_LONGEST_SHOWN_NAME]
+    for kernels in _LIBRARY_KERNELS:
+        if re.search(kernels.pattern, name):
+            message = f"{shown} looks like a kernel inside {kernels.library}, whose source is not PyTorch's"
+            return NotFoundError(message, [kernels.entry_point])
+    suggestions = near_names(graph.catalog, name)
+    advice = "" if suggestions else "; to list the operators run: opfinder ops"
+    return NotFoundError(f"found nothing named {shown} in {source}{advice}", suggestions)

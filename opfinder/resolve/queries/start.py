@@ -1,0 +1,41 @@
+"""Where a trail starts, and what the query says about the way from there."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from opfinder.indexers.facts import OperatorEntry
+from opfinder.resolve.linking.steps import Tier, TrailStep
+from opfinder.resolve.words import Words
+
+
+class QueryWords(NamedTuple):
+    """The words of a query, which kernels are often named after."""
+
+    name: Words = frozenset()  # of the name asked for
+    arguments: Words = frozenset()  # of its string arguments and indices: `floor`, `bilinear`, `slice`
+
+    @property
+    def all(self) -> Words:
+        return self.name | self.arguments
+
+
+@dataclass
+class Start:
+    """What a query was found to mean."""
+
+    roots: list[TrailStep]
+    words: QueryWords = field(default_factory=QueryWords)
+    tier: int = Tier.WORK
+    operators: list[TrailStep] = field(default_factory=list)  # the overloads of the name, the one taken first
+    notes: list[str] = field(default_factory=list)
+    is_internal: bool = False  # a stub or C++ function, whose callers are part of the answer
+    specific: list[TrailStep] = field(default_factory=list)  # the roots whose callers count, if not all
+    is_sparse: bool = False
+    device: str = ""  # one that the query itself names
+
+    @property
+    def entry(self) -> OperatorEntry | None:
+        """The overload that the call takes."""
+        return self.operators[0].entry if self.operators else None

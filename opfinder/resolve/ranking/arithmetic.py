@@ -1,0 +1,52 @@
+"""Finds the functors, GPU kernels and library calls in which a function's arithmetic happens."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from opfinder.indexers.facts import Mark
+from opfinder.resolve.linking.libraries import is_auxiliary
+from opfinder.resolve.linking.steps import TrailStep
+from opfinder.resolve.ranking.name_likeness import name_price
+from opfinder.resolve.ranking.search import ALTERNATIVES_MARGIN, Search
+from opfinder.resolve.words import shared_words, words_of
+
+_DEEPEST = 8
+_FUNCTOR = Mark.FUNCTOR | Mark.JITERATOR
+_MOST_FUNCTORS = 2  # with more to pick from, the source does not say which one an ordinary call gets
+_LIBRARY_NAME_PRICE = 1.5  # a library names its functions its own way, so it counts as sharing one word
+
+
+def arithmetic_below(search: Search, top: TrailStep) -> list[TrailStep]:
+    """Those that a step reaches without another operator, likeliest first."""
+    if top.marks & Mark.GLOBAL:
+        return []
+    words = search.visits[top].words | words_of(top.name)
+    found: list[TrailStep] = []
+    level = [top]
+    for _ in range(_DEEPEST):
+        callees_of_each = [list(_own_callees(search, step)) for step in level]
+        level = [step for callees in callees_of_each for step in callees]
+        for callees in callees_of_each:
+            functors = [step for step in callees if step.marks & _FUNCTOR and shared_words(words, step.name)]
+            if len(functors) <= _MOST_FUNCTORS:
+                found += functors
+        found += (step for step in level if step.marks & Mark.GLOBAL)
+        found += (step for step in level if step.role == "library" and not is_auxiliary(step.name))
+
+    def rank(step: TrailStep) -> float:
+        unlikeness = _LIBRARY_NAME_PRICE if step.role == "library" else name_price(words, step.name)
+        return search.visits[step].cost + unlikeness
+
+    return sorted(found, key=rank)
+
+
+def _own_callees(search: Search, step: TrailStep) -> Iterator[TrailStep]:
+    """The callees that are likely, and no other operator's code."""
+    for _, link in search.followed[step]:
+        callee = link.step
+        is_other_kernel = link.role == "kernel" and link.depth
+        if callee.is_dispatched or is_other_kernel or not search.is_child(callee, step):
+            continue
+        if search.visits[callee].cost <= search.best_score + ALTERNATIVES_MARGIN:
+            yield callee

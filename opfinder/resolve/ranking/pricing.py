@@ -1,0 +1,188 @@
+"""Which features a link has, and which a way has that ends at a step."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from opfinder.aten.dispatch_keys import backend
+from opfinder.aten.schema import parse_schema
+from opfinder.indexers.facts import Mark, OperatorEntry, Use
+from opfinder.resolve.linking.graph import Graph
+from opfinder.resolve.linking.libraries import is_auxiliary
+from opfinder.resolve.linking.steps import Link, TrailStep
+from opfinder.resolve.queries.start import QueryWords
+from opfinder.resolve.ranking import features
+from opfinder.resolve.ranking.features import Charge, Feature
+from opfinder.resolve.ranking.name_likeness import name_charges
+from opfinder.resolve.words import Words, shared_words, words_of
+
+WORKS_ITSELF = Mark.LOOPS | Mark.GLOBAL | Mark.JITERATOR
+# Words that name a rare path. A query or device that has one is asking for that path.
+_RARE_WORDS = re.compile(
+    r"transpose|sparse|[bc]s[rc]|complex|quantized|nested|dilated|depthwise|miopen|mps|fused"
+)
+_MOST_COUNTED_SITES = 4
+
+
+class Visit(NamedTuple):
+    """How the search reached a step."""
+
+    cost: float
+    parent: TrailStep | None
+    link: Link
+    share: float  # how much the choices below it count
+    words: Words  # the query's, and those of the nearest operator above
+    unwrapped: bool  # inside a sparse, nested or quantized kernel that takes its tensors apart
+
+
+class Pricing:
+    """The features of links and endings, for one query on one device."""
+
+    def __init__(self, graph: Graph, device: str, words: QueryWords) -> None:
+        self._dispatcher = graph.dispatcher
+        self._device = device
+        self._backend = backend(device)
+        self._words = words
+        named = words.name if "conv" in words.name else words.name - {"transpose"}  # rare only there
+        self._asked_for = words.arguments.union(_RARE_WORDS.findall(" ".join([*named, device])))
+        self._not_here = {"cpu": Use.NOT_CPU, "cuda": Use.NOT_CUDA}.get(self._backend, Use.RARE)
+
+    def is_named(self, step: TrailStep) -> bool:
+        """Whether a step's name has a word of the query's."""
+        return bool(shared_words(self._words.all, step.name))
+
+    def is_asked_for(self, name: str) -> bool:
+        """Whether a name is that of a rare path, and the query or the device names that path."""
+        rare_words = _RARE_WORDS.findall(name)
+        return bool(shared_words(self._asked_for, name)) and self._asked_for.issuperset(rare_words)
+
+    def link_charges(self, visit: Visit, link: Link) -> list[Charge] | None:
+        """The features of a link out of a visited step; None if it leads to another device's code."""
+        caller, device = visit.link.step, link.step.device
+        if device and device != self._backend and not link.device:
+            falls_back = device == "cpu" and caller.device == self._backend
+            return [(features.CPU_FALLBACK, 1)] if falls_back else None
+        charges = self._choice_charges(visit, link)
+        if visit.share != 1:
+            charges = [(feature, times * visit.share) for feature, times in charges]
+        return self._rarity_charges(link) + charges
+
+    def ending_charges(self, visit: Visit, likely: Sequence[Link]) -> list[Charge] | None:
+        """The features of ending a way here, given the step's likely links; None if it does no work."""
+        feature = self._ending(visit, likely)
+        if feature is None:
+            return None
+        if feature is features.COMPOSITE:
+            return [(feature, 1)]
+        step = visit.link.step
+        charges: list[Charge] = [(feature, 1)]
+        if feature is features.LOOP and step.marks & Mark.GLOBAL and not _implemented_operator(visit):
+            charges += name_charges(
+                visit.words, step.name
+            )  # of a function's several kernels, most only prepare
+        return [(feature, times * visit.share) for feature, times in charges]
+
+    def _ending(self, visit: Visit, likely: Sequence[Link]) -> Feature | None:
+        link, step = visit.link, visit.link.step
+        if step.role == "library":
+            return _library_ending(step, visit.words)
+        if step.generated or not step.path:
+            return None
+        if link.role == "kernel":
+            return features.REGISTERED_KERNEL
+        loops = (
+            step.marks & WORKS_ITSELF and not _hands_on(likely) and not step.path.startswith("torch/csrc/")
+        )
+        entry = _implemented_operator(visit)
+        if not entry:
+            return features.LOOP if loops else None
+        is_explicit = not self._dispatcher.is_implicit(entry, self._device)
+        if is_explicit and parse_schema(entry.schema).returns_view:
+            return features.VIEW
+        if loops:
+            return features.LOOP
+        if link.device:
+            return features.DEVICE_FUNCTION
+        is_nested = visit.share < 1
+        if is_explicit and is_nested and not likely and self.is_named(step):
+            return features.NAMESAKE_COMPOSITE
+        return features.COMPOSITE
+
+    def _rarity_charges(self, link: Link) -> list[Charge]:
+        charges: list[Charge] = []
+        if link.flags & self._not_here == self._not_here and not self.is_asked_for(link.step.name):
+            charges.append((features.RARE_BRANCH, 1))
+        if link.flags & Use.CHECK:
+            charges.append((features.CHECK, 1))
+        if link.flags & Use.OTHER_BUILD:
+            charges.append((features.OTHER_BUILD, 1))
+        return charges
+
+    def _choice_charges(self, visit: Visit, link: Link) -> list[Charge]:
+        charges: list[Charge] = [(features.LINK, 1)]
+        passes_mode = link.mode.lower() in self._words.name  # a wrapper that is named after a mode passes it
+        if link.depth and not passes_mode:
+            charges.append((features.BRANCH, link.depth))
+        if link.tier:
+            charges.append((features.MINOR_TIER, link.tier))
+        if link.inferred:
+            charges.append((features.INFERRED, 1))
+        if link.is_call:
+            charges += self._call_charges(visit, link)
+            charges += self._callee_charges(visit, link)
+        return charges
+
+    def _call_charges(self, visit: Visit, link: Link) -> list[Charge]:
+        step = link.step
+        charges: list[Charge] = []
+        if not link.flags & Use.RETURNED:
+            charges.append((features.RESULT_UNUSED, 1))
+        if visit.link.step.marks & Mark.GLOBAL:
+            charges.append((features.PART_OF_GPU_KERNEL, 1))
+        if link.is_guess and _RARE_WORDS.search(step.name.lower()):
+            charges.append((features.SPECIAL_RECEIVER, 1))
+        if (
+            visit.unwrapped
+            and step.role == "op"
+            and not (self.is_asked_for(step.name) and self.is_named(step))
+        ):
+            charges.append((features.DENSE_INSIDE, 1))
+        return charges
+
+    def _callee_charges(self, visit: Visit, link: Link) -> list[Charge]:
+        step, argument_words = link.step, self._words.arguments
+        if link.mode and argument_words:
+            return [] if words_of(link.mode) == argument_words else [(features.OTHER_MODE, 1)]
+        if not step.is_dispatched and link.role != "kernel":
+            return []
+        charges = list(name_charges(visit.words, step.name))
+        if argument_words and not shared_words(argument_words, step.name):
+            charges.append((features.LACKS_ARGUMENT_WORD, 1))
+        if step.entry:
+            charges.append((features.FEW_CALL_SITES, 1 / min(link.sites, _MOST_COUNTED_SITES)))
+            if self._dispatcher.is_implicit(step.entry, self._device):
+                charges.append((features.IMPLICIT_COMPOSITE, 1))
+            if visit.link.step.device:
+                charges.append((features.FROM_DEVICE_CODE, 1))
+            if not shared_words(visit.words, step.name) and self._dispatcher.is_pointwise(step.entry):
+                charges.append((features.POINTWISE_GLUE, 1))
+        return charges
+
+
+def _implemented_operator(visit: Visit) -> OperatorEntry | None:
+    return visit.parent.entry if visit.parent and visit.link.role == "impl" else None
+
+
+def _library_ending(step: TrailStep, words: Words) -> Feature:
+    if is_auxiliary(step.name):
+        return features.AUXILIARY_CALL
+    return features.NAMESAKE_LIBRARY_CALL if step.name.startswith(tuple(words)) else features.LIBRARY_CALL
+
+
+def _hands_on(likely: Sequence[Link]) -> bool:
+    """Whether a function calls a stub or launches a kernel, which then counts for more than its loops."""
+    return any(
+        link.step.role == "stub" or link.role == "kernel" or link.step.marks & Mark.GLOBAL for link in likely
+    )

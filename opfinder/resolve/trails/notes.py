@@ -1,0 +1,33 @@
+"""The notes of an answer that are about dispatch keys and overrides."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from opfinder.resolve.linking.graph import Graph
+from opfinder.resolve.operators import describe
+from opfinder.resolve.queries.start import Start
+from opfinder.resolve.ranking.keys import lacks_kernel
+from opfinder.resolve.ranking.main_way import main_way
+from opfinder.resolve.ranking.search import Search
+
+
+def key_notes(graph: Graph, start: Start, searches: dict[str, Search]) -> Iterator[str]:
+    """Says which devices have no kernel, and where another key than the one asked for is shown."""
+    if not start.entry:
+        return
+    if missing := [device for device, search in searches.items() if lacks_kernel(graph, start, search)]:
+        keys = describe(graph, start.operators[0]).dispatch_keys
+        others = f"it has kernels for {', '.join(keys)}" if keys else "the source registers none for it"
+        yield f"{start.entry.op} has no kernel for {' or '.join(missing).upper()}; {others}"
+    if shown := [search.device for device, search in searches.items() if search.device != device]:
+        yield f"shown for the dispatch key {' and '.join(shown)}; to pick another, use --device"
+
+
+def override_notes(graph: Graph, searches: Iterable[Search]) -> Iterator[str]:
+    """Names the Python code that can replace a kernel on the main way."""
+    operators = (step.name for search in searches for step in main_way(search) if step.role == "op")
+    for op in dict.fromkeys(operators):
+        for path, override in graph.catalog.overrides[op]:
+            kernel = f"{override.key} kernel".strip()
+            yield f"{path}:{override.line} can replace the {kernel} of {op} from Python"

@@ -20,7 +20,9 @@ def qualified_name(symbol: str) -> tuple[str, ...]:
     opening = _OPENING.match(symbol)
     if not opening:
         return (symbol,)
-    names = _names(symbol, opening.end(), adjacent=True)
+    names = list(_names(symbol, opening.end(), adjacent=True))
+    if "N" not in opening[0]:  # outside any namespace, the types of the parameters follow at once
+        del names[1:]
     return tuple("(anonymous namespace)" if name.startswith(_ANONYMOUS) else name for name in names)
 
 

@@ -90,7 +90,7 @@ def _parameters(text: str) -> tuple[Parameter, ...]:
     for item in _ITEM.findall(text):
         if item.strip() == "*":
             keyword_only = True
-        elif match := _PARAMETER.match(item):
+        elif item.strip() != "..." and (match := _PARAMETER.match(item)):
             type_name, alias, suffix, name, default = match.groups()
             kind = schema_kind(type_name)
             parameters.append(

@@ -189,3 +189,9 @@ def test_another_environments_torch(traced):
     trace = traced("x[0,1]=1", python=python)
     assert trace.torch == version.strip()
     assert (names(trace.steps[0].ops)[-1], kinds(trace.steps[0])) == ("copy_", {"x": "write"})
+
+
+def test_each_op_has_its_role(plain):
+    roles = {found.op: found.role for item in plain.steps for found in walk_calls(item.ops)}
+    assert [roles[f"aten::{op}"] for op in ("neg", "copy_", "select.int")] == ["computes", "copies", "views"]
+    assert roles[FORMATTING] is None

@@ -184,6 +184,11 @@ def test_writes_that_no_schema_declares_are_found(hidden, code, written):
     assert kinds(step(hidden, code)) == dict.fromkeys(written, "write")
 
 
+def test_running_statistics_are_written_by_the_innermost_op_alone(hidden):
+    [mean] = [effect for effect in step(hidden, "norm(x)").effects if effect.variable == "norm.running_mean"]
+    assert mean.by == ("aten::native_batch_norm",)
+
+
 @linux_only
 def test_a_mapped_file_is_named(traced, tmp_path):
     path = tmp_path / "data.npy"

@@ -16,7 +16,7 @@ COMPOSITE_KEYS: Final = ("compositeexplicitautogradnonfunctional", "compositeexp
 
 _BACKEND = re.compile(r"(?:cpu|cuda|mps|xpu|mtia|hpu|meta|privateuse\d)$")
 _TENSOR_KINDS = ("", "sparse", "sparsecsr", "nestedtensor", "quantized", "mkldnn")
-_KIND_OF_LAYOUT = {"strided": "", "sparse_coo": "sparse", "_mkldnn": "mkldnn"}  # the rest are compressed
+_KIND_OF_LAYOUT = {"strided": "", "sparse_coo": "sparse", "mkldnn": "mkldnn"}  # the rest are compressed
 _NICKNAMES = {
     "sparse": ("sparsecpu", "sparsecuda"),
     "sparsecoo": ("sparsecpu", "sparsecuda"),

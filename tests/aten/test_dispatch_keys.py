@@ -42,7 +42,7 @@ def test_every_key_of_torchgen_reads_back():
 )
 def test_a_tensors_key_is_the_one_that_torch_dispatches_on(make):
     tensor = make(torch.eye(2))
-    layout, dtype = (str(value).removeprefix("torch.") for value in (tensor.layout, tensor.dtype))
+    layout, dtype = (str(value).removeprefix("torch.").strip("_") for value in (tensor.layout, tensor.dtype))
     theirs = torch._C._dispatch_key_set(tensor).removeprefix("DispatchKeySet(").partition(",")[0]
     assert str(DispatchKey.of_tensor(str(tensor.device), layout, dtype)) == theirs.lower()
 

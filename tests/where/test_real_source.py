@@ -124,9 +124,19 @@ def test_every_place_names_its_node(real, query):
     for node in walk(answer.nodes):
         if node.path and not (node.generated or node.macro or node.role in ("backward", "library")):
             name = re.split(r"[:.]+", node.name)[1 if node.role == "op" else -1]
-            assert (
-                name.partition("_")[0] in line_of(answer, node) or line_of(answer, node).strip()[:4].isupper()
-            ), node
+            written = line_of(answer, node)
+            if node.role == "meta":  # TORCH_META_FUNC2(div, Tensor) defines div_Tensor
+                written = written.replace(", ", "_")
+            assert name in written, node
+
+
+@pytest.mark.parametrize(
+    "spellings",
+    [("torch.spmm", "torch.dsmm", "torch.mm"), ("k @ q", "a @ b"), ("torch.max(x, y)", "torch.maximum")],
+)
+def test_spellings_of_one_function_agree(bundled, spellings):
+    first, *others = [best(bundled.where(query)) for query in spellings]
+    assert all(other == first for other in others)
 
 
 @pytest.mark.real_source

@@ -20,10 +20,13 @@ _BUILTINS = frozenset(dir(builtins)) - {"input"}
 _NUMBERS = (Suggestion.DIM, Suggestion.COUNT, Suggestion.FACTOR)
 
 
-def undefined_names(statements: Sequence[ast.stmt], also_provided: Collection[str] = ()) -> dict[str, int]:
+def undefined_names(
+    statements: Sequence[ast.stmt], also_provided: Collection[str] = (), modules: Collection[str] = _MODULES
+) -> dict[str, int]:
     """Each name that could stand for a value, with the index of the first statement that needs it.
 
     They come in the order in which Python reads them. Raises SyntaxError for code that does not compile.
+    One of `modules` before a dot is taken for a missing import, and left out.
     """
     programs = [_compile(statement) for statement in statements]
     bound = {*PROVIDED, *also_provided}
@@ -42,7 +45,7 @@ def undefined_names(statements: Sequence[ast.stmt], also_provided: Collection[st
         for name in _names_at_any_depth(program, "LOAD_GLOBAL"):
             if name not in ever_bound:
                 needed.setdefault(name, index)
-    excluded = _BUILTINS | _never_tensors(statements)
+    excluded = _BUILTINS | _never_tensors(statements, modules)
     return {
         name: index for name, index in needed.items() if name not in excluded and not name.startswith("__")
     }
@@ -87,14 +90,14 @@ def _names(code: CodeType, opname: str) -> list[str]:
     return [instruction.argval for instruction in dis.get_instructions(code) if instruction.opname == opname]
 
 
-def _never_tensors(statements: Sequence[ast.stmt]) -> set[str]:
+def _never_tensors(statements: Sequence[ast.stmt], modules: Collection[str]) -> set[str]:
     """The names used as functions, classes or modules, where a made-up tensor would hide the NameError."""
     names = set()
     for node in (node for statement in statements for node in ast.walk(statement)):
         match node:
             case ast.Call(func=ast.Name(id=name)):
                 names.add(name)
-            case ast.Attribute(value=ast.Name(id=name)) if name in _MODULES:
+            case ast.Attribute(value=ast.Name(id=name)) if name in modules:
                 names.add(name)
             case ast.Attribute(value=ast.Name(id=name), attr="step" | "zero_grad" | "parameters" | "eval"):
                 names.add(name)

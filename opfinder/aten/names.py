@@ -63,6 +63,11 @@ class OpName(NamedTuple):
         return f"{PYTHON_PREFIX}{self.namespace}.{self.base}.{self.overload or DEFAULT_OVERLOAD}"
 
     @property
+    def python_packet(self) -> str:
+        """The object in Python that picks among the overloads: `torch.ops.aten.mm`."""
+        return f"{PYTHON_PREFIX}{self.namespace}.{self.base}"
+
+    @property
     def identifier(self) -> str:
         """The name in generated C++: `div_Tensor`."""
         return self.local.replace(".", "_")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, TypedDict
 
 import typer
 
@@ -18,6 +18,7 @@ from opfinder.cli.common import (
 )
 from opfinder.cli.output import print_rendering, view_options
 from opfinder.errors import UsageError
+from opfinder.runtime.settings import SETTINGS
 
 if TYPE_CHECKING:
     from opfinder.kernels.results import Run, Sweep
@@ -33,6 +34,21 @@ Examples:
   opfinder run --all --devices cpu:default,cpu:avx2
 """
 _INTERRUPTED = 130
+_SETTINGS_HELP = ", ".join(setting.help for setting in SETTINGS.values())
+
+
+class _SharedOptions(TypedDict, total=False):
+    """The keywords that both a run and a sweep take."""
+
+    devices: str | None
+    dtypes: list[str]
+    axes: list[str]
+    ordinary: bool
+    backward: bool
+    rtol: float | None
+    atol: float | None
+    ulp: int | None
+    timeout: float
 
 
 def run(
@@ -44,6 +60,7 @@ def run(
             autocompletion=complete_operator,
         ),
     ] = None,
+    *,
     devices: Annotated[
         list[str] | None,
         typer.Option(
@@ -51,7 +68,7 @@ def run(
             "--device",
             metavar="T,T",
             help="Targets: cpu, cuda, cuda:1, mps, cpu:default, cpu:avx2, cpu:avx512 or cpu:plain, each with "
-            "any of +threads=N, +mkldnn=off, +tf32=on, +python=PATH. Default: cpu, cpu:plain and the GPU.",
+            f"any of {_SETTINGS_HELP}, +python=PATH. Default: cpu, cpu:plain and the GPU.",
         ),
     ] = None,
     dtype: Annotated[
@@ -116,17 +133,18 @@ def run(
     from opfinder.kernels.programs.subject import is_pattern
     from opfinder.kernels.storage.output_file import check_outputs
 
-    shared: dict[str, Any] = {
-        "devices": None if devices is None else ",".join(devices),
-        "dtypes": ",".join(dtype or ()),
-        "axes": ",".join(axes or ()),
-        "ordinary": ordinary,
-        "backward": backward,
-        "rtol": rtol,
-        "atol": atol,
-        "ulp": ulp,
-        **({} if timeout is None else {"timeout": timeout}),
-    }
+    shared = _SharedOptions(
+        devices=None if devices is None else ",".join(devices),
+        dtypes=dtype or [],
+        axes=axes or [],
+        ordinary=ordinary,
+        backward=backward,
+        rtol=rtol,
+        atol=atol,
+        ulp=ulp,
+    )
+    if timeout is not None:
+        shared["timeout"] = timeout
     result: Run | Sweep
     with reporting_errors(as_json):
         files = _parse_inputs(inputs or [])
@@ -137,7 +155,7 @@ def run(
                     "a sweep makes its own inputs and saves none; "
                     "name one operator for --shape, --input, --save or --against"
                 )
-            result = _sweep(op or "*", seed=seed or 0, **shared)
+            result = _sweep(op or "*", seed or 0, shared)
         else:
             from opfinder.kernels.harness import run as run_one
 
@@ -154,11 +172,19 @@ def run(
                 **shared,
             )
         _show(result, as_json, verbose, report)
-    if check and result.problems:
+    raise typer.Exit(_exit_code(result, check))
+
+
+def _exit_code(result: Run | Sweep, check: bool) -> int:
+    """The exit code for a result. Prints why `--check` fails, if it does."""
+    from opfinder.kernels.results import Sweep
+
+    failed = check and result.problems
+    if failed:
         notice(f"check failed: {'; '.join(result.problems)}")
-    raise typer.Exit(
-        _INTERRUPTED if getattr(result, "interrupted", False) else int(check and bool(result.problems))
-    )
+    if isinstance(result, Sweep) and result.interrupted:
+        return _INTERRUPTED
+    return 1 if failed else 0
 
 
 def _parse_inputs(assignments: list[str]) -> dict[str, str]:
@@ -173,12 +199,12 @@ def _parse_inputs(assignments: list[str]) -> dict[str, str]:
     return files
 
 
-def _sweep(pattern: str, **options: Any) -> Sweep:
+def _sweep(pattern: str, seed: int, options: _SharedOptions) -> Sweep:
     from opfinder.cli.progress import progress_bar
     from opfinder.kernels.sweeping import sweep
 
     with progress_bar("Sweeping") as progress:
-        return sweep(pattern, progress=progress, **options)
+        return sweep(pattern, seed=seed, progress=progress, **options)
 
 
 def _show(result: Run | Sweep, as_json: bool, verbose: bool, report: Path | None) -> None:

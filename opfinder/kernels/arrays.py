@@ -2,48 +2,61 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from opfinder.aten.dtypes import dtype_names
+from opfinder.runtime.options import OPERAND_DTYPES, Shape
+from opfinder.runtime.protocol import RawTensor
+
 Values = NDArray[Any]
-Shape = tuple[int, ...]
 
 
 class FloatFormat(NamedTuple):
+    """The limits of a floating-point dtype."""
+
     largest: float
     smallest_normal: float
     epsilon: float
 
 
-FLOATS = {
-    "float16": FloatFormat(65504.0, 2.0**-14, 2.0**-10),
-    "bfloat16": FloatFormat(2.0**127 * (2 - 2.0**-7), 2.0**-126, 2.0**-7),
-    "float32": FloatFormat(2.0**127 * (2 - 2.0**-23), 2.0**-126, 2.0**-23),
-    "float64": FloatFormat(2.0**1023 * (2 - 2.0**-52), 2.0**-1022, 2.0**-52),
-}
+def numpy_dtype(dtype: str) -> np.dtype[Any]:
+    """NumPy's dtype for one of torch's."""
+    return np.dtype(ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype)
+
+
+def _float_format(dtype: str) -> FloatFormat:
+    limits = ml_dtypes.finfo(numpy_dtype(dtype))  # type: ignore[no-untyped-call,unused-ignore]
+    return FloatFormat(float(limits.max), float(limits.smallest_normal), float(limits.eps))
+
+
+FLOATS = {dtype: _float_format(dtype) for dtype in OPERAND_DTYPES if dtype in dtype_names("floating")}
 COMPLEX_PARTS = {"complex64": "float32", "complex128": "float64"}
-INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
-DTYPES = (*FLOATS, *COMPLEX_PARTS, *INTEGERS, "bool")
+# The dtype in which the reference for each narrower one is computed.
 WIDER = {"float16": "float64", "bfloat16": "float64", "float32": "float64", "complex64": "complex128"}
 
 
 def is_inexact(dtype: str) -> bool:
+    """Whether arithmetic in this dtype rounds."""
     return dtype in FLOATS or dtype in COMPLEX_PARTS
 
 
-def storage(dtype: str) -> np.dtype[Any]:
-    """NumPy has no bfloat16, so its bits are kept as integers."""
-    return np.dtype("uint16" if dtype == "bfloat16" else dtype)
+def real_dtype(dtype: str) -> str:
+    """The dtype of a complex dtype's parts. Any other dtype is its own."""
+    return COMPLEX_PARTS.get(dtype, dtype)
 
 
 @dataclass(frozen=True, eq=False)
 class Array:
+    """A tensor's elements, and how to make them again."""
+
     dtype: str
-    data: Values  # row-major, in `storage(dtype)`
+    data: Values  # row-major, in `numpy_dtype(dtype)`
     recipe: str | None = None  # code that makes this tensor, for one too large to spell out
 
     @classmethod
@@ -51,12 +64,13 @@ class Array:
         """`values`, each rounded once to the nearest in `dtype`."""
         with np.errstate(all="ignore"):
             if dtype == "bfloat16":
-                return cls(dtype, _to_bfloat16(np.asarray(values, np.float64)), recipe)
-            return cls(dtype, np.asarray(values).astype(dtype, order="C"), recipe)
+                values = _float32_rounded_to_odd(np.asarray(values, np.float64))
+            return cls(dtype, np.asarray(values).astype(numpy_dtype(dtype), order="C"), recipe)
 
     @classmethod
-    def from_bytes(cls, spec: Mapping[str, Any], blob: bytes | bytearray, recipe: str | None = None) -> Array:
-        return cls(spec["dtype"], np.frombuffer(blob, storage(spec["dtype"])).reshape(spec["shape"]), recipe)
+    def from_raw(cls, raw: RawTensor, recipe: str | None = None) -> Array:
+        """A view of the bytes. Raises ValueError if they do not fill the shape."""
+        return cls(raw.dtype, np.frombuffer(raw.data, numpy_dtype(raw.dtype)).reshape(raw.shape), recipe)
 
     @property
     def shape(self) -> Shape:
@@ -67,46 +81,55 @@ class Array:
         return self.data.size
 
     @property
-    def spec(self) -> dict[str, Any]:
-        return {"dtype": self.dtype, "shape": list(self.shape)}
-
-    @property
     def bytes(self) -> memoryview:
         return self.data.reshape(-1).view(np.uint8).data
 
+    @property
+    def raw(self) -> RawTensor:
+        """The form in which it is sent to a worker."""
+        return RawTensor(self.dtype, self.shape, self.bytes)
+
     def values(self) -> Values:
+        """The elements in the widest dtype of their kind."""
         return exact_values(self.data, self.dtype)
 
     def holding(self, data: Any, recipe: str | None = None) -> Array:
-        """An array of this dtype with other stored data, such as a slice of this one's."""
+        """An array of this dtype with other elements, such as a slice of this one's."""
         return Array(self.dtype, np.array(data, self.data.dtype, order="C"), recipe)
+
+    def first_row(self) -> Array:
+        """The first slice along the first dimension, which is kept. A 0-d array stays whole."""
+        return self.holding(self.data[:1]) if self.shape else self
+
+
+Arrays = Mapping[str, Array]
 
 
 def exact_values(data: Values, dtype: str) -> Values:
-    """Stored data as numbers; floats are widened, which loses nothing."""
+    """Elements of `dtype` in the widest dtype of their kind, which loses nothing."""
     with np.errstate(invalid="ignore"):  # widening a signalling NaN
-        if dtype == "bfloat16":
-            data = np.asarray(data.astype(np.uint32) << np.uint32(16)).view(np.float32)
         return data.astype(WIDER.get(dtype, dtype))
 
 
-def _to_bfloat16(values: Values) -> Values:
+def _float32_rounded_to_odd(values: Values) -> Values:
+    """Narrows so that a second rounding, to bfloat16, gives what a single one would.
+
+    The releases of ml_dtypes that work with NumPy 1 go through float32, and would round twice.
+    """
     flat = values.reshape(-1)
     single = flat.astype(np.float32)
-    # Rounding to odd on the way through float32 keeps two roundings equal to one.
-    bits = single.view(np.uint32) - (np.abs(single) > np.abs(flat))
-    bits |= single != flat
-    nearest_even = (bits + np.uint32(0x7FFF) + (bits >> 16 & 1)) >> 16
-    return (
-        np.where(np.isnan(flat), 0x7FC0 | bits >> 16 & 0x8000, nearest_even)
-        .astype(np.uint16)
-        .reshape(values.shape)
-    )
+    bits = single.view(np.uint32)
+    inexact, away_from_zero = single != flat, np.abs(single) > np.abs(flat)
+    bits[away_from_zero] -= 1
+    bits[inexact] |= 1
+    return single.reshape(values.shape)
 
 
-def unpack(specs: Mapping[str, Mapping[str, Any]], blobs: Sequence[bytearray]) -> dict[str, Array]:
-    return {name: Array.from_bytes(specs[name], blob) for name, blob in zip(specs, blobs, strict=True)}
+def received(tensors: Mapping[str, RawTensor]) -> dict[str, Array]:
+    """The tensors of a worker's reply."""
+    return {name: Array.from_raw(raw) for name, raw in tensors.items()}
 
 
 def shape_text(shape: Shape) -> str:
+    """`64x1024`, or `0-d`."""
     return "x".join(map(str, shape)) or "0-d"

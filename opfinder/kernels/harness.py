@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -12,20 +12,23 @@ from typing import TYPE_CHECKING
 
 from opfinder.aten.names import base_name
 from opfinder.errors import NotFoundError, UsageError
-from opfinder.kernels.comparing import judgement
-from opfinder.kernels.comparing.measure import Measurement
+from opfinder.kernels.axes import AXES
+from opfinder.kernels.comparing.case_run import TargetPairs
 from opfinder.kernels.explaining.findings import findings, operators_by_device
-from opfinder.kernels.explaining.trails import Trails
-from opfinder.kernels.inputs.cases import Case
+from opfinder.kernels.explaining.source_notes import SubjectKernels
 from opfinder.kernels.inputs.plan import Plan, plan_expression, plan_operator
-from opfinder.kernels.options import Files, Names, Options, parse_options
-from opfinder.kernels.programs.namespaces import homes
+from opfinder.kernels.measuring import judgement
+from opfinder.kernels.measuring.measure import Measurement
+from opfinder.kernels.options import Files, RunOptions, parse_options
+from opfinder.kernels.pool import RunPool
+from opfinder.kernels.programs.functions import functions_named
 from opfinder.kernels.programs.subject import Subject, parse_subject
-from opfinder.kernels.results import Run, TargetReport, worst_verdict
+from opfinder.kernels.results import Axis, Run, TargetReport, Verdict, worst_verdict
 from opfinder.kernels.storage.output_file import check_outputs
-from opfinder.kernels.storage.saved import Heading, SavedRun, recording
+from opfinder.kernels.storage.saved import RunHeading, SavedRun, saving
 from opfinder.kernels.storage.vetting import vet
-from opfinder.runtime.pool import Bench
+from opfinder.runtime.kernel_links import KernelLinks
+from opfinder.runtime.options import Names, Shapes
 from opfinder.runtime.targets import DEFAULT_TARGETS, GPU, parse_targets
 
 if TYPE_CHECKING:
@@ -37,7 +40,7 @@ def run(
     *,
     devices: Names | None = None,
     dtypes: Names = (),
-    shapes: Sequence[str | Sequence[int]] = (),
+    shapes: Shapes = (),
     inputs: Files | None = None,
     axes: Names = (),
     seed: int | None = None,
@@ -79,16 +82,15 @@ def run(
         )
     saved = SavedRun(Path(against)) if against else None
     subject = parse_subject(op or "") if op is not None or not saved else None
-    check_outputs({"--save": Path(save) if save else None}, read=[against, *options.files.values()])
+    save_path = Path(save) if save else None
+    check_outputs({"--save": save_path}, read=[against, *options.files.values()])
     defaults = ("cpu", GPU) if saved else DEFAULT_TARGETS
-    with Bench(parse_targets(defaults if devices is None else devices)) as bench:
+    with RunPool(parse_targets(defaults if devices is None else devices)) as pool:
         if finder is None:
             from opfinder.api import Finder
 
             finder = Finder()
-        harness = Harness(
-            bench, finder, options, chosen=devices is not None, save=Path(save) if save else None
-        )
+        harness = Harness(pool, finder, options, chosen=devices is not None, save=save_path)
         if saved:
             return harness.replay(saved, subject)
         assert subject
@@ -99,133 +101,162 @@ class Harness:
     """Runs on workers that are already started. `chosen` says that the user named the targets."""
 
     def __init__(
-        self, bench: Bench, finder: Finder, options: Options, *, chosen: bool = True, save: Path | None = None
+        self,
+        pool: RunPool,
+        finder: Finder,
+        options: RunOptions,
+        *,
+        chosen: bool = True,
+        save: Path | None = None,
     ) -> None:
-        self._bench, self._finder, self._options = bench, finder, options
-        self._chosen, self._save = chosen, save
+        self._pool = pool
+        self._finder = finder
+        self._options = options
+        self._chosen = chosen
+        self._save = save
 
     def run(self, subject: Subject) -> Run:
-        trails = Trails(self._finder, subject, self._devices())  # while the workers import torch
-        targets = [runner.report for runner in self._bench.runners]
-        pairs = judgement.pairs(targets, self._chosen)
-        return self._measure(subject, self._plan(subject), targets, pairs, trails)
+        """Makes inputs for the subject, measures it and explains what differs."""
+        kernels = self._kernels(subject)  # while the workers import torch
+        targets = self._pool.reports
+        pairs = judgement.target_pairs(targets, self._chosen)
+        plan = self._plan(subject)
+        measurement = self._measure(subject, plan, pairs)
+        return self._result(subject, measurement, kernels, targets=targets, dtypes=plan.dtypes)
 
     def replay(self, saved: SavedRun, typed: Subject | None) -> Run:
+        """Runs a saved run's cases here, and compares with its results. `typed` is what the user named."""
         heading = saved.heading
         subject = parse_subject(heading.op)
-        trails = Trails(
-            self._finder, subject, [*(target.device for target in heading.targets), *self._devices()]
-        )
-        here = [runner.report for runner in self._bench.runners]
-        if self._bench.available:
-            vet(saved, typed, subject, self._bench.lead.describe)
-        conditions = replace(self._options.conditions, seed=heading.seed, backward=heading.backward)
-        axes = tuple(axis for axis in self._options.axes if axis in ("target", "reference"))
-        judged = tuple(axis for axis in self._options.judged if axis in axes)
-        self._options = replace(self._options, conditions=conditions, axes=axes, judged=judged)
+        kernels = self._kernels(subject, heading.targets)
+        here = self._pool.reports
+        if self._pool.available:
+            vet(saved, typed, subject, self._pool.primary.describe)
+        self._options = _for_replay(self._options, heading)
         pairs = [(theirs, ours) for theirs in heading.targets for ours in here if ours.available]
-        plan = Plan(heading.dtypes, saved.cases() if self._bench.available else iter(()))
-        return self._measure(subject, plan, [*heading.targets, *here], pairs, trails)
+        plan = Plan(heading.dtypes, saved.cases() if self._pool.available else iter(()))
+        measurement = self._measure(subject, plan, pairs)
+        return self._result(
+            subject, measurement, kernels, targets=[*heading.targets, *here], dtypes=plan.dtypes
+        )
 
-    def _devices(self) -> list[str]:
-        return [runner.target.settings.device_type for runner in self._bench.runners]
+    def _kernels(self, subject: Subject, saved: Iterable[TargetReport] = ()) -> SubjectKernels:
+        devices = [target.device for target in saved] + [worker.device_type for worker in self._pool.workers]
+        return SubjectKernels(KernelLinks(self._finder), subject, devices)
 
     def _plan(self, subject: Subject) -> Plan:
-        bench, options = self._bench, self._options
-        if not bench.available:
+        pool, options = self._pool, self._options
+        if not pool.available:
             if not subject.code:
                 self._finder.where(subject.text)  # a mistyped name is still an error
             return Plan(options.dtypes, iter(()))
         if subject.code:
-            return plan_expression(subject.code, bench, options)
-        described = bench.lead.describe(subject.functions) or bench.lead.describe(self._behind(subject))
+            return plan_expression(subject.code, pool, options)
+        worker = pool.primary
+        described = worker.describe(subject.functions) or worker.describe(self._functions_behind(subject))
         if not described:
-            environment = bench.lead.report.environment
-            assert environment
             raise NotFoundError(
-                f"{subject.text} is not an operator that torch {environment.torch} can run by name; "
-                'pass an expression that uses it, such as "x.div(3)"'
+                f"{subject.text} is not an operator that torch {worker.default_environment.torch} can run "
+                'by name; pass an expression that uses it, such as "x.div(3)"'
             )
         function = next(iter(described))
-        return plan_operator(function, described[function], bench, options)
+        return plan_operator(function, described[function], pool, options)
 
-    def _behind(self, subject: Subject) -> list[str]:
-        """The operator behind a name that only the source knows, such as a kernel's."""
+    def _functions_behind(self, subject: Subject) -> list[str]:
+        """The functions of the operator behind a name that only the source knows, such as a kernel's."""
         answer = self._finder.where(subject.text)
         # A module stands for its operator; any other Python function merely calls some.
         if answer.nodes[0].role == "python" and not re.search(r"\bnn\.[A-Z]|^[A-Z]", subject.text):
             return []
         operators = [*(operator.op for operator in answer.operators), *answer.reached_from]
-        return [function for op in operators[:1] for function in homes(base_name(op))]
+        return functions_named(base_name(operators[0])) if operators else []
 
-    def _measure(
+    def _measure(self, subject: Subject, plan: Plan, pairs: TargetPairs) -> Measurement:
+        """Runs every case, and saves it if that was asked for."""
+        if self._save and not self._pool.available:
+            raise UsageError(f"no target is available, so {self._save} was not written; add cpu to --devices")
+        measurement = Measurement(self._pool, self._options, pairs)
+        heading = RunHeading(
+            op=subject.text,
+            seed=self._options.conditions.seed,
+            backward=self._options.conditions.backward,
+            dtypes=plan.dtypes,
+            targets=tuple(self._pool.reports),
+        )
+        with saving(self._save, heading) if self._save else nullcontext() as writer:
+            for case in filter(measurement.wants, plan.cases):
+                outcomes = measurement.add(case)
+                if writer:
+                    writer.add(case, outcomes)
+        return measurement
+
+    def _result(
         self,
         subject: Subject,
-        plan: Plan,
-        targets: list[TargetReport],
-        pairs: judgement.Pairs,
-        trails: Trails,
+        measurement: Measurement,
+        kernels: SubjectKernels,
+        *,
+        targets: Sequence[TargetReport],
+        dtypes: tuple[str, ...],
     ) -> Run:
+        """Judges the measurement, and looks into its findings."""
         options = self._options
-        measurement = Measurement(self._bench, options, pairs)
-        here = tuple(target for target in targets if not target.saved)
-        heading = Heading(
-            subject.text, options.conditions.seed, options.conditions.backward, plan.dtypes, here
-        )
-        self._feed(measurement, plan.cases, heading)
-        if trails.has_branches:
-            trails.follow(operators_by_device(measurement, options.judged))
-        comparisons, failures = measurement.comparisons, measurement.failures
+        if kernels.has_branches:
+            kernels.follow(operators_by_device(measurement.groups, options.judged))
+        comparisons = measurement.comparisons
+        judged = [comparison for comparison in comparisons if comparison.axis in options.judged]
         verdicts = judgement.verdicts(comparisons, options.axes)
-        problems = [*judgement.missing(targets if self._chosen else ()), *judgement.broken(failures)]
-        problems += [
-            f"{axis}: beyond tolerance" for axis in options.judged if verdicts[axis] == "beyond tolerance"
-        ]
-        verdict = judgement.overall(verdicts, options.judged)
-        if (
-            not problems
-            and verdict == "not compared"
-            and not (measurement.random or measurement.uninitialised)
-        ):
-            problems.append("nothing was compared" if measurement.cases else "nothing ran")
         notices = []
         if options.conditions.backward and measurement.cases and not measurement.has_gradients:
             notices.append("no result has a gradient, so --backward compared none")
         return Run(
             op=subject.text,
-            verdict=verdict,
+            verdict=worst_verdict(comparison.verdict for comparison in judged),
             ordinary_verdict=worst_verdict(
-                c.verdict for c in comparisons if c.ordinary and c.axis in options.judged
+                comparison.verdict for comparison in judged if comparison.ordinary
             ),
             verdicts=verdicts,
-            dtypes=plan.dtypes,
+            dtypes=dtypes,
             seed=options.conditions.seed,
             tolerance=str(options.tolerance),
             cases=measurement.cases,
             calls=tuple(measurement.calls),
-            targets=tuple(replace(target, answer=trails.kernels(target.device)) for target in targets),
+            targets=tuple(replace(target, answer=kernels.kernels(target.device)) for target in targets),
             comparisons=tuple(comparisons),
             findings=tuple(
-                replace(finding, causes=tuple(map(trails.located, finding.causes)))
-                for finding in findings(measurement, options.judged, self._bench, options.explain_all)
+                replace(finding, causes=tuple(map(kernels.located, finding.causes)))
+                for finding in findings(measurement.groups, self._pool, options)
             ),
-            failures=tuple(failures),
+            failures=tuple(measurement.failures),
             random=measurement.random,
             seeded=tuple(measurement.seeded),
             uninitialised=measurement.uninitialised,
-            problems=tuple(problems),
+            problems=tuple(self._problems(measurement, verdicts)),
             notices=tuple(notices),
             source=self._finder.source,
-            parting=trails.parting(),
-            source_notes=trails.notes(),
+            parting=kernels.parting(),
+            source_notes=kernels.notes(),
         )
 
-    def _feed(self, measurement: Measurement, cases: Iterable[Case], heading: Heading) -> None:
-        if self._save and not self._bench.available:
-            raise UsageError(f"no target is available, so {self._save} was not written; add cpu to --devices")
-        with ExitStack() as stack:
-            recorder = stack.enter_context(recording(self._save, heading)) if self._save else None
-            for case in filter(measurement.wants, cases):
-                outcomes = measurement.add(case)
-                if recorder:
-                    recorder.add(case, outcomes)
+    def _problems(self, measurement: Measurement, verdicts: Mapping[Axis, Verdict]) -> list[str]:
+        """Why `--check` fails."""
+        judged = {axis: verdicts[axis] for axis in self._options.judged}
+        problems = [
+            *judgement.missing_targets(self._pool.reports, self._chosen),
+            *judgement.failing_targets(measurement.failures),
+            *(f"{axis}: {verdict}" for axis, verdict in judged.items() if verdict == "beyond tolerance"),
+        ]
+        is_excused = measurement.random or measurement.uninitialised
+        if not problems and not is_excused and worst_verdict(judged.values()) == "not compared":
+            return ["nothing was compared" if measurement.cases else "nothing ran"]
+        return problems
+
+
+def _for_replay(options: RunOptions, heading: RunHeading) -> RunOptions:
+    """The options with the saved run's conditions, and only the axes that work on one."""
+    return replace(
+        options,
+        conditions=replace(options.conditions, seed=heading.seed, backward=heading.backward),
+        axes=tuple(axis for axis in options.axes if AXES[axis].replayed),
+        judged=tuple(axis for axis in options.judged if AXES[axis].replayed),
+    )

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from enum import Enum
 from typing import Literal
 
 from opfinder.model import Node, Source, TraitKind
+from opfinder.runtime.protocol import Environment as Environment
+from opfinder.runtime.settings import SettingName
 
-Axis = Literal["target", "spelling", "layout", "batch", "reference"]
+Axis = str  # the name of one of `axes.AXES`
 Verdict = Literal["not compared", "identical", "within rounding", "beyond tolerance"]
 FailureKind = Literal["unsupported", "error", "crash", "timeout"]
 CauseKind = Literal[
@@ -16,9 +19,6 @@ CauseKind = Literal[
     "reciprocal",
     "rounded-reciprocal",
     "scalar-rounding",
-    "threads",
-    "mkldnn",
-    "tf32",
     "settings",
     "vector",
     "level",
@@ -30,7 +30,6 @@ CauseKind = Literal[
     "value",
 ]
 
-AXES: tuple[Axis, ...] = ("target", "spelling", "layout", "batch", "reference")
 VERDICTS: tuple[Verdict, ...] = ("not compared", "identical", "within rounding", "beyond tolerance")
 ULP_BINS = ("0", "1", "2", "3-4", "5-16", "17-256", "257-64k", ">64k")
 FAILED: Mapping[FailureKind, str] = {
@@ -43,23 +42,27 @@ LOST: tuple[FailureKind, ...] = ("crash", "timeout")  # these end the worker
 SAVED_PREFIX = "saved:"  # before the name of a target whose outputs come from a file
 
 
+class SkipReason(Enum):
+    """Why a sweep ran nothing of an operator. `SweepEntry.skipped` holds the value."""
+
+    DTYPE = "does not support the dtype"
+    NO_SPELLING = "has no plain spelling"
+    NO_GUESS = "arguments cannot be guessed"
+    NO_KERNEL = "no dense kernel for the device"
+    REFUSED = "refuses the inputs"
+    FATAL_GUESS = "crashes or hangs on the guessed inputs"
+    LOST_WORKER = "lost a worker"
+
+
 def worst_verdict(verdicts: Iterable[Verdict]) -> Verdict:
+    """The gravest of these; "not compared" if there is none."""
     return max(verdicts, key=VERDICTS.index, default=VERDICTS[0])
 
 
 @dataclass(frozen=True)
-class Environment:
-    torch: str
-    python: str
-    platform: str
-    hardware: str
-    level: str  # the CPU level that torch dispatches to
-    threads: int
-    mkldnn: bool  # oneDNN is built in and switched on
-
-
-@dataclass(frozen=True)
 class TargetReport:
+    """A target, and what it ran on."""
+
     name: str
     device: str  # cpu, cuda, mps
     environment: Environment | None  # None if the target is unavailable
@@ -90,11 +93,15 @@ class Difference:
 
     @property
     def verdict(self) -> Verdict:
-        return "beyond tolerance" if self.beyond else "within rounding" if self.differing else "identical"
+        if self.beyond:
+            return "beyond tolerance"
+        return "within rounding" if self.differing else "identical"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison(Difference):
+    """One output of one case, computed in two ways that should agree."""
+
     axis: Axis
     a: str
     b: str
@@ -112,7 +119,7 @@ class Comparison(Difference):
 class Cause:
     """A statement that an experiment supports."""
 
-    kind: CauseKind
+    kind: CauseKind | SettingName
     summary: str  # in two or three words
     text: str  # with the experiment
     device: str | None = None  # whose kernel does it, if that is known
@@ -121,6 +128,8 @@ class Cause:
 
 @dataclass(frozen=True)
 class Reproduction:
+    """A few lines of plain torch that show a difference."""
+
     code: str
     commands: tuple[str, ...]  # how to run it, saved as repro.py; two if the sides need two processes
     values: tuple[str, str]  # what it printed for a and for b
@@ -142,6 +151,8 @@ class Finding:
 
 @dataclass(frozen=True)
 class Failure:
+    """A case that gave no result on a target."""
+
     target: str
     kind: FailureKind
     case: str
@@ -162,6 +173,8 @@ class SourceNote:
 
 @dataclass(frozen=True, kw_only=True)
 class Run:
+    """All that was found for one operator or expression."""
+
     op: str
     verdict: Verdict
     ordinary_verdict: Verdict  # leaving out special and extreme values
@@ -187,6 +200,8 @@ class Run:
 
 @dataclass(frozen=True, kw_only=True)
 class SweepEntry:
+    """What a sweep found for one operator."""
+
     op: str
     origin: Literal["opinfo", "schema"]
     verdict: Verdict = "not compared"
@@ -201,6 +216,8 @@ class SweepEntry:
 
 @dataclass(frozen=True, kw_only=True)
 class Sweep:
+    """Every operator that matches a pattern, measured briefly."""
+
     pattern: str
     verdict: Verdict
     dtypes: tuple[str, ...]

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import Final, NamedTuple
+from typing import TYPE_CHECKING, Final, NamedTuple
 
 from opfinder.aten.dtypes import dtype_names, find_dtype
 from opfinder.errors import UsageError
 
+if TYPE_CHECKING:
+    from typing import TypeAlias
+
 Shape = tuple[int, ...]
-Names = str | Sequence[str]  # one text with commas, or several texts
-Shapes = str | Sequence[int] | Sequence[str | Sequence[int]]  # one shape, or several
+Names: TypeAlias = "str | Sequence[str]"  # one text with commas, or several texts
+Shapes: TypeAlias = "str | Sequence[int] | Sequence[str | Sequence[int]]"  # one shape, or several
 
 # torch cannot draw random values of the others.
 OPERAND_DTYPES: Final = tuple(

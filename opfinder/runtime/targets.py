@@ -4,105 +4,97 @@ from __future__ import annotations
 
 import re
 import sys
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
-from typing import Any
-
-import numpy as np
 
 from opfinder.errors import UsageError
+from opfinder.runtime.settings import MKLDNN, SETTINGS, THREADS, Settings
 
 # Level -> the CPU features that torch's kernels of that level use.
 LEVELS = {"default": (), "avx2": ("AVX2", "FMA3"), "avx512": ("AVX512VL", "AVX512BW", "AVX512DQ", "FMA3")}
 DEVICES = ("cpu", "cuda", "mps", "xpu")
 GPU = "mps" if sys.platform == "darwin" else "cuda"
 DEFAULT_TARGETS = ("cpu", "cpu:plain", GPU)
-_PLAIN = {"threads": 1, "mkldnn": False}  # `cpu:plain` is `cpu:default` with these
-_SETTING_DEVICES = {"threads": "cpu", "mkldnn": "cpu", "tf32": "cuda", "python": None}
-_MOST_THREADS = 1024
-
-
-@dataclass(frozen=True)
-class Settings:
-    """What a running worker can change between programs. None leaves torch's default."""
-
-    device: str = "cpu"
-    threads: int | None = None
-    mkldnn: bool | None = None
-    tf32: bool | None = None
-
-    @property
-    def device_type(self) -> str:
-        return self.device.partition(":")[0]
+_PLAIN = Settings("cpu", {THREADS.name: 1, MKLDNN.name: False})  # `cpu:plain` is `cpu:default` with these
+_PYTHON = "python"  # written like a setting, but it chooses the worker's process
 
 
 @dataclass(frozen=True)
 class Target:
+    """A device with its settings, and the process that it needs."""
+
     name: str
     settings: Settings
-    level: str | None = None
-    python: str | None = None
+    level: str | None = None  # the CPU level to force
+    python: str | None = None  # another environment's interpreter
 
 
 def parse_targets(names: str | Sequence[str]) -> tuple[Target, ...]:
+    """Reads a list of targets, or the same with commas between them."""
     listed = [name.strip() for name in (names.split(",") if isinstance(names, str) else names)]
-    listed = [name for name in listed if name]
-    if not listed:
+    targets = []
+    seen: Counter[str] = Counter()
+    for text in filter(None, listed):
+        seen[text] += 1
+        # A target named twice is two processes, which shows differences from run to run.
+        name = text if seen[text] == 1 else f"{text}#{seen[text]}"
+        targets.append(replace(_parse_target(text), name=name))
+    if not targets:
         raise UsageError("--devices names no target; try --devices cpu,cuda")
-    # A target named twice is two processes, which shows differences from run to run.
-    counts = [listed[: position + 1].count(name) for position, name in enumerate(listed)]
-    return tuple(
-        _parse(text, text if count == 1 else f"{text}#{count}")
-        for text, count in zip(listed, counts, strict=True)
+    return tuple(targets)
+
+
+def _parse_target(text: str) -> Target:
+    # Only a plus that starts a setting divides, since a path may hold one.
+    head, *assignments = re.split(r"\+(?=\w+=)", text)
+    target = _parse_device(head.lower(), text)
+    given = set()
+    for assignment in assignments:
+        key, _, value = assignment.partition("=")
+        if key in given:
+            raise UsageError(f"{text!r} sets {key} twice; name two targets to compare the values")
+        given.add(key)
+        target = _with_setting(target, key, value)
+    return target
+
+
+def _parse_device(head: str, text: str) -> Target:
+    """`head` is the part of `text` before any setting."""
+    device, _, suffix = head.partition(":")
+    if head in DEVICES:
+        return Target(text, Settings(device))
+    if head == "cpu:plain":
+        return Target(text, _PLAIN, level="default")
+    if device == "cpu" and suffix in LEVELS:
+        return Target(text, Settings(device), level=suffix)
+    if device in DEVICES and device != "cpu" and re.fullmatch(r"[0-9]{1,2}", suffix):
+        return Target(text, Settings(f"{device}:{int(suffix)}"))
+    raise UsageError(
+        f"{text!r} is not a target; use cpu, cuda, cuda:1, mps, cpu:default, cpu:avx2, cpu:avx512 "
+        "or cpu:plain, with settings such as +threads=1"
     )
 
 
-def _parse(text: str, name: str) -> Target:
-    # Only a plus that starts a setting divides, since a path may hold one.
-    head, *pairs = re.split(r"\+(?=\w+=)", text)
-    device, colon, suffix = head.lower().partition(":")
-    presets = _PLAIN if (device, suffix) == ("cpu", "plain") else {}
-    suffix = "default" if presets else suffix
-    is_level = device == "cpu" and suffix in LEVELS
-    is_index = device != "cpu" and re.fullmatch(r"[0-9]{1,2}", suffix)
-    if device not in DEVICES or (colon and not is_level and not is_index):
-        raise UsageError(
-            f"{text!r} is not a target; use cpu, cuda, cuda:1, mps, cpu:default, cpu:avx2, cpu:avx512 "
-            "or cpu:plain, with settings such as +threads=1"
-        )
-    given: dict[str, Any] = {}
-    for key, _, value in (pair.partition("=") for pair in pairs):
-        if key not in _SETTING_DEVICES:
-            raise UsageError(f"{text!r} has an unknown setting {key!r}; use {', '.join(_SETTING_DEVICES)}")
-        if _SETTING_DEVICES[key] not in (None, device):
-            raise UsageError(
-                f"+{key} applies only to {_SETTING_DEVICES[key]} targets; remove it from {text!r}"
-            )
-        if key in given:
-            raise UsageError(f"{text!r} sets {key} twice; name two targets to compare the values")
-        given[key] = _setting(key, value)
-    python = given.pop("python", None)
-    place = f"{device}:{int(suffix)}" if is_index else device
-    return Target(name, Settings(place, **{**presets, **given}), suffix if is_level else None, python)
-
-
-def _setting(key: str, value: str) -> str | int | bool:
-    if key == "python":
+def _with_setting(target: Target, key: str, value: str) -> Target:
+    if key == _PYTHON:
         if not value:
             raise UsageError("+python= needs a path, such as +python=.venv/bin/python")
-        return value
-    if key == "threads":
-        if not (re.fullmatch(r"[0-9]{1,4}", value) and 1 <= int(value) <= _MOST_THREADS):
-            raise UsageError(f"+threads={value} is not a count from 1 to {_MOST_THREADS}; try +threads=1")
-        return int(value)
-    if value.lower() not in ("on", "off"):
-        raise UsageError(f"+{key}={value} is not understood; use +{key}=on or +{key}=off")
-    return value.lower() == "on"
+        return replace(target, python=value)
+    if key not in SETTINGS:
+        known = ", ".join([*SETTINGS, _PYTHON])
+        raise UsageError(f"{target.name!r} has an unknown setting {key!r}; use {known}")
+    setting = SETTINGS[key]
+    if not setting.applies_to(target.settings.device_type):
+        raise UsageError(f"+{key} applies only to {setting.device} targets; remove it from {target.name!r}")
+    return replace(target, settings=target.settings.with_value(setting, setting.parse(key, value)))
 
 
 def cpu_lacks(level: str) -> bool:
-    """Torch obeys a request for any level, and dies on the first instruction that the CPU lacks."""
+    """Whether this CPU cannot run a level. Torch would obey, and die on the first instruction."""
+    import numpy as np
+
     core = "numpy.core" if np.__version__.startswith("1.") else "numpy._core"
     features = import_module(f"{core}._multiarray_umath").__cpu_features__
     return not all(features.get(feature) for feature in LEVELS[level])

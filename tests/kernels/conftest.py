@@ -4,9 +4,9 @@ import pytest
 
 from opfinder.kernels.harness import Harness
 from opfinder.kernels.options import parse_options
+from opfinder.kernels.pool import RunPool
 from opfinder.kernels.programs.subject import parse_subject
 from opfinder.kernels.storage.saved import SavedRun
-from opfinder.runtime.pool import Bench
 from opfinder.runtime.targets import parse_targets
 from tests.kernels.helpers import CPUS
 
@@ -19,31 +19,31 @@ def finder():
 
 
 @pytest.fixture(scope="session")
-def benches():
+def pools():
     """Real workers that outlive a test, since importing torch takes longer than most runs.
 
     The usual targets stay up. Others stay until a test asks for different ones, to spare memory.
     """
     started = {}
 
-    def bench(devices):
+    def pool(devices):
         if devices not in started:
             for idle in set(started) - {CPUS}:
                 started.pop(idle).close()
-            started[devices] = Bench(parse_targets(devices))
+            started[devices] = RunPool(parse_targets(devices))
         return started[devices]
 
-    yield bench
+    yield pool
     for each in started.values():
         each.close()
 
 
 @pytest.fixture(scope="session")
-def run(benches, finder):
+def run(pools, finder):
     """`opfinder.run` on workers that stay up."""
 
     def run(op=None, devices=CPUS, save=None, against=None, **options):
-        harness = Harness(benches(devices), finder, parse_options(**options), save=save)
+        harness = Harness(pools(devices), finder, parse_options(**options), save=save)
         subject = parse_subject(op) if op else None
         return harness.replay(SavedRun(against), subject) if against else harness.run(subject)
 

@@ -8,7 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opfinder.kernels.arrays import FLOATS, Array, storage
+from opfinder.kernels.arrays import FLOATS, Array, numpy_dtype
 from opfinder.kernels.comparing.compare import Tolerance, compare, nearer, ulp_distance
 
 each_float = pytest.mark.parametrize("dtype", FLOATS)
@@ -16,9 +16,9 @@ each_float = pytest.mark.parametrize("dtype", FLOATS)
 
 def finite(dtype):
     """Every finite value of `dtype` is a candidate, because bits are drawn and not numbers."""
-    width = storage(dtype).itemsize
+    width = numpy_dtype(dtype).itemsize
     bits = st.integers(0, 2 ** (8 * width) - 1)
-    arrays = bits.map(lambda n: Array(dtype, np.array([n], f"u{width}").view(storage(dtype))))
+    arrays = bits.map(lambda n: Array(dtype, np.array([n], f"u{width}").view(numpy_dtype(dtype))))
     return arrays.filter(lambda array: np.isfinite(array.values()).all())
 
 

@@ -9,23 +9,26 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from opfinder.errors import UsageError
-from opfinder.kernels.arrays import DTYPES, Array
+from opfinder.kernels.arrays import Array
 from opfinder.kernels.explaining.reproduce import tensor_code
 from opfinder.kernels.inputs import values
-from opfinder.kernels.inputs.spellings import times_reciprocal
-from opfinder.kernels.options import parse_dtypes, parse_options, parse_shape
+from opfinder.kernels.options import parse_options
+from opfinder.kernels.programs.division import times_reciprocal
 from opfinder.kernels.programs.subject import is_pattern, parse_subject
 from opfinder.kernels.programs.syntax import variables
-from opfinder.runtime.targets import Settings, Target, parse_targets
+from opfinder.runtime.options import OPERAND_DTYPES, parse_dtypes, parse_shape
+from opfinder.runtime.protocol import RawTensor
+from opfinder.runtime.settings import Settings
+from opfinder.runtime.targets import Target, parse_targets
 
 
 @pytest.mark.parametrize(
     ("text", "settings", "level", "python"),
     [
-        ("cuda:1+tf32=on", Settings("cuda:1", tf32=True), None, None),
-        ("CPU:AVX2+threads=3+mkldnn=off", Settings(threads=3, mkldnn=False), "avx2", None),
-        ("cpu:plain+threads=2", Settings(threads=2, mkldnn=False), "default", None),
-        ("cpu+python=/envs/c++/python+threads=1", Settings(threads=1), None, "/envs/c++/python"),
+        ("cuda:1+tf32=on", Settings("cuda:1", {"tf32": True}), None, None),
+        ("CPU:AVX2+threads=3+mkldnn=off", Settings("cpu", {"threads": 3, "mkldnn": False}), "avx2", None),
+        ("cpu:plain+threads=2", Settings("cpu", {"threads": 2, "mkldnn": False}), "default", None),
+        ("cpu+python=/envs/c++/python+threads=1", Settings("cpu", {"threads": 1}), None, "/envs/c++/python"),
     ],
 )
 def test_targets(text, settings, level, python):
@@ -64,8 +67,13 @@ def test_shapes_in_every_notation(sizes, separator, brackets):
     assert parse_shape(sizes) == (None, tuple(sizes))
 
 
+@pytest.mark.parametrize("shape", ["2X3", "(2,3", "torch.Size([2, 3])", (2, 3)], ids=str)
+def test_a_run_takes_the_shapes_that_a_trace_takes(shape):
+    assert parse_options(shapes=[shape]).shapes == ((None, (2, 3)),)
+
+
 def test_dtypes_by_their_common_names():
-    assert parse_dtypes("half, torch.float32,BF16,fp16") == ("float16", "float32", "bfloat16")
+    assert parse_options(dtypes="half, torch.float32,BF16,fp16").dtypes == ("float16", "float32", "bfloat16")
 
 
 @pytest.mark.parametrize(
@@ -99,6 +107,7 @@ def test_any_text_is_parsed_or_refused(parse, text):
     [
         ("div", "torch.div"),
         ("torch.div", "torch.div"),
+        (">>> torch.div", "torch.div"),
         ("aten::div.Tensor", "torch.ops.aten.div.Tensor"),
         ("Tensor.item", "torch.Tensor.item"),
         (".item()", "torch.Tensor.item"),
@@ -119,11 +128,17 @@ def test_names(text, function):
         ("x[0,1]=1", "x[0, 1] = 1\nx", ["x"]),
         ("h = a @ w; F.relu(h)", "h = a @ w\nF.relu(h)", ["a", "w"]),
         ("sum(t * input for t in x)", "sum((t * input for t in x))", ["x", "input"]),
+        ("x * np.pi + pi", "x * np.pi + pi", ["x"]),
+        ("signal.mean()*2", "signal.mean() * 2", ["signal"]),
+        (">>> y = x / 3\n>>> y.sum()\ntensor(1.)", "y = x / 3\ny.sum()", ["x"]),
+        ("    y = x / 3\r\n    y.sum()\r\n", "y = x / 3\ny.sum()", ["x"]),
+        (" if True:\n x += 1\nx", "if True:\n    x += 1\nx", ["x"]),
     ],
 )
 def test_expressions_and_their_operands(text, code, names):
     assert parse_subject(text).code == code
     assert variables(code) == names
+    assert parse_subject(parse_subject(text).text).code == code  # a replay reads the text again
 
 
 def test_a_product_is_not_a_pattern():
@@ -140,14 +155,14 @@ def rebuilt(code):
     return tensor.reshape(-1).view(torch.uint8).numpy().tobytes()
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("dtype", OPERAND_DTYPES)
 def test_the_code_for_an_input_makes_its_very_bytes(dtype):
     patterns = (values.usual(dtype), *values.unusual(dtype, True), *values.unusual(dtype, False))
     arrays = [
         values.generate(pattern, shape, dtype, 3) for pattern in patterns for shape in ((), (5,), (4, 9))
     ]
     for array in (*arrays, *values.crossed_specials(1, dtype, 0)):
-        again = Array.from_bytes(array.spec, rebuilt(tensor_code(array)))
+        again = Array.from_raw(RawTensor(dtype, array.shape, rebuilt(tensor_code(array))))
         np.testing.assert_array_equal(again.values(), array.values())
         zeros = array.values() == 0
         np.testing.assert_array_equal(*(np.signbit(side.values().real)[zeros] for side in (again, array)))

@@ -1,1 +1,1 @@
-"""Sizes the differences between results, and judges them."""
+"""Sizes the difference between two results, and can run the two again with changes."""

@@ -8,7 +8,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opfinder.kernels.arrays import COMPLEX_PARTS, FLOATS, Array, Values, exact_values, is_inexact, shape_text
+from opfinder.kernels.arrays import (
+    FLOATS,
+    WIDER,
+    Array,
+    Values,
+    exact_values,
+    is_inexact,
+    real_dtype,
+    shape_text,
+)
 from opfinder.kernels.results import ULP_BINS, Difference
 
 _CHUNK = 2**13  # small enough for the temporaries to stay in the cache, and for malloc to reuse them
@@ -31,18 +40,21 @@ class Tolerance:
     ulp: int | None = None
 
     def accepts(self, dtype: str, error: Values, magnitude: Values, ulps: Values) -> Values:
+        """Which of some differing elements are within the tolerance."""
         if not is_inexact(dtype):
             return np.zeros(error.shape, bool)
         # Zeros of opposite sign are 0 ULP apart, but a limit of 0 asks for the same bits.
         accepted: Values = ulps <= self.ulp if self.ulp else np.zeros(error.shape, bool)
         if self.ulp is None or self.rtol is not None or self.atol is not None:
-            rtol, atol = _TORCH_TOLERANCES[COMPLEX_PARTS.get(dtype, dtype)]
-            rtol, atol = rtol if self.rtol is None else self.rtol, atol if self.atol is None else self.atol
+            default_rtol, default_atol = _TORCH_TOLERANCES[real_dtype(dtype)]
+            rtol = default_rtol if self.rtol is None else self.rtol
+            atol = default_atol if self.atol is None else self.atol
             accepted |= error <= atol + rtol * magnitude
         return accepted
 
     def __str__(self) -> str:
-        given = [f"{name} {value:g}" for name, value in vars(self).items() if value is not None]
+        limits = {"rtol": self.rtol, "atol": self.atol, "ulp": self.ulp}
+        given = [f"{name} {value:g}" for name, value in limits.items() if value is not None]
         return ", ".join(given) or "torch.testing's defaults"
 
 
@@ -66,7 +78,7 @@ def _rank(data: Values, dtype: str) -> Values:
 
 
 def compare(a: Array, b: Array, tolerance: Tolerance, *, round_b: bool = False) -> Difference:
-    """With `round_b`, `b` is a reference of higher precision and is rounded to the dtype of `a`."""
+    """How `a` and `b` differ. With `round_b`, `b` is a reference, first rounded to the dtype of `a`."""
     if a.shape != b.shape or (a.dtype != b.dtype and not round_b):
         elements = max(a.size, b.size, 1)
         mismatch = " vs ".join(f"{side.dtype} {shape_text(side.shape)}" for side in (a, b))
@@ -76,6 +88,11 @@ def compare(a: Array, b: Array, tolerance: Tolerance, *, round_b: bool = False) 
         for start, (left, right) in _chunks(a, b):
             tally.add(start, left, Array.of(right, a.dtype).data if round_b else right)
     return tally.difference(a.size)
+
+
+def is_reference_for(result: Array, reference: Array) -> bool:
+    """Whether `reference` is the same output as `result`, in the highest precision."""
+    return WIDER.get(result.dtype) == reference.dtype and result.shape == reference.shape
 
 
 def nearer(a: Array, b: Array, reference: Array) -> tuple[int, int]:
@@ -102,9 +119,11 @@ def _chunks(*arrays: Array) -> Iterator[tuple[int, list[Values]]]:
 
 
 class _Tally:
+    """Adds up the differences of one output, chunk by chunk."""
+
     def __init__(self, dtype: str, tolerance: Tolerance) -> None:
         self._dtype, self._tolerance = dtype, tolerance
-        self._part = COMPLEX_PARTS.get(dtype, dtype)
+        self._part = real_dtype(dtype)
         self._differing = self._nonfinite = self._zero_signs = self._beyond = self._max_ulp = 0
         self._max_abs = self._scale = 0.0
         self._histogram = np.zeros(len(ULP_BINS), np.int64)
@@ -142,7 +161,11 @@ class _Tally:
         self._max_ulp = max(self._max_ulp, int(ulps.max()))
         self._max_abs = max(self._max_abs, min(float(error.max()), sys.float_info.max))
         self._histogram += np.bincount(np.searchsorted(_BIN_TOPS, ulps[measured]), minlength=len(ULP_BINS))
-        for grade, among in ((2, nonfinite), (1, beyond), (0, differing)):
+        self._note_worst(indices, ulps, graded=(np.asarray(differing), beyond, np.asarray(nonfinite)))
+
+    def _note_worst(self, indices: Values, ulps: Values, graded: tuple[Values, ...]) -> None:
+        """Keeps the element with the most ULP in the gravest grade. `graded` holds masks, gravest last."""
+        for grade, among in reversed(list(enumerate(graded))):
             if (candidates := np.flatnonzero(among)).size:
                 worst = candidates[ulps[candidates].argmax()]
                 if (severity := (grade, int(ulps[worst]))) > self._severity:
@@ -160,12 +183,13 @@ class _Tally:
             nonfinite=self._nonfinite,
             zero_signs=self._zero_signs,
             beyond=self._beyond,
-            max_scaled=self._max_abs and self._max_abs / max(self._scale, self._max_abs),
+            max_scaled=self._max_abs / max(self._scale, self._max_abs) if self._max_abs else 0.0,
             histogram=tuple(self._histogram.tolist()),
             worst_index=self._worst_index,
         )
 
 
 def _length(parts: Values) -> Values:
+    """The absolute values of real or complex elements, given as one row per part."""
     length: Values = np.abs(parts[0]) if len(parts) == 1 else np.hypot(parts[0], parts[1])
     return length

@@ -3,46 +3,69 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
-from opfinder.kernels.arrays import WIDER, Array
+from opfinder.kernels.arrays import WIDER, Array, Arrays
+from opfinder.kernels.cases import JobOutcome, Variant
 from opfinder.kernels.comparing.compare import Tolerance, compare
+from opfinder.kernels.pool import RunWorker
+from opfinder.kernels.protocol import Conditions, Job
 from opfinder.kernels.results import Difference
-from opfinder.runtime.pool import Conditions, Inputs, Job, Outcome, Runner
+from opfinder.runtime.settings import Settings
 
 _NARROW_DTYPE = re.compile(rf"dtype=torch\.({'|'.join(WIDER)})\b")
+_SAME_COMPUTATION = 1e-9  # the scaled error within which two float64 results count as one computation
 
 
 @dataclass(frozen=True)
 class Side:
+    """One way to compute a result: a job, and the worker that runs it."""
+
     name: str
     job: Job
-    runner: Runner | None = None
-    saved: Outcome | None = None  # in place of a runner
+    worker: RunWorker | None = None
+    saved: JobOutcome | None = None  # in place of a worker
+    variant: Variant | None = None  # the one that the job came from
 
     @property
     def device(self) -> str:
+        """`cpu`, `cuda` or the like."""
         return self.job.settings.device_type
 
-    def with_settings(self, **settings: Any) -> Side:
-        return replace(self, job=replace(self.job, settings=replace(self.job.settings, **settings)))
+    def with_settings(self, settings: Settings) -> Side:
+        """The same program on the same worker, under other settings."""
+        return replace(self, job=replace(self.job, settings=settings))
 
     def with_code(self, code: str) -> Side:
+        """Other code after the same set-up."""
         return replace(self, job=replace(self.job, code=code))
 
-    def run(self, inputs: Inputs, conditions: Conditions) -> Outcome:
-        return self.runner.run(inputs, self.job, conditions) if self.runner else self.saved or Outcome()
+    def with_variant(self, variant: Variant) -> Side:
+        """The variant's program, on the same worker and under the same settings."""
+        job = replace(self.job, code=variant.code, setup=variant.setup)
+        return replace(self, name=variant.name, job=job, variant=variant)
 
-    def operators(self, inputs: Inputs, conditions: Conditions) -> Sequence[str]:
+    def in_highest_precision(self, inputs: Arrays, worker: RunWorker) -> Side:
+        """The same program as a reference, on a worker that has the CPU."""
+        return Side(self.name, widened(self.job, inputs), worker)
+
+    def run(self, inputs: Arrays, conditions: Conditions) -> JobOutcome:
+        """Runs the job. A saved side gives its saved outcome, whatever the inputs."""
+        if self.worker:
+            return self.worker.run(inputs, self.job, conditions)
+        return self.saved or JobOutcome()
+
+    def operators(self, inputs: Arrays, conditions: Conditions) -> tuple[str, ...]:
         """The ATen operators that this side runs; none if it is saved."""
         return replace(self, job=replace(self.job, inspect="operators")).run(inputs, conditions).operators
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Trial:
-    inputs: Inputs
+    """Two sides, their inputs, and the output in which they are compared."""
+
+    inputs: Arrays
     a: Side
     b: Side
     output: str
@@ -54,29 +77,50 @@ class Trial:
     @property
     def is_live(self) -> bool:
         """Whether both sides can take other inputs."""
-        return bool(self.a.runner and self.b.runner)
+        return bool(self.a.worker and self.b.worker)
+
+    def with_sides(self, change: Callable[[Side], Side]) -> Trial:
+        """The trial with the same change made to both sides."""
+        return replace(self, a=change(self.a), b=change(self.b))
 
     def outputs(self) -> tuple[Array, Array] | None:
         """Runs both sides. None if either refuses."""
         return self.pick(self.a.run(self.inputs, self.conditions), self.b.run(self.inputs, self.conditions))
 
-    def pick(self, a: Outcome, b: Outcome) -> tuple[Array, Array] | None:
+    def pick(self, a: JobOutcome, b: JobOutcome) -> tuple[Array, Array] | None:
+        """The trial's output from each side's outcome. None if either lacks it."""
         if self.output not in a.outputs or self.output not in b.outputs:
             return None
         first, second = a.outputs[self.output], b.outputs[self.output]
-        return first.holding(first.data[:1]) if self.first_row and first.shape else first, second
+        if self.first_row:
+            first = first.first_row()
+        return first, second
 
-    def size_up(self, outputs: tuple[Array, Array]) -> Difference:
+    def compare(self, outputs: tuple[Array, Array]) -> Difference:
+        """How the two outputs differ, by the trial's tolerance."""
         return compare(*outputs, self.tolerance, round_b=self.round_b)
 
     def difference(self) -> Difference | None:
+        """Runs both sides and compares them. None if either refuses."""
         outputs = self.outputs()
-        return outputs and self.size_up(outputs)
+        return self.compare(outputs) if outputs else None
+
+    def is_valid(self, worker: RunWorker) -> bool:
+        """Whether the sides compute the same thing. Only a row alone may not, as in a sum over columns.
+
+        It does if the sides agree in the highest precision, on `worker`.
+        """
+        if not self.first_row:
+            return True
+        difference = self.with_sides(lambda side: side.in_highest_precision(self.inputs, worker)).difference()
+        if difference is None or difference.mismatch or difference.nonfinite:
+            return False
+        return difference.max_scaled <= _SAME_COMPUTATION
 
 
-def widened(job: Job, inputs: Inputs) -> Job:
+def widened(job: Job, inputs: Arrays) -> Job:
     """`job` in the highest precision, on the CPU."""
     setup = [f"{name} = {name}.to(torch.{WIDER[a.dtype]})" for name, a in inputs.items() if a.dtype in WIDER]
     # A factory has no input to follow, and names its dtype.
     code = job.code if inputs else _NARROW_DTYPE.sub(lambda match: f"dtype=torch.{WIDER[match[1]]}", job.code)
-    return Job(code, replace(job.settings, device="cpu", tf32=None), (*setup, *job.setup))
+    return Job(code, job.settings.for_reference(), (*setup, *job.setup))

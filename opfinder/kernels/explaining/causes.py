@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from opfinder.kernels.explaining import arithmetic, circumstances
-from opfinder.kernels.explaining.experiment import Lab
+from opfinder.kernels.explaining.experiment import Investigation
 from opfinder.kernels.results import Cause
+from opfinder.runtime.settings import SETTINGS
+
+Experiment = Callable[[Investigation], Cause | None]
 
 # The first that holds in each group is stated. These explain a difference on their own:
 _COMPLETE = (
@@ -20,11 +23,22 @@ _WHERE = (circumstances.settings, circumstances.scalar_loop, circumstances.level
 _HOW = (arithmetic.single_rounding, arithmetic.partial_results)
 
 
-def mechanisms(lab: Lab) -> Iterator[Cause]:
-    if lab.found.mismatch:
+def mechanisms(investigation: Investigation) -> Iterator[Cause]:
+    """The causes that lie in the code that ran, and not in its inputs."""
+    if investigation.found.mismatch:
         return
-    for group in (_COMPLETE, _WHERE, (circumstances.library_share,), _HOW):
-        if cause := next((cause for experiment in group if (cause := experiment(lab))), None):
+    if cause := _first_cause(_COMPLETE, investigation):
+        yield cause
+        return
+    for group in (_WHERE, (circumstances.library_share,), _HOW):
+        if cause := _first_cause(group, investigation):
             yield cause
-            if group is _COMPLETE or cause.kind == "tf32":  # TF32 says how, too
-                return
+            if cause.kind in SETTINGS and SETTINGS[cause.kind].lowers_precision:
+                return  # that says how, too
+
+
+def _first_cause(experiments: Sequence[Experiment], investigation: Investigation) -> Cause | None:
+    for experiment in experiments:
+        if cause := experiment(investigation):
+            return cause
+    return None

@@ -3,77 +3,74 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any, NamedTuple
 
+from opfinder.kernels.axes import AXES
 from opfinder.kernels.comparing.trial import Side, Trial
-from opfinder.kernels.explaining.experiment import FEW, Lab
-from opfinder.kernels.inputs.twins import ALONE, STRIDED, batches, layouts
-from opfinder.kernels.results import Cause, CauseKind, Environment
+from opfinder.kernels.explaining.experiment import FEW, Investigation
+from opfinder.kernels.results import Cause
+from opfinder.runtime.settings import MKLDNN, SETTINGS, THREADS, Setting
 
 _RERUNS = 3
 _LARGE_DROP = 20
 
 
-class _Setting(NamedTuple):
-    device: str
-    plainest: int | bool
-    summary: str
-    words: str
-
-
-_SETTINGS: dict[CauseKind, _Setting] = {
-    "threads": _Setting("cpu", 1, "thread count", "at one thread"),
-    "mkldnn": _Setting("cpu", False, "oneDNN", "with oneDNN (mkldnn) off"),
-    "tf32": _Setting("cuda", False, "TF32", "with TF32 off"),
-}
-
-
-def unsteady(lab: Lab) -> Cause | None:
-    for side in (lab.trial.a, lab.trial.b):
-        twice = replace(lab.trial, a=side, b=side, first_row=False, round_b=False)
-        if side.runner and any(_differs(twice) for _ in range(_RERUNS)):
-            text = f"{side.runner.target.name} gives other bits from run to run."
+def unsteady(investigation: Investigation) -> Cause | None:
+    """Runs each side against itself."""
+    trial = investigation.trial
+    for side in (trial.a, trial.b):
+        twice = replace(trial, a=side, b=side, first_row=False, round_b=False)
+        if side.worker and any(_differs(twice) for _ in range(_RERUNS)):
+            text = f"{side.worker.name} gives other bits from run to run."
             return Cause("unsteady", "not deterministic", text, side.device)
     return None
 
 
-def settings(lab: Lab) -> Cause | None:
-    trial, found = lab.trial, lab.found
-    for name, setting in _SETTINGS.items():
-        changed = _plainer(trial, name)
-        if changed != trial and lab.vanishes(changed):
-            return Cause(name, setting.summary, f"The difference goes away {setting.words}.", setting.device)
-    # Summation order still differs between devices without TF32, but by far less.
-    changed = _plainer(trial, "tf32")
-    left = changed.difference() if changed != trial and found.differing >= FEW else None
-    if left and left.max_abs * _LARGE_DROP < found.max_abs:
-        text = f"With TF32 off the error falls from {found.max_abs:.1e} to {left.max_abs:.1e}."
-        return Cause("tf32", "TF32", text, "cuda")
-    changed = _plainer(trial, "threads", "mkldnn")
-    if changed != trial and lab.vanishes(changed):
-        text = "The difference goes away at one thread with oneDNN (mkldnn) off."
-        return Cause("settings", "thread count and oneDNN", text)
+def settings(investigation: Investigation) -> Cause | None:
+    """Puts each setting at its plainest, and then the thread count and oneDNN together."""
+    for setting in SETTINGS.values():
+        if _vanishes_without(investigation, setting):
+            text = f"The difference goes away {setting.when_plainest}."
+            return Cause(setting.name, setting.summary, text, setting.device)
+    for setting in SETTINGS.values():
+        if setting.lowers_precision and (cause := _mostly_from(investigation, setting)):
+            return cause
+    if _vanishes_without(investigation, THREADS, MKLDNN):
+        text = f"The difference goes away {THREADS.when_plainest} {MKLDNN.when_plainest}."
+        return Cause("settings", f"{THREADS.summary} and {MKLDNN.summary}", text)
     return None
 
 
-def library_share(lab: Lab) -> Cause | None:
-    """For a difference that oneDNN changes, but that is there without it too."""
-    changed, found = _plainer(lab.trial, "mkldnn"), lab.found
-    left = changed.difference() if changed != lab.trial else None
+def _mostly_from(investigation: Investigation, setting: Setting) -> Cause | None:
+    """Blames a lower precision if the error is far less without it. Summation order may still differ."""
+    changed, found = _plainer(investigation.trial, setting), investigation.found
+    if changed == investigation.trial or found.differing < FEW:
+        return None
+    left = changed.difference()
+    if not left or left.max_abs * _LARGE_DROP >= found.max_abs:
+        return None
+    when = setting.when_plainest[0].upper() + setting.when_plainest[1:]
+    text = f"{when} the error falls from {found.max_abs:.1e} to {left.max_abs:.1e}."
+    return Cause(setting.name, setting.summary, text, setting.device)
+
+
+def library_share(investigation: Investigation) -> Cause | None:
+    """Finds a difference that oneDNN changes, but that is there without it too."""
+    changed, found = _plainer(investigation.trial, MKLDNN), investigation.found
+    left = changed.difference() if changed != investigation.trial else None
     if not left or not left.differing or (left.differing, left.max_abs) == (found.differing, found.max_abs):
         return None
     text = f"oneDNN plays a part: with it off, {left.differing:,} differ in place of {found.differing:,}."
-    return Cause("mkldnn", "partly oneDNN", text)
+    return Cause(MKLDNN.name, "partly oneDNN", text)
 
 
-def scalar_loop(lab: Lab) -> Cause | None:
-    """Strided elements and single ones both miss a CPU kernel's vector loop."""
-    trial = lab.trial
-    if trial.a.device != "cpu" or trial.b.name not in (STRIDED, ALONE):
+def scalar_loop(investigation: Investigation) -> Cause | None:
+    """Compares strided elements with single ones, since both miss a CPU kernel's vector loop."""
+    trial = investigation.trial
+    if trial.a.device != "cpu" or not (trial.b.variant and trial.b.variant.avoids_vector_loop):
         return None
-    twins = [twin for twin in (*layouts(lab.case), *batches(lab.case)) if twin.b in (STRIDED, ALONE)]
-    sides = [replace(trial.a, job=replace(trial.a.job, code=twin.code, setup=twin.setup)) for twin in twins]
-    if len(sides) != 2 or not lab.vanishes(replace(trial, a=sides[0], b=sides[1])):
+    variants = [variant for axis in AXES.values() for variant in axis.variants(investigation.case)]
+    sides = [trial.a.with_variant(variant) for variant in variants if variant.avoids_vector_loop]
+    if len(sides) < 2 or not investigation.vanishes(replace(trial, a=sides[0], b=sides[1])):
         return None
     if not _differs_plainly(trial):  # it was a library that took the contiguous case
         return None
@@ -81,48 +78,49 @@ def scalar_loop(lab: Lab) -> Cause | None:
     return Cause("vector", "vector vs scalar loop", text, "cpu")
 
 
-def level(lab: Lab) -> Cause | None:
-    trial = lab.trial
-    a, b = trial.a, trial.b
-    if not (a.runner and b.runner and a.device == b.device == "cpu") or trial.round_b:
+def level(investigation: Investigation) -> Cause | None:
+    """Blames the CPU levels of two workers, or moves one worker's trial to the level with no vectors."""
+    trial = investigation.trial
+    a, b = trial.a.worker, trial.b.worker
+    if not (a and b and trial.a.device == trial.b.device == "cpu") or trial.round_b:
         return None
-    first, second = (environment.level for environment in _environments(trial))
-    if a.runner is not b.runner:
-        same_torch = a.runner.target.python == b.runner.target.python
-        if first == second or not same_torch or not _differs_plainly(trial):
+    first, second = a.default_environment.level, b.default_environment.level
+    if a is not b:
+        if first == second or a.target.python != b.target.python or not _differs_plainly(trial):
             return None
         text = f"The kernels built for the CPU levels {first} and {second} differ with all else equal."
         return Cause("level", "CPU level", text, "cpu")
-    if first == "default" or lab.found.axis == "spelling":  # not worth the start of a worker
+    if first == "default" or AXES[investigation.found.axis].sides_are_code:  # not worth a worker's start
         return None
-    plain = lab.bench.without_vectors(a.runner)
-    moved = replace(trial, a=replace(a, runner=plain), b=replace(b, runner=plain))
-    if not plain.report.available or not lab.vanishes(moved):
+    plain = investigation.pool.at_default_level(a)
+    moved = trial.with_sides(lambda side: replace(side, worker=plain))
+    if not plain.available or not investigation.vanishes(moved):
         return None
     text = f"Vector and scalar code disagree: the difference is there at {first}, and not at cpu:default."
     return Cause("vector", "vector vs scalar loop", text, "cpu")
 
 
-def build(lab: Lab) -> Cause | None:
-    trial = lab.trial
-    if not trial.is_live or trial.round_b or trial.a.job.settings.device != trial.b.job.settings.device:
+def build(investigation: Investigation) -> Cause | None:
+    """Blames the versions of torch, if the sides differ in nothing else."""
+    trial = investigation.trial
+    a, b = trial.a.worker, trial.b.worker
+    if not (a and b) or trial.round_b or trial.a.job.settings.device != trial.b.job.settings.device:
         return None
-    first, second = _environments(trial)
+    first, second = a.default_environment, b.default_environment
     if first.level != second.level or first.torch == second.torch or not _differs_plainly(trial):
         return None
-    return Cause(
-        "build", "torch version", f"torch {first.torch} and {second.torch} differ with all else equal."
-    )
+    text = f"torch {first.torch} and {second.torch} differ with all else equal."
+    return Cause("build", "torch version", text)
 
 
-def _environments(trial: Trial) -> list[Environment]:
-    reports = (side.runner.report for side in (trial.a, trial.b) if side.runner)
-    return [report.environment for report in reports if report.environment]
+def _vanishes_without(investigation: Investigation, *blamed: Setting) -> bool:
+    changed = _plainer(investigation.trial, *blamed)
+    return changed != investigation.trial and investigation.vanishes(changed)
 
 
 def _differs_plainly(trial: Trial) -> bool:
     """Whether the sides still differ with every setting at its plainest."""
-    return _differs(_plainer(trial, *_SETTINGS))
+    return _differs(_plainer(trial, *SETTINGS.values()))
 
 
 def _differs(trial: Trial) -> bool:
@@ -130,12 +128,13 @@ def _differs(trial: Trial) -> bool:
     return bool(difference and difference.differing)
 
 
-def _plainer(trial: Trial, *names: CauseKind) -> Trial:
-    """`trial` with the named settings at their plainest, on each side that can change them."""
+def _plainer(trial: Trial, *chosen: Setting) -> Trial:
+    """`trial` with the chosen settings at their plainest, on each side that can change them."""
 
     def changed(side: Side) -> Side:
-        own = [name for name in names if _SETTINGS[name].device == side.device and side.runner]
-        plainest: dict[str, Any] = {name: _SETTINGS[name].plainest for name in own}
-        return side.with_settings(**plainest)
+        for setting in chosen:
+            if side.worker and setting.applies_to(side.device):
+                side = side.with_settings(side.job.settings.with_value(setting, setting.plainest))
+        return side
 
-    return replace(trial, a=changed(trial.a), b=changed(trial.b))
+    return trial.with_sides(changed)

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from opfinder.kernels.arrays import Array
-from opfinder.kernels.comparing.trial import Trial
-from opfinder.kernels.inputs.cases import Case
+from opfinder.kernels.arrays import Array, Arrays
+from opfinder.kernels.cases import Case
+from opfinder.kernels.comparing.trial import Side, Trial
+from opfinder.kernels.pool import RunPool
 from opfinder.kernels.results import Comparison
-from opfinder.runtime.pool import Bench, Inputs
 
 # So few differing elements can vanish by chance, and an experiment is repeated on other inputs.
 FEW = 16
@@ -19,14 +19,17 @@ REPEATS = 8
 _LARGEST_PERMUTED = 2**14  # longer inputs are rotated, which is much faster
 
 
-@dataclass(frozen=True)
-class Lab:
+@dataclass(frozen=True, kw_only=True)
+class Investigation:
+    """A difference that is to be explained, and the workers to experiment on."""
+
     case: Case
     trial: Trial
     found: Comparison
-    bench: Bench
+    pool: RunPool
 
     def vanishes(self, changed: Trial) -> bool:
+        """Whether the sides of a changed trial agree, and not by chance."""
         difference = changed.difference()
         if difference is None or difference.differing:
             return False
@@ -42,8 +45,12 @@ class Lab:
                 ran = True
         return ran
 
+    def reference_for(self, side: Side) -> Side:
+        """The side's program in the highest precision."""
+        return side.in_highest_precision(self.trial.inputs, self.pool.primary)
 
-def _shuffles(inputs: Inputs) -> Iterator[Inputs]:
+
+def _shuffles(inputs: Arrays) -> Iterator[Arrays]:
     def shuffled(array: Array, seed: int) -> Array:
         # One order for all operands of a size keeps an elementwise operator's pairs together.
         flat, rng = array.data.reshape(-1), np.random.default_rng(seed)

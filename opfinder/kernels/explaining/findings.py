@@ -7,60 +7,64 @@ from dataclasses import replace
 
 import numpy as np
 
-from opfinder.kernels.comparing.measure import Group, Measurement
+from opfinder.kernels.axes import AXES
 from opfinder.kernels.comparing.trial import Trial
 from opfinder.kernels.explaining.causes import mechanisms
-from opfinder.kernels.explaining.experiment import Lab
+from opfinder.kernels.explaining.experiment import Investigation
 from opfinder.kernels.explaining.reproduce import reproduce
 from opfinder.kernels.explaining.shrink import shrink
 from opfinder.kernels.explaining.triggers import trigger
-from opfinder.kernels.results import AXES, VERDICTS, Axis, Finding
-from opfinder.runtime.pool import Bench
+from opfinder.kernels.measuring.measure import DifferenceGroup
+from opfinder.kernels.options import RunOptions
+from opfinder.kernels.pool import RunPool
+from opfinder.kernels.results import VERDICTS, Axis, Finding
+from opfinder.runtime.settings import SETTINGS, Setting
 
 _MOST_EXPLAINED = 6
 _MOST_POINTS = 300
 _LARGEST_PLOTTED = 2**20
 
 
-def ranked(groups: Sequence[Group], judged: Sequence[Axis]) -> list[Group]:
-    def order(group: Group) -> tuple[object, ...]:
+def _ranked(groups: Sequence[DifferenceGroup], judged: Sequence[Axis]) -> list[DifferenceGroup]:
+    def order(group: DifferenceGroup) -> tuple[bool, int, bool, int]:
         worst = group.worst
         return (
             worst.axis not in judged,
             -VERDICTS.index(worst.verdict),
             not worst.ordinary,
-            AXES.index(worst.axis),
+            list(AXES).index(worst.axis),
         )
 
     return sorted(groups, key=order)
 
 
-def findings(
-    measurement: Measurement, judged: Sequence[Axis], bench: Bench, explain_all: bool
-) -> list[Finding]:
+def findings(groups: Sequence[DifferenceGroup], pool: RunPool, options: RunOptions) -> list[Finding]:
+    """A finding for each group, the gravest first. Those are given their causes and a reproduction."""
     found = []
-    for position, group in enumerate(ranked(measurement.groups, judged)):
+    for position, group in enumerate(_ranked(groups, options.judged)):
         finding = Finding(group.worst, group.count, tuple(group.targets))
         # Every result is a little off the reference; that needs no explanation.
-        if (explain_all or position < _MOST_EXPLAINED) and (group.worst.axis in judged or group.worst.beyond):
-            finding = _explained(finding, Lab(group.case, group.trial, group.worst, bench), measurement)
+        matters = group.worst.axis in options.judged or group.worst.beyond
+        if matters and (options.explain_all or position < _MOST_EXPLAINED):
+            investigation = Investigation(case=group.case, trial=group.trial, found=group.worst, pool=pool)
+            finding = _explained(finding, investigation)
         found.append(finding)
     return found
 
 
-def _explained(finding: Finding, lab: Lab, measurement: Measurement) -> Finding:
-    trial, worst = lab.trial, lab.found
-
-    def is_valid(smaller: Trial) -> bool:
-        return not smaller.first_row or measurement.same_computation(smaller)
-
-    small = shrink(_simplified(trial), worst, lab.case.elementwise, is_valid)
+def _explained(finding: Finding, investigation: Investigation) -> Finding:
+    trial, worst = investigation.trial, investigation.found
+    small = shrink(_simplified(trial), worst, investigation.case.elementwise, investigation.pool.primary)
     shrunk = any(small.inputs[name].size < array.size for name, array in trial.inputs.items())
     needs_value = None if worst.ordinary and not worst.nonfinite else trigger(small, worst)
+    reproduction = reproduce(small, shrunk) or reproduce(trial, shrunk=False)
+    causes = list(mechanisms(investigation))
+    if needs_value:
+        causes.append(needs_value)
     return replace(
         finding,
-        reproduction=reproduce(small, shrunk) or reproduce(trial, shrunk=False),
-        causes=(*mechanisms(lab), *filter(None, [needs_value])),
+        reproduction=reproduction,
+        causes=tuple(causes),
         operators=_operators(trial),
         points=_points(trial),
     )
@@ -71,24 +75,28 @@ def _simplified(trial: Trial) -> Trial:
     if not trial.is_live:
         return trial
     wanted = trial.difference()
-    for name in ("threads", "mkldnn", "tf32"):
-        unset = {name: None}
-        simpler = replace(trial, a=trial.a.with_settings(**unset), b=trial.b.with_settings(**unset))
+    for setting in SETTINGS.values():
+        simpler = _without(trial, setting)
         if simpler != trial and simpler.difference() == wanted:
             trial = simpler
-    simpler = replace(trial, b=replace(trial.b, runner=trial.a.runner))
+    simpler = replace(trial, b=replace(trial.b, worker=trial.a.worker))
     both_on_cpu = trial.a.device == trial.b.device == "cpu"
     return simpler if both_on_cpu and simpler != trial and simpler.difference() == wanted else trial
 
 
-def operators_by_device(measurement: Measurement, judged: Sequence[Axis]) -> dict[str, Sequence[str]]:
-    """What each device runs in the gravest finding."""
-    return {
-        side.device: side.operators(group.trial.inputs, group.trial.conditions)
-        for group in ranked(measurement.groups, judged)[:1]
-        for side in (group.trial.b, group.trial.a)
-        if side.runner and not (group.trial.round_b and side is group.trial.b)
-    }
+def _without(trial: Trial, setting: Setting) -> Trial:
+    return trial.with_sides(lambda side: side.with_settings(side.job.settings.without(setting)))
+
+
+def operators_by_device(
+    groups: Sequence[DifferenceGroup], judged: Sequence[Axis]
+) -> dict[str, Sequence[str]]:
+    """What each device runs in the gravest finding. Of two sides on one device, the first counts."""
+    if not groups:
+        return {}
+    trial = _ranked(groups, judged)[0].trial
+    sides = (trial.a,) if trial.round_b else (trial.b, trial.a)
+    return {side.device: side.operators(trial.inputs, trial.conditions) for side in sides if side.worker}
 
 
 def _operators(trial: Trial) -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -103,6 +111,7 @@ def _operators(trial: Trial) -> tuple[tuple[str, ...], tuple[str, ...]]:
 
 
 def _points(trial: Trial) -> tuple[tuple[float, float], ...]:
+    """A sample of (magnitude, absolute error) for the report's plot."""
     outputs = trial.outputs()
     if not outputs or outputs[0].shape != outputs[1].shape:
         return ()

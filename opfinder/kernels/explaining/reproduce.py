@@ -7,115 +7,134 @@ import math
 import re
 import shlex
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from opfinder.kernels.arrays import COMPLEX_PARTS, Array, is_inexact
 from opfinder.kernels.comparing.trial import Side, Trial
+from opfinder.kernels.protocol import GRADIENT_SUFFIX
 from opfinder.kernels.results import Reproduction
+from opfinder.runtime.worker.namespace import PROVIDED
 
 _LONGEST_LITERAL = 12  # a longer tensor is made by its recipe, if it has one
 # What a script uses -> the import that it needs.
 _IMPORTS = {
-    r"math\.": "import math",
+    r"math\.": PROVIDED["math"],
     r"sys\.": "import sys",
     r"zipfile\.": "import zipfile",
     r"(inf|nan)\b": "from math import inf, nan",
-    r"np\.": "import numpy as np",
+    r"pi\b": PROVIDED["pi"],
+    r"np\.": PROVIDED["np"],
     r"safetensors\.": "import safetensors.torch",
-    r"": "import torch",
-    r"F\.": "import torch.nn.functional as F",
-    r"nn\.": "from torch import nn",
+    r"": PROVIDED["torch"],
+    r"F\.": PROVIDED["F"],
+    r"nn\.": PROVIDED["nn"],
 }
 _WEIGHTS = "[(torch.arange(r.numel()) % 7 + 1).view(r.shape).to(r) for r in results]"
 
 
+class _SideScript(NamedTuple):
+    """The lines that compute one side."""
+
+    side: Side
+    settings: list[str]  # they hold for the rest of the process
+    body: list[str]  # the last one prints
+    printed: str
+
+    @property
+    def lines(self) -> list[str]:
+        return self.settings + self.body
+
+    @property
+    def annotated_body(self) -> list[str]:
+        return [*self.body[:-1], f"{self.body[-1]}  # {self.printed}"]
+
+
 def reproduce(trial: Trial, shrunk: bool) -> Reproduction | None:
-    """None if the difference does not show again."""
+    """A script that prints the worst element on each side; None if the difference does not show again."""
     outputs = trial.outputs()
-    difference = outputs and trial.size_up(outputs)
+    difference = outputs and trial.compare(outputs)
     if not outputs or not difference or not difference.differing:
         return None
     index = difference.worst_index
-    values = [_shown(array, index) for array in outputs]
-    sides = [side for side in (trial.a, trial.b) if side.runner]
-    scripts = [list(_side_lines(trial, side, index, max(array.size for array in outputs))) for side in sides]
+    values = (_shown(outputs[0], index), _shown(outputs[1], index))
+    size = max(array.size for array in outputs)
+    scripts = [
+        _SideScript(
+            side=side,
+            settings=list(_setting_lines(trial, side)),
+            body=list(_body_lines(trial, side, index, size)),
+            printed=value,
+        )
+        for side, value in zip((trial.a, trial.b), values, strict=True)
+        if side.worker
+    ]
     inputs = [f"{name} = {tensor_code(array)}" for name, array in trial.inputs.items()]
-    commands = [_command(side) for side in sides]
+    commands = [_command(script.side) for script in scripts]
     if len(set(commands)) == 1:
         commands = commands[:1]
-        lines = _one_process(
-            trial, inputs, scripts, [values[(trial.a, trial.b).index(side)] for side in sides]
-        )
-    elif scripts[0] == scripts[1]:
-        lines = inputs + scripts[0]
+        lines = _one_process(inputs, scripts)
+    elif scripts[0].lines == scripts[1].lines:
+        lines = inputs + scripts[0].lines
     else:
         commands = [f"{command} {letter}" for command, letter in zip(commands, "ab", strict=True)]
-        a, b = ([f"    {line}" for line in script] for script in scripts)
+        a, b = ([f"    {line}" for line in script.lines] for script in scripts)
         lines = [*inputs, 'if sys.argv[1] == "a":', *a, "else:", *b]
     body = "\n".join(lines)
     bare = re.sub(r"  # \S+$", "", body, flags=re.MULTILINE)
     imports = [line for use, line in _IMPORTS.items() if re.search(rf"(?<![\w.]){use}", bare)]
-    return Reproduction("\n".join([*imports, body]), tuple(commands), (values[0], values[1]), shrunk)
+    return Reproduction("\n".join([*imports, body]), tuple(commands), values, shrunk)
 
 
-def _one_process(trial: Trial, inputs: list[str], scripts: list[list[str]], values: list[str]) -> list[str]:
-    lines = list(inputs)
-    for position, (script, value) in enumerate(zip(scripts, values, strict=True)):
-        if position:
-            lines += _undo(trial.a, trial.b)
-            # The first side may have moved, rebound or overwritten the inputs.
-            moved = trial.a.job.settings.device != "cpu" and trial.b.job.settings.device == "cpu"
-            if moved or re.search(r"\n|_\(|inplace|out=", trial.a.job.code):
-                lines += inputs
-        lines += [line for line in script[:-1] if not position or not _is_settled(line, lines)]
-        lines.append(f"{script[-1]}  # {value}")
+def _one_process(inputs: list[str], scripts: list[_SideScript]) -> list[str]:
+    first, *others = scripts
+    lines = [*inputs, *first.settings, *first.annotated_body]
+    for second in others:
+        lines += _undo(first.side, second.side)
+        # The first side may have moved, rebound or overwritten the inputs.
+        moved = first.side.device != "cpu" and second.side.device == "cpu"
+        if moved or re.search(r"\n|_\(|inplace|out=", first.side.job.code):
+            lines += inputs
+        lines += [line for line in second.settings if line not in first.settings]
+        lines += second.annotated_body
     return lines
 
 
-def _is_settled(line: str, earlier: list[str]) -> bool:
-    return line.startswith(("torch.set_", "torch.backends.", "device =")) and line in earlier
-
-
-def _undo(first: Side, second: Side) -> list[str]:
-    """Puts back torch's defaults where only the first side has a setting."""
-    was, wanted = first.job.settings, second.job.settings
-    assert second.runner and second.runner.report.environment
-    defaults = {
-        "threads": [f"torch.set_num_threads({second.runner.report.environment.threads})"],
-        "mkldnn": ["torch.backends.mkldnn.enabled = True"],
-        "tf32": ["torch.backends.cuda.matmul.allow_tf32 = False", "torch.backends.cudnn.allow_tf32 = True"],
-    }
-    unset = [name for name in defaults if getattr(was, name) is not None and getattr(wanted, name) is None]
-    return [line for name in unset for line in defaults[name]]
+def _undo(first: Side, second: Side) -> Iterator[str]:
+    """The lines that put back torch's defaults where only the first side has a setting."""
+    assert second.worker
+    for setting, _ in first.job.settings.items():
+        if setting.name not in second.job.settings.values:
+            yield from setting.undo(second.worker.default_environment)
 
 
 def _command(side: Side) -> str:
-    assert side.runner
-    target = side.runner.target
+    assert side.worker
+    target = side.worker.target
     level = f"ATEN_CPU_CAPABILITY={target.level} " if target.level else ""
     return f"{level}{shlex.quote(target.python or 'python')} repro.py"
 
 
-def _side_lines(trial: Trial, side: Side, index: int | None, size: int) -> Iterator[str]:
-    settings, names = side.job.settings, list(trial.inputs)
-    if settings.threads:
-        yield f"torch.set_num_threads({settings.threads})"
-    if settings.mkldnn is not None:
-        yield f"torch.backends.mkldnn.enabled = {settings.mkldnn}"
-    if settings.tf32 is not None:
-        yield f"torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = {settings.tf32}"
+def _setting_lines(trial: Trial, side: Side) -> Iterator[str]:
+    settings = side.job.settings
+    for setting, value in settings.items():
+        yield setting.reproduce(value)
     if re.search(r"(?<![\w.])device\b(?!=)", side.job.code):
         yield f'device = "{settings.device}"'
-    if settings.device != "cpu" and names:
-        yield f"{', '.join(names)} = " + ", ".join(f'{name}.to("{settings.device}")' for name in names)
-    elif not names and {trial.a.job.settings.device, trial.b.job.settings.device} != {"cpu"}:
+    if not trial.inputs and {trial.a.device, trial.b.device} != {"cpu"}:
         yield f'torch.set_default_device("{settings.device}")'
+
+
+def _body_lines(trial: Trial, side: Side, index: int | None, size: int) -> Iterator[str]:
+    device, names = side.job.settings.device, list(trial.inputs)
+    if device != "cpu" and names:
+        yield f"{', '.join(names)} = " + ", ".join(f'{name}.to("{device}")' for name in names)
     yield from side.job.setup
     *statements, result = side.job.code.split("\n")
-    if trial.output.endswith(".grad"):
+    if trial.output.endswith(GRADIENT_SUFFIX):
         yield from _gradient_lines(trial, statements, result)
-        result = f"torch.autograd.grad(results, {trial.output.removesuffix('.grad')}, weights)[0]"
+        result = f"torch.autograd.grad(results, {trial.output.removesuffix(GRADIENT_SUFFIX)}, weights)[0]"
     elif trial.output in trial.inputs:  # the call returns nothing, and writes to its argument
         yield from (*statements, result)
         result = trial.output
@@ -124,12 +143,14 @@ def _side_lines(trial: Trial, side: Side, index: int | None, size: int) -> Itera
         result = (result if _is_primary(result) else f"({result})") + trial.output
     if index is None:
         yield f"print({result}.dtype, list({result}.shape))"
+    elif size > 1 or trial.first_row:
+        yield f"print({result}.flatten()[{index}].item())"
     else:
-        yield f"print({result}{f'.flatten()[{index}]' * (size > 1 or trial.first_row)}.item())"
+        yield f"print({result}.item())"
 
 
 def _gradient_lines(trial: Trial, statements: list[str], result: str) -> Iterator[str]:
-    name = trial.output.removesuffix(".grad")
+    name = trial.output.removesuffix(GRADIENT_SUFFIX)
     # A kernel may pick its path by which gradients are wanted.
     for each, array in trial.inputs.items():
         if each == name or is_inexact(array.dtype):

@@ -7,10 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from opfinder.kernels.arrays import Array
+from opfinder.kernels.arrays import Array, Arrays
+from opfinder.kernels.cases import JobOutcome
 from opfinder.kernels.comparing.trial import Trial
+from opfinder.kernels.pool import RunWorker
 from opfinder.kernels.results import Difference
-from opfinder.runtime.pool import Inputs, Outcome
 
 _MOST_TRIES = 80
 _REPEATS = (1, 16, 32, 64, 128)  # one element, or enough copies of it to fill a vector loop
@@ -18,13 +19,13 @@ _REPEATS = (1, 16, 32, 64, 128)  # one element, or enough copies of it to fill a
 Window = dict[str, tuple[slice, ...]]
 
 
-def shrink(trial: Trial, found: Difference, elementwise: bool, is_valid: Callable[[Trial], bool]) -> Trial:
-    """`is_valid` says whether the sides still compute the same thing at a smaller size."""
+def shrink(trial: Trial, found: Difference, elementwise: bool, reference_worker: RunWorker) -> Trial:
+    """The trial with smaller inputs. `reference_worker` checks that its sides still compute one thing."""
 
-    def still_differs(inputs: Inputs) -> bool:
+    def still_differs(inputs: Arrays) -> bool:
         smaller = replace(trial, inputs=inputs)
         difference = smaller.difference()
-        return bool(difference and _as_bad(difference, found) and is_valid(smaller))
+        return bool(difference and _as_bad(difference, found) and smaller.is_valid(reference_worker))
 
     if not trial.is_live:
         return _beside_saved(trial, found) if elementwise else trial
@@ -32,28 +33,32 @@ def shrink(trial: Trial, found: Difference, elementwise: bool, is_valid: Callabl
         for inputs in _repeats(trial.inputs, found.worst_index, found.elements):
             if still_differs(inputs):
                 return replace(trial, inputs=inputs)
-    window = {name: tuple(slice(0, size) for size in array.shape) for name, array in trial.inputs.items()}
-    tries = iter(range(_MOST_TRIES))
-    while smaller := next(
-        (
-            half
-            for half, _ in zip(_halves(window), tries, strict=False)
-            if still_differs(_cut(trial.inputs, half))
-        ),
-        None,
-    ):
-        window = smaller
-    return replace(trial, inputs=_cut(trial.inputs, window))
+    return replace(trial, inputs=_bisect(trial.inputs, still_differs))
+
+
+def _bisect(inputs: Arrays, still_differs: Callable[[Arrays], bool]) -> Arrays:
+    """Halves the inputs for as long as some half still differs, within a budget of tries."""
+    window = {name: tuple(slice(0, size) for size in array.shape) for name, array in inputs.items()}
+    halves = _halves(window)
+    for _ in range(_MOST_TRIES):
+        half = next(halves, None)
+        if half is None:
+            break
+        if still_differs(_cut(inputs, half)):
+            window, halves = half, _halves(half)
+    return _cut(inputs, window)
 
 
 def _beside_saved(trial: Trial, found: Difference) -> Trial:
-    """The saved side cannot run again, but its result for the worst element is known."""
+    """Shrinks to the worst element, for which the result of the saved side is known."""
     outputs, index = trial.outputs(), found.worst_index
     if not outputs or index is None:
         return trial
     for length, inputs in zip(_REPEATS, _repeats(trial.inputs, index, found.elements), strict=False):
         theirs, ours = (_repeated(array, index, length) for array in outputs)
-        smaller = replace(trial, inputs=inputs, a=replace(trial.a, saved=Outcome({trial.output: theirs})))
+        smaller = replace(
+            trial, inputs=inputs, a=replace(trial.a, saved=JobOutcome(outputs={trial.output: theirs}))
+        )
         if (again := smaller.outputs()) and again[1].bytes == ours.bytes:
             return smaller
     return trial
@@ -67,7 +72,7 @@ def _as_bad(difference: Difference, found: Difference) -> bool:
     )
 
 
-def _repeats(inputs: Inputs, index: int, elements: int) -> Iterator[Inputs]:
+def _repeats(inputs: Arrays, index: int, elements: int) -> Iterator[Arrays]:
     if all(array.size == elements for array in inputs.values()):
         for length in _REPEATS:
             yield {name: _repeated(array, index, length) for name, array in inputs.items()}
@@ -86,7 +91,9 @@ def _halves(window: Window) -> Iterator[Window]:
     ]
     for together in dict.fromkeys([*joint, *((place,) for place in places)]):
         size = sizes[together[0]]
-        for start, stop in ((0, size // 2), (size // 2, size)) if size > 1 else ():
+        if size <= 1:
+            continue
+        for start, stop in ((0, size // 2), (size // 2, size)):
             yield {
                 name: tuple(
                     slice(part.start + start, part.start + stop) if (name, axis) in together else part
@@ -96,7 +103,7 @@ def _halves(window: Window) -> Iterator[Window]:
             }
 
 
-def _cut(inputs: Inputs, window: Window) -> Inputs:
+def _cut(inputs: Arrays, window: Window) -> Arrays:
     return {name: _part(array, window[name]) for name, array in inputs.items()}
 
 

@@ -7,10 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from opfinder.kernels.arrays import COMPLEX_PARTS, FLOATS, WIDER, Array, Values, is_inexact
+from opfinder.kernels.arrays import FLOATS, WIDER, Array, Arrays, Values, is_inexact, real_dtype
 from opfinder.kernels.comparing.trial import Trial
 from opfinder.kernels.results import Cause, Difference
-from opfinder.runtime.pool import Inputs
 
 _STAND_IN = 1.5
 _SPECIAL_VALUES: dict[str, Callable[[Values, str], Values]] = {
@@ -26,7 +25,7 @@ _SPECIAL_VALUES: dict[str, Callable[[Values, str], Values]] = {
 
 
 def trigger(trial: Trial, found: Difference) -> Cause | None:
-    """`trial` is shrunk, so that it holds little but what the difference needs."""
+    """The kind of value that a difference needs. `trial` is shrunk, so that it holds little else."""
     if not trial.is_live or found.mismatch or not (found.beyond or found.zero_signs):
         return None
     return _overflow(trial, found) or _ties(trial) or _special_value(trial)
@@ -68,7 +67,7 @@ def _special_value(trial: Trial) -> Cause | None:
         changes = {}
         for name, array in trial.inputs.items():
             if is_inexact(array.dtype):
-                dtype = COMPLEX_PARTS.get(array.dtype, array.dtype)
+                dtype = real_dtype(array.dtype)
                 parts = array.values().reshape(-1).view(np.float64)
                 if (special := matches(parts, dtype)).any():
                     data = Array.of(np.where(special, _STAND_IN, parts), dtype).data
@@ -80,7 +79,7 @@ def _special_value(trial: Trial) -> Cause | None:
     return None
 
 
-def _cures(trial: Trial, changes: Inputs) -> bool:
+def _cures(trial: Trial, changes: Arrays) -> bool:
     left = replace(trial, inputs={**trial.inputs, **changes}).difference() if changes else None
     return bool(left and not left.beyond and not left.zero_signs)
 

@@ -1,1 +1,1 @@
-"""Decides what to try: shapes, values, spellings and layouts."""
+"""Decides what to try: the calls, and the shapes and values of their inputs."""

@@ -7,14 +7,13 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from opfinder.kernels.arrays import is_inexact
+from opfinder.kernels.arrays import Arrays, is_inexact
+from opfinder.kernels.cases import Case
 from opfinder.kernels.inputs import shapes, values
-from opfinder.kernels.inputs.cases import Case
-from opfinder.kernels.inputs.probe import Fit, fill
-from opfinder.kernels.inputs.shapes import Shapes
-from opfinder.kernels.inputs.values import Pattern
+from opfinder.kernels.inputs.probe import WorkingCall, fill
+from opfinder.kernels.inputs.shapes import OperandShapes
+from opfinder.kernels.inputs.values import ValuePattern
 from opfinder.kernels.programs import syntax
-from opfinder.runtime.pool import Inputs
 
 _SCALARS = ("3", "13", "0.1")  # none has an exact reciprocal
 _SHORTCUT_SCALARS = ("2", "0.5", "-1", "0", "-0.0", "inf", "nan")  # kernels have special paths for these
@@ -23,84 +22,87 @@ _BRIEF_LENGTH = 512
 _LARGEST_VARIED = 2**24  # larger shapes get ordinary values only
 
 
-@dataclass(frozen=True)
-class Variety:
-    fit: Fit
+@dataclass(frozen=True, kw_only=True)
+class CaseGenerator:
+    """Makes the cases of one call in one dtype."""
+
+    call: WorkingCall
     dtype: str
     seed: int
-    brief: bool
+    brief: bool  # fewer cases, for a sweep
 
-    def around(self, given: Inputs) -> Iterator[Case]:
+    def with_inputs(self, given: Arrays) -> Iterator[Case]:
         """The user's inputs, with generated tensors and then with numbers for the other operands."""
-        case = self._case(self.fit.families[0].small, self._usual)
+        case = self._case(self.call.families[0].small, self._usual)
         case = replace(case, inputs={**case.inputs, **given}, values="given inputs")
         yield case
-        if self.fit.elementwise:
+        if self.call.elementwise:
             yield from (each for each in self._with_scalars(case) if set(given) <= set(each.inputs))
 
-    def of_values(self) -> Iterator[Case]:
-        """Cases at the user's shapes."""
-        sizes = self.fit.families[0].small
-        is_huge = sum(map(math.prod, sizes)) > _LARGEST_VARIED
-        for pattern in (self._usual, *(() if is_huge else self._unusual(elementwise=False))):
-            case = self._case(sizes, pattern)
-            yield case
-            if pattern is self._usual and self.fit.elementwise and not is_huge:
-                yield from self._with_scalars(case)
+    def at_given_shapes(self) -> Iterator[Case]:
+        """Each kind of values, at the user's shapes."""
+        sizes = self.call.families[0].small
+        usual = self._case(sizes, self._usual)
+        yield usual
+        if sum(map(math.prod, sizes)) > _LARGEST_VARIED:
+            return
+        if self.call.elementwise:
+            yield from self._with_scalars(usual)
+        for pattern in self._unusual(elementwise=False):
+            yield self._case(sizes, pattern)
 
-    def of_everything(self) -> Iterator[Case]:
-        if not self.fit.template.operands:
+    def at_any_shape(self) -> Iterator[Case]:
+        """Each kind of values, at the shapes that the call was seen to take."""
+        if not self.call.template.operands:
             yield replace(self._case((), self._usual), values="no inputs")
-        elif self.fit.elementwise:
+        elif self.call.elementwise:
             yield from self._elementwise()
         else:
             yield from self._general()
 
-    def of_a_sample(self) -> Iterator[Case]:
+    def for_sample(self) -> Iterator[Case]:
         """A few cases for a call that was taken from OpInfo."""
-        family = self.fit.families[0]
-        if self.fit.elementwise:
+        family = self.call.families[0]
+        if self.call.elementwise:
             usual = self._case(self._vectors(_BRIEF_LENGTH), self._usual)
-            yield from (usual, self._crossed(usual, zero=is_inexact(self.dtype)))
+            yield usual
+            yield self._crossed(usual, zero=is_inexact(self.dtype))
         else:
-            yield self._case((*family.large, family.small)[0], self._usual)
+            yield self._case(family.large[0] if family.large else family.small, self._usual)
 
     @property
-    def _usual(self) -> Pattern:
-        return (
-            values.UNIT if self.fit.in_unit_interval and is_inexact(self.dtype) else values.usual(self.dtype)
-        )
+    def _usual(self) -> ValuePattern:
+        if self.call.in_unit_interval and is_inexact(self.dtype):
+            return values.UNIT
+        return values.usual(self.dtype)
 
     @property
     def _lengths(self) -> tuple[int, ...]:
         return shapes.SHORT_LENGTHS if self.brief else (0, *shapes.SHORT_LENGTHS, *shapes.THREADED_LENGTHS)
 
-    def _unusual(self, elementwise: bool) -> list[Pattern]:
+    def _unusual(self, elementwise: bool) -> list[ValuePattern]:
         return [pattern for pattern in values.unusual(self.dtype, elementwise) if pattern is not self._usual]
 
-    def _case(self, sizes: Shapes, pattern: Pattern, twins: bool = True) -> Case:
-        template = self.fit.template
-        inputs = fill(template, sizes, self.dtype, pattern, self.seed)
-        code = template.code_for(self.dtype)
+    def _case(self, sizes: OperandShapes, pattern: ValuePattern, with_variants: bool = True) -> Case:
+        template = self.call.template
         return Case(
-            code,
-            inputs,
-            self.dtype,
-            pattern.name,
-            pattern.ordinary,
-            self.fit.elementwise,
-            twins,
-            self.fit.one_result,
+            code=template.code_for(self.dtype),
+            inputs=fill(template, sizes, dtype=self.dtype, pattern=pattern, seed=self.seed),
+            dtype=self.dtype,
+            values=pattern.name,
+            ordinary=pattern.ordinary,
+            elementwise=self.call.elementwise,
+            with_variants=with_variants,
+            one_result=self.call.one_result,
         )
 
-    def _vectors(self, length: int) -> Shapes:
-        return ((length,),) * len(self.fit.template.operands)
+    def _vectors(self, length: int) -> OperandShapes:
+        return ((length,),) * len(self.call.template.operands)
 
     def _elementwise(self) -> Iterator[Case]:
-        count = len(self.fit.template.operands)
-        usual = self._case(
-            self._vectors(_BRIEF_LENGTH) if self.brief else shapes.vectors(count).large[0], self._usual
-        )
+        count = len(self.call.template.operands)
+        sizes = self._vectors(_BRIEF_LENGTH) if self.brief else shapes.vectors(count).large[0]
+        usual = self._case(sizes, self._usual)
         yield usual
         yield from self._with_scalars(usual)
         yield self._case(shapes.rows(count).small, self._usual)
@@ -108,40 +110,46 @@ class Variety:
             yield self._case(self._vectors(_BRIEF_LENGTH), pattern)
         yield from self._specials(usual)
         for length in (*self._lengths, shapes.LONG_LENGTHS[0]):
-            yield self._case(self._vectors(length), self._usual, twins=False)
+            yield self._case(self._vectors(length), self._usual, with_variants=False)
 
     def _specials(self, usual: Case) -> Iterator[Case]:
-        # An integer division refuses a whole tensor that holds one zero.
-        for zero in (True,) if is_inexact(self.dtype) or self.dtype == "bool" else (True, False):
-            case = self._crossed(usual, zero)
-            yield case
+        yield self._crossed(usual, zero=True)
+        if not is_inexact(self.dtype) and self.dtype != "bool":
+            # An integer division refuses a whole tensor that holds one zero.
+            yield self._crossed(usual, zero=False)
         for scalar_case in self._with_scalars(usual, special=True):
             yield self._crossed(scalar_case, zero=True)
 
     def _crossed(self, case: Case, zero: bool) -> Case:
-        kinds = self.fit.template.operands
-        names = [name for name in case.inputs if kinds[name] == "value"]
+        """The case with every combination of special values in its operands."""
+        roles = self.call.template.operands
+        names = [name for name in case.inputs if roles[name] == "value"]
         if not names:
             return case
-        crossed = dict(
-            zip(names, values.crossed_specials(len(names), self.dtype, self.seed, zero=zero), strict=True)
-        )
-        others = self._case(self._vectors(crossed[names[0]].size), self._usual).inputs
+        arrays = values.crossed_specials(len(names), self.dtype, self.seed, zero=zero)
+        crossed = dict(zip(names, arrays, strict=True))
+        others = self._case(self._vectors(arrays[0].size), self._usual).inputs
         inputs = {name: crossed.get(name, others[name]) for name in case.inputs}
         return replace(case, inputs=inputs, values="special values", ordinary=False)
 
+    def _scalars(self, special: bool) -> tuple[str, ...]:
+        if not is_inexact(self.dtype):
+            return _INTEGER_SCALARS
+        return _SCALARS + _SHORTCUT_SCALARS if special else _SCALARS
+
     def _with_scalars(self, case: Case, special: bool = False) -> Iterator[Case]:
         """The case with a Python number for its last operand, and with one for its first."""
-        operation = syntax.operation(syntax.expression(case.code))
-        names = [name for name, kind in self.fit.template.operands.items() if kind == "value"]
+        operation = syntax.sole_operation(case.code)
+        names = [name for name, role in self.call.template.operands.items() if role == "value"]
         if not operation or len(names) < 2 or self.dtype == "bool":
             return
         if not all(isinstance(node, ast.Name | ast.Constant) for node in operation.operands):
             return
-        # People write `x / 3`; `torch.div(x, 3)` is then one of its spellings.
-        is_plain = operation.function == f"torch.{operation.name}"
-        code = (is_plain and operation.as_operator()) or case.code
-        scalars = (*_SCALARS, *_SHORTCUT_SCALARS * special) if is_inexact(self.dtype) else _INTEGER_SCALARS
+        code = case.code
+        if operation.function == f"torch.{operation.name}":
+            # People write `x / 3`; `torch.div(x, 3)` is then one of its spellings.
+            code = operation.as_operator() or code
+        scalars = self._scalars(special)
         choices = [{names[-1]: scalar} for scalar in scalars]
         if len(names) > 2:  # clamp takes two scalars or none
             choices += [{**dict.fromkeys(names[1:], "0"), names[-1]: scalar} for scalar in scalars]
@@ -149,20 +157,20 @@ class Variety:
             choices.append({names[0]: scalars[0], names[1]: names[0]})  # 3 / x
         for choice in choices:
             written = syntax.substitute(code, choice)
-            yield replace(
-                case, code=written, inputs={name: case.inputs[name] for name in syntax.variables(written)}
-            )
+            inputs = {name: case.inputs[name] for name in syntax.variables(written)}
+            yield replace(case, code=written, inputs=inputs)
 
     def _general(self) -> Iterator[Case]:
-        families = self.fit.families
+        families = self.call.families
         for family in families:
             for sizes in (*family.large, family.small):
                 yield self._case(sizes, self._usual)
-        for family in families[:2][-1 if self.brief else 0 :]:
+        varied = families[:2]
+        for family in varied[-1:] if self.brief else varied:
             for pattern in self._unusual(elementwise=False):
                 yield self._case(family.small, pattern)
-        if shapes.vectors(len(self.fit.template.operands)) in families:
+        if shapes.vectors(len(self.call.template.operands)) in families:
             for length in self._lengths:
-                yield self._case(self._vectors(length), self._usual, twins=False)
-            for length in shapes.LONG_LENGTHS[: 1 if self.brief else None]:
-                yield self._case(self._vectors(length), self._usual, twins=not self.brief)
+                yield self._case(self._vectors(length), self._usual, with_variants=False)
+            for length in shapes.LONG_LENGTHS[:1] if self.brief else shapes.LONG_LENGTHS:
+                yield self._case(self._vectors(length), self._usual, with_variants=not self.brief)

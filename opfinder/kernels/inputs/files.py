@@ -12,7 +12,9 @@ import numpy as np
 import safetensors
 
 from opfinder.errors import UsageError
-from opfinder.kernels.arrays import DTYPES, Array
+from opfinder.kernels.arrays import Array
+from opfinder.runtime.options import OPERAND_DTYPES
+from opfinder.runtime.protocol import RawTensor
 
 _SAFETENSORS_DTYPES = {
     "F16": "float16",
@@ -25,12 +27,13 @@ _SAFETENSORS_DTYPES = {
     "BOOL": "bool",
 }
 _TORCH_SUFFIXES = (".pt", ".pth", ".bin")
+_MOST_KEYS_SHOWN = 8
 
 
 def read_input(
     name: str, given: str | PathLike[str], load_torch: Callable[[Path], dict[str, Array]]
 ) -> Array:
-    """`given` is FILE, or FILE:KEY to pick one tensor of several. `load_torch` asks a worker."""
+    """Reads the operand `name` from FILE, or from FILE:KEY. `load_torch` has a worker read a .pt file."""
     path, key = split_key(fspath(given))
     suffix, quoted = path.suffix.lower(), repr(str(path))
     try:
@@ -38,9 +41,8 @@ def read_input(
             pass
         if suffix == ".npy":
             array = _read_npy(path)
-            return Array(
-                array.dtype, array.data, f"torch.tensor(np.load({quoted}).astype({array.dtype!r}, 'C'))"
-            )
+            recipe = f"torch.tensor(np.load({quoted}).astype({array.dtype!r}, 'C'))"
+            return replace(array, recipe=recipe)
         if suffix == ".safetensors":
             arrays = {f"[{key!r}]": array for key, array in _read_safetensors(path).items()}
             loader = f"safetensors.torch.load_file({quoted})"
@@ -61,6 +63,7 @@ def read_input(
 
 
 def split_key(text: str) -> tuple[Path, str | None]:
+    """The file and the key of `model.safetensors:fc.weight`."""
     file, colon, key = text.rpartition(":")
     has_key = colon and Path(file).suffix.lower() in (".safetensors", *_TORCH_SUFFIXES)
     return (Path(file).expanduser(), key) if has_key else (Path(text).expanduser(), None)
@@ -74,7 +77,9 @@ def _choose(path: Path, keys: list[str], key: str | None, name: str) -> str:
     if key is not None and key in keys:
         return key
     listed = sorted(keys)
-    some = ", ".join(listed[:8]) + ", ..." * (len(listed) > 8)
+    some = ", ".join(listed[:_MOST_KEYS_SHOWN])
+    if len(listed) > _MOST_KEYS_SHOWN:
+        some += ", ..."
     raise UsageError(
         f"{path} has no tensor named {key or name!r}, but {some}; "
         f"pick one with --input {name}={path}:{listed[0]}"
@@ -87,15 +92,15 @@ def _read_npy(path: Path) -> Array:
         data = np.lib.format.open_memmap(path, mode="r")
     except Exception:  # NumPy's header parser raises many types
         raise ValueError("it is damaged, or is not a NumPy array of numbers") from None
-    if data.dtype.name not in DTYPES:
+    if data.dtype.name not in OPERAND_DTYPES:
         raise ValueError(f"torch has no dtype {data.dtype}")
     return Array.of(data, data.dtype.name)
 
 
 def _read_safetensors(path: Path) -> dict[str, Array]:
-    """The library's NumPy loader would refuse bfloat16."""
-    return {
-        key: Array.from_bytes({**entry, "dtype": _SAFETENSORS_DTYPES[entry["dtype"]]}, entry["data"])
-        for key, entry in safetensors.deserialize(path.read_bytes())  # type: ignore[no-untyped-call,unused-ignore]
-        if entry["dtype"] in _SAFETENSORS_DTYPES
-    }
+    """Reads the raw entries, since the library's NumPy loader would refuse bfloat16."""
+    arrays = {}
+    for key, entry in safetensors.deserialize(path.read_bytes()):  # type: ignore[no-untyped-call,unused-ignore]
+        if dtype := _SAFETENSORS_DTYPES.get(entry["dtype"]):
+            arrays[key] = Array.from_raw(RawTensor(dtype, tuple(entry["shape"]), memoryview(entry["data"])))
+    return arrays

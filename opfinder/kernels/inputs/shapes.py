@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from opfinder.kernels.arrays import Shape
+from opfinder.runtime.options import Shape
 
-Shapes = tuple[Shape, ...]
+OperandShapes = tuple[Shape, ...]
 
 SHORT_LENGTHS = (1, 7, 17, 33, 65)  # either side of 8, 16, 32 and 64 lanes
 THREADED_LENGTHS = (32767, 32769)  # either side of the size at which torch starts threads
@@ -14,58 +14,64 @@ THREADED_LENGTHS = (32767, 32769)  # either side of the size at which torch star
 LONG_LENGTHS = (65537, 2**18 + 1, 2**20)
 
 
-class Family(NamedTuple):
-    small: Shapes  # for trying the call out, and for special values
-    large: tuple[Shapes, ...] = ()  # long enough for summation order to show
+class ShapeFamily(NamedTuple):
+    """One arrangement of the operands' shapes, at several sizes."""
+
+    small: OperandShapes  # for trying the call out, and for special values
+    large: tuple[OperandShapes, ...] = ()  # long enough for summation order to show
 
 
-def vectors(operands: int) -> Family:
-    return Family(((131,),) * operands, (((4096,),) * operands,))
+def vectors(operands: int) -> ShapeFamily:
+    """Operands that are vectors of one length."""
+    return ShapeFamily(((131,),) * operands, (((4096,),) * operands,))
 
 
-def rows(operands: int) -> Family:
-    return Family(((9, 67),) * operands, (((64, 1024),) * operands,))
+def rows(operands: int) -> ShapeFamily:
+    """Operands that are matrices of one shape."""
+    return ShapeFamily(((9, 67),) * operands, (((64, 1024),) * operands,))
 
 
-def _convolutions(bias: bool) -> list[Family]:
-    def shapes(rank: int, channels: int, side: int) -> Shapes:
-        return ((2, channels, *[side] * rank), (8, channels, *[3] * rank), *[(8,)] * bias)
+def _convolutions(bias: bool) -> list[ShapeFamily]:
+    biases = ((8,),) if bias else ()
 
-    def transposed(rank: int) -> Shapes:
-        return ((2, 16, *[8] * rank), (16, 8, *[3] * rank), *[(8,)] * bias)
+    def shapes(rank: int, channels: int, side: int) -> OperandShapes:
+        return ((2, channels, *[side] * rank), (8, channels, *[3] * rank), *biases)
+
+    def transposed(rank: int) -> OperandShapes:
+        return ((2, 16, *[8] * rank), (16, 8, *[3] * rank), *biases)
 
     ranks = (1, 2, 3)
-    plain = [Family(shapes(rank, 3, 6), (shapes(rank, 16, 16),)) for rank in ranks]
-    return plain + [Family(transposed(rank)) for rank in ranks]
+    plain = [ShapeFamily(shapes(rank, 3, 6), (shapes(rank, 16, 16),)) for rank in ranks]
+    return plain + [ShapeFamily(transposed(rank)) for rank in ranks]
 
 
 _PRODUCTS = {
     2: [
-        Family(((9, 67), (67, 5)), (((64, 1024), (1024, 64)),)),
-        Family(((9, 67), (5, 67)), (((64, 256), (256, 256)), ((3, 56), (444, 56)))),
-        Family(((9, 67), (67,)), (((64, 1024), (1024,)),)),
-        Family(((3, 9, 67), (3, 67, 5)), (((4, 32, 256), (4, 256, 32)),)),
+        ShapeFamily(((9, 67), (67, 5)), (((64, 1024), (1024, 64)),)),
+        ShapeFamily(((9, 67), (5, 67)), (((64, 256), (256, 256)), ((3, 56), (444, 56)))),
+        ShapeFamily(((9, 67), (67,)), (((64, 1024), (1024,)),)),
+        ShapeFamily(((3, 9, 67), (3, 67, 5)), (((4, 32, 256), (4, 256, 32)),)),
     ],
     3: [
-        Family(((5,), (9, 67), (67, 5)), (((64,), (64, 1024), (1024, 64)),)),
-        Family(((9, 67), (5, 67), (5,)), (((64, 256), (256, 256), (256,)),)),
-        Family(((9,), (9, 67), (67,)), (((64,), (64, 1024), (1024,)),)),
-        Family(((9, 67), (67,), (67,)), (((64, 1024), (1024,), (1024,)),)),
-        Family(((5,), (3, 9, 67), (3, 67, 5)), (((32,), (4, 32, 256), (4, 256, 32)),)),
-        Family(((2, 2, 9, 16),) * 3, (((2, 4, 128, 64),) * 3,)),
+        ShapeFamily(((5,), (9, 67), (67, 5)), (((64,), (64, 1024), (1024, 64)),)),
+        ShapeFamily(((9, 67), (5, 67), (5,)), (((64, 256), (256, 256), (256,)),)),
+        ShapeFamily(((9,), (9, 67), (67,)), (((64,), (64, 1024), (1024,)),)),
+        ShapeFamily(((9, 67), (67,), (67,)), (((64, 1024), (1024,), (1024,)),)),
+        ShapeFamily(((5,), (3, 9, 67), (3, 67, 5)), (((32,), (4, 32, 256), (4, 256, 32)),)),
+        ShapeFamily(((2, 2, 9, 16),) * 3, (((2, 4, 128, 64),) * 3,)),
     ],
 }
 
 
-def tiers(operands: int) -> list[list[Family]]:
+def tiers(operands: int) -> list[list[ShapeFamily]]:
     """Families to try. A later tier is tried only if the call takes none of an earlier one."""
     if not operands:
-        return [[Family(())]]
+        return [[ShapeFamily(())]]
     images = [
-        Family(((2, 4, *[8] * rank),) * operands, (((2, 16, *[16] * rank),) * operands,))
+        ShapeFamily(((2, 4, *[8] * rank),) * operands, (((2, 16, *[16] * rank),) * operands,))
         for rank in (1, 2, 3)
     ]
-    square = Family(((8, 8),) * operands, (((64, 64),) * operands,))
+    square = ShapeFamily(((8, 8),) * operands, (((64, 64),) * operands,))
     convolutions = _convolutions(bias=operands == 3) if operands in (2, 3) else []
     common = [vectors(operands), rows(operands), *_PRODUCTS.get(operands, [])]
-    return [common, convolutions, [square, *images], [Family(((),) * operands)]]
+    return [common, convolutions, [square, *images], [ShapeFamily(((),) * operands)]]

@@ -9,14 +9,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opfinder.kernels.arrays import COMPLEX_PARTS, FLOATS, Array, Shape, is_inexact
+from opfinder.kernels.arrays import COMPLEX_PARTS, FLOATS, Array, is_inexact, real_dtype
+from opfinder.runtime.options import Shape
 
 _MOST_CROSSED = 4096
 _WIDEST_VECTOR = 64
 _LARGEST_KEPT = 2**17
 
 
-class Pattern(NamedTuple):
+class ValuePattern(NamedTuple):
+    """A kind of values to fill a tensor with."""
+
     name: str
     formula: str  # NumPy code: the harness evaluates it, and a reproduction prints the same text
     ordinary: bool = False
@@ -25,56 +28,63 @@ class Pattern(NamedTuple):
 _NORMAL = "{rng}.standard_normal({shape})"
 _SPRINKLED = "np.where({other_rng}.uniform(size={shape}) < {rare}, %s, 1) * " + _NORMAL
 
-NORMAL = Pattern("normal values", _NORMAL, ordinary=True)
-UNIT = Pattern("values in (0, 1)", "{rng}.uniform(size={shape})", ordinary=True)
-WHOLE = Pattern("whole numbers", "{rng}.randint(1, 200, {shape}) * 1.0", ordinary=True)
-LARGE = Pattern("large values", _NORMAL + " * 40")
-MAGNITUDES = Pattern(
+NORMAL = ValuePattern("normal values", _NORMAL, ordinary=True)
+UNIT = ValuePattern("values in (0, 1)", "{rng}.uniform(size={shape})", ordinary=True)
+WHOLE = ValuePattern("whole numbers", "{rng}.randint(1, 200, {shape}) * 1.0", ordinary=True)
+LARGE = ValuePattern("large values", _NORMAL + " * 40")
+MAGNITUDES = ValuePattern(
     "all magnitudes",
     "np.resize([1, -1, -1], {shape}) * np.exp({rng}.uniform(-{log_max}, {log_max}, {shape}))",
 )
-POSITIVE_INTEGERS = Pattern("positive integers", "{rng}.randint(1, 100, {shape})", ordinary=True)
-SMALL_INTEGERS = Pattern("small integers", "{rng}.randint(-8, 8, {shape})")
-BOOLEANS = Pattern("booleans", "{rng}.randint(0, 2, {shape})", ordinary=True)
-EXACT = Pattern("small whole numbers", "{rng}.randint(-1, 2, {shape}) * 1.0")  # their sums need no rounding
-COUNTS = Pattern("counts", "{rng}.randint(0, 12, {shape})", ordinary=True)
-INDICES = Pattern("indices", "{rng}.randint(0, 2, {shape})", ordinary=True)
+POSITIVE_INTEGERS = ValuePattern("positive integers", "{rng}.randint(1, 100, {shape})", ordinary=True)
+SMALL_INTEGERS = ValuePattern("small integers", "{rng}.randint(-8, 8, {shape})")
+BOOLEANS = ValuePattern("booleans", "{rng}.randint(0, 2, {shape})", ordinary=True)
+EXACT = ValuePattern(
+    "small whole numbers", "{rng}.randint(-1, 2, {shape}) * 1.0"
+)  # their sums need no rounding
+COUNTS = ValuePattern("counts", "{rng}.randint(0, 12, {shape})", ordinary=True)
+INDICES = ValuePattern("indices", "{rng}.randint(0, 2, {shape})", ordinary=True)
 
 # A reduction needs each kind of value apart: one NaN would hide all the others.
 _ONE_KIND_EACH = (
-    Pattern("ties", "{rng}.randint(-4, 5, {shape}) / 2"),
-    Pattern("signed zeros", "{rng}.choice([0.0, -0.0], {shape})"),
-    Pattern("some NaN", _SPRINKLED % "np.nan"),
-    Pattern("some infinities", _SPRINKLED % "np.inf"),
-    Pattern("subnormals", _NORMAL + " * {subnormal}"),
-    Pattern("huge values", _NORMAL + " * {huge}"),
-    Pattern("only -inf", "np.full({shape}, -np.inf)"),
-    Pattern("one value", "np.full({shape}, 100.1)"),  # a variance of 0, if the mean is exact
-    Pattern("a large mean", _NORMAL + " + 1000"),
+    ValuePattern("ties", "{rng}.randint(-4, 5, {shape}) / 2"),
+    ValuePattern("signed zeros", "{rng}.choice([0.0, -0.0], {shape})"),
+    ValuePattern("some NaN", _SPRINKLED % "np.nan"),
+    ValuePattern("some infinities", _SPRINKLED % "np.inf"),
+    ValuePattern("subnormals", _NORMAL + " * {subnormal}"),
+    ValuePattern("huge values", _NORMAL + " * {huge}"),
+    ValuePattern("only -inf", "np.full({shape}, -np.inf)"),
+    ValuePattern("one value", "np.full({shape}, 100.1)"),  # a variance of 0, if the mean is exact
+    ValuePattern("a large mean", _NORMAL + " + 1000"),
     LARGE,
-    Pattern("a ramp from 0", "np.arange({size}).reshape({shape}) / 2"),
+    ValuePattern("a ramp from 0", "np.arange({size}).reshape({shape}) / 2"),
 )
 
 
-def usual(dtype: str) -> Pattern:
-    return NORMAL if is_inexact(dtype) else BOOLEANS if dtype == "bool" else POSITIVE_INTEGERS
+def usual(dtype: str) -> ValuePattern:
+    """The everyday values of a dtype."""
+    if is_inexact(dtype):
+        return NORMAL
+    return BOOLEANS if dtype == "bool" else POSITIVE_INTEGERS
 
 
-def unusual(dtype: str, elementwise: bool) -> tuple[Pattern, ...]:
+def unusual(dtype: str, elementwise: bool) -> tuple[ValuePattern, ...]:
+    """The other patterns that are worth a case each."""
     if not is_inexact(dtype):
         return () if dtype == "bool" else (SMALL_INTEGERS,)
     return (UNIT, WHOLE, LARGE, MAGNITUDES) if elementwise else (UNIT, *_ONE_KIND_EACH)
 
 
-def generate(pattern: Pattern, shape: Shape, dtype: str, seed: int) -> Array:
-    """A sweep asks for the same arrays again for every operator, so the small ones are kept."""
+def generate(pattern: ValuePattern, shape: Shape, dtype: str, seed: int) -> Array:
+    """An array of the pattern's values, with the code that makes it again."""
+    # A sweep asks for the same arrays again for every operator, so the small ones are kept.
     make = _generate if math.prod(shape) <= _LARGEST_KEPT else _generate.__wrapped__
     return make(pattern, shape, dtype, seed)
 
 
 @lru_cache(maxsize=256)
-def _generate(pattern: Pattern, shape: Shape, dtype: str, seed: int) -> Array:
-    part = COMPLEX_PARTS.get(dtype, dtype)
+def _generate(pattern: ValuePattern, shape: Shape, dtype: str, seed: int) -> Array:
+    part = real_dtype(dtype)
     stored_shape = (*shape, 2) if dtype in COMPLEX_PARTS else shape
     limits = FLOATS.get(part, FLOATS["float64"])
     formula = pattern.formula.format(
@@ -108,7 +118,7 @@ def crossed_specials(operands: int, dtype: str, seed: int, *, zero: bool = True)
     else:
         picks = np.random.RandomState(seed).randint(len(specials), size=(_MOST_CROSSED, operands))
     # Whole vectors only, so that every combination meets the vector code and not just the scalar tail.
-    length = -(-len(picks) // (2 * _WIDEST_VECTOR)) * 2 * _WIDEST_VECTOR
+    length = math.ceil(len(picks) / (2 * _WIDEST_VECTOR)) * 2 * _WIDEST_VECTOR
     table = Array.of(np.array(specials, dtype=None if is_inexact(dtype) else dtype), dtype)
     return [table.holding(table.data[np.resize(column, length)]) for column in picks.T]
 
@@ -120,10 +130,12 @@ def _specials(dtype: str, few: bool) -> list[complex]:
         limits = np.iinfo(dtype)
         edges = [0, 1, -1, 2, -2, 3, 7, limits.bits, limits.min, limits.min + 1, limits.max - 1, limits.max]
         return list(dict.fromkeys(value for value in edges if value >= limits.min))
-    largest, smallest_normal, epsilon = FLOATS[COMPLEX_PARTS.get(dtype, dtype)]
+    largest, smallest_normal, epsilon = FLOATS[real_dtype(dtype)]
     sizes = [0.0, 1.0, math.inf, 0.5, largest, smallest_normal * epsilon]
     if not few:
         sizes += [2.0, 3.0, 1.5, 2.5, 1 + epsilon, 1 - epsilon / 2, smallest_normal, smallest_normal / 3]
         sizes += [math.sqrt(largest) * 2, math.sqrt(smallest_normal) / 2, math.log(largest), 1 / epsilon]
-    reals = [*(sign * size for size in sizes for sign in (1, -1)), math.nan, *[-math.nan] * (not few)]
+    reals = [*(sign * size for size in sizes for sign in (1, -1)), math.nan]
+    if not few:
+        reals.append(-math.nan)
     return [complex(a, b) for a in reals for b in reals] if dtype in COMPLEX_PARTS else list(reals)

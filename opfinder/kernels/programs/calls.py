@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Literal
 
+from opfinder.aten.names import PYTHON_PREFIX, aten_op
+from opfinder.aten.python_api import Suggestion, suggested_by
 from opfinder.kernels.programs import syntax
-from opfinder.kernels.programs.namespaces import OPS_PREFIX, TENSOR_PREFIX, aten_name
+from opfinder.kernels.programs.functions import abbreviated, aten_base, method_name, operand_variable
+from opfinder.kernels.protocol import CallParameter, FunctionDescription, Signature
 
-Kind = Literal["value", "index", "mask", "count"]
+OperandRole = Literal["value", "index", "mask", "count"]
 
 LAST_DIMENSION = "x.shape[-1:]"
-_KINDS: dict[Kind, str] = {
-    "index": r"(.*_)?(index|indices|idx|ids)",
-    "mask": r"(.*_)?(mask|cond|condition)",
-    "count": r"n",  # a kernel loops this many times, so a huge value would never return
-}
+_ROLES: dict[Suggestion | None, OperandRole] = {Suggestion.INDEX: "index", Suggestion.MASK: "mask"}
+# A kernel loops this many times, so a huge value would never return. The other names that suggest a
+# count hold any values here, as `k` does in attention.
+_LOOP_COUNT = "n"
 # Type -> (argument names, a value that such arguments usually take). The first match wins.
 _GUESSES: dict[str, tuple[tuple[str, str], ...]] = {
     "int": (
@@ -48,63 +50,64 @@ _GUESSES: dict[str, tuple[tuple[str, str], ...]] = {
 # Optional by the schema, but the call means little without them.
 _BOUNDS = ("min", "max")
 _WANTED = ("dim", "rounding_mode", *_BOUNDS)
-_CONVERSIONS = (
-    "int32",
-    "float16",
-    "uint8",
-)  # one that is undefined out of range, one that rounds, one that wraps
+# One that is undefined out of range, one that rounds, and one that wraps.
+_CONVERSIONS = ("int32", "float16", "uint8")
+
+
+class _NoGuessError(Exception):
+    """An argument has neither a default nor a value that such arguments usually take."""
 
 
 @dataclass(frozen=True)
-class Parameter:
-    name: str
-    type: str
-    optional: bool = False
-    has_default: bool = False
-    keyword: bool = False
-    length: int | None = None
-    out: bool = False
-
-
-@dataclass(frozen=True)
-class Template:
+class CallTemplate:
     """Code, and the tensors that it needs."""
 
     code: str
-    operands: Mapping[str, Kind]
+    operands: Mapping[str, OperandRole]
     aliases: Mapping[str, str] = field(default_factory=dict)  # name in the schema -> variable
     takes_dtype: bool = False  # a factory, whose code ends in `dtype=torch.float32)`
-
     converts: bool = False  # the call names the dtype of its result
 
+    @property
+    def callee(self) -> str:
+        """The code before its arguments."""
+        return self.code.partition("(")[0]
+
     def code_for(self, dtype: str) -> str:
+        """The code for a run in `dtype`, which only a factory has to name."""
         return self.code.replace("torch.float32)", f"torch.{dtype})") if self.takes_dtype else self.code
 
+    def variable(self, name: str) -> str:
+        """The variable that the user means by `name`, which may be the schema's name for it."""
+        return name if name in self.operands else self.aliases.get(name, name)
 
-def _kind(name: str) -> Kind:
-    return next((kind for kind, names in _KINDS.items() if re.fullmatch(names, name)), "value")
+
+def _role(name: str) -> OperandRole:
+    if name == _LOOP_COUNT:
+        return "count"
+    return _ROLES.get(suggested_by(name), "value")
 
 
-def expression_template(code: str) -> Template:
-    return Template(code, {name: _kind(name) for name in syntax.variables(code)})
+def expression_template(code: str) -> CallTemplate:
+    """The user's own code. Each name that it leaves undefined is a tensor."""
+    return CallTemplate(code, {name: _role(name) for name in syntax.variables(code)})
 
 
 def operator_templates(
-    function: str, description: Mapping[str, Any], given: Collection[str]
-) -> list[Template]:
+    function: str, description: FunctionDescription, given: Collection[str]
+) -> list[CallTemplate]:
     """A call per signature that can be guessed. Optional tensors are passed only if `given` names them."""
-    signatures = [[Parameter(**fields) for fields in signature] for signature in description["signatures"]]
     callees = [function]
-    if aten_name(function) and not function.startswith((OPS_PREFIX, TENSOR_PREFIX)):
-        callees.append(OPS_PREFIX + aten_name(function))  # a binding may take fewer forms than its operator
-    # The plainest overload comes first: the one with the fewest arguments to guess.
-    signatures.sort(key=lambda signature: sum(p.type != "Tensor" and not p.has_default for p in signature))
+    if aten_base(function) and not function.startswith(PYTHON_PREFIX) and not method_name(function):
+        # A binding may take fewer forms than its operator.
+        callees.append(aten_op(aten_base(function)).python_packet)
+    signatures = [s for s in description.signatures if not any(parameter.is_out for parameter in s)]
+    signatures.sort(key=_arguments_to_guess)
     templates = [
         template
         for callee in callees
         for signature in signatures
-        if not any(parameter.out for parameter in signature)
-        and (template := _CallWriter(given).write(callee, signature, description["property"]))
+        if (template := _CallWriter(given).write(callee, signature, description.is_property))
     ]
     conversions = [
         replace(template, code=template.code.replace("float32", dtype), converts=True)
@@ -115,29 +118,37 @@ def operator_templates(
     return list({(t.code, *t.operands.values()): t for t in (*conversions, *templates)}.values())
 
 
+def _arguments_to_guess(signature: Signature) -> int:
+    return sum(parameter.type != "Tensor" and not parameter.has_default for parameter in signature)
+
+
 class _CallWriter:
+    """Writes one call, and collects its tensor operands on the way."""
+
     def __init__(self, given: Collection[str]) -> None:
         self._given = given
-        self._operands: dict[str, Kind] = {}
+        self._operands: dict[str, OperandRole] = {}
         self._aliases: dict[str, str] = {}
 
-    def write(self, function: str, signature: Sequence[Parameter], is_property: bool) -> Template | None:
-        if function.startswith(TENSOR_PREFIX):
-            signature = sorted(signature, key=lambda parameter: parameter.name != "self")
+    def write(self, function: str, signature: Signature, is_property: bool) -> CallTemplate | None:
+        member = method_name(function)
+        if member:
+            signature = tuple(sorted(signature, key=lambda parameter: parameter.name != "self"))
         try:
             arguments = list(self._arguments(signature))
-        except KeyError:  # an argument that has no guess
+        except _NoGuessError:
             return None
-        takes_dtype = not self._operands and any(p.name == "dtype" and p.keyword for p in signature)
-        arguments += ["dtype=torch.float32"] * takes_dtype
-        if function.startswith(TENSOR_PREFIX):
+        takes_dtype = not self._operands and any(p.name == "dtype" and p.keyword_only for p in signature)
+        if takes_dtype:
+            arguments.append("dtype=torch.float32")
+        if member:
             if arguments[:1] != ["x"]:
                 return None
-            function = f"{arguments.pop(0)}.{function.removeprefix(TENSOR_PREFIX)}"
+            function = f"{arguments.pop(0)}.{member}"
         code = function if is_property else f"{function}({', '.join(arguments)})"
-        return Template(short_call(code), self._operands, self._aliases, takes_dtype)
+        return CallTemplate(abbreviated(code), self._operands, self._aliases, takes_dtype=takes_dtype)
 
-    def _arguments(self, signature: Sequence[Parameter]) -> Iterator[str]:
+    def _arguments(self, signature: Signature) -> Iterator[str]:
         skipped = False
         for parameter in signature:
             is_bound = parameter.optional and parameter.name in _BOUNDS
@@ -145,31 +156,31 @@ class _CallWriter:
                 skipped = True
                 continue
             value = self._value(parameter)
-            yield f"{parameter.name}={value}" if skipped or parameter.keyword else value
+            yield f"{parameter.name}={value}" if skipped or parameter.keyword_only else value
 
-    def _value(self, parameter: Parameter) -> str:
+    def _value(self, parameter: CallParameter) -> str:
         if parameter.optional and parameter.name not in (*_WANTED, *self._given):
             return "None"
         if parameter.type == "Tensor":
             return self._variable(parameter.name)
         if parameter.type == "List[Tensor]":
             return f"[{self._variable(parameter.name + '0')}, {self._variable(parameter.name + '1')}]"
-        guesses = (value for names, value in _GUESSES[parameter.type] if re.fullmatch(names, parameter.name))
-        if (value := next(guesses, None)) is None:
-            raise KeyError(parameter.name)
+        value = _guess(parameter)
         if parameter.length and value.startswith("["):
             return f"[{', '.join([value[1:-1]] * parameter.length)}]"
         return value
 
     def _variable(self, name: str) -> str:
-        position = len(self._operands)
-        variable = "xyz"[position] if position < 3 else f"t{position}"
-        self._operands[variable] = _kind(name)
+        variable = operand_variable(len(self._operands))
+        self._operands[variable] = _role(name)
         self._aliases[name] = variable
         if name == "self":
             self._aliases["input"] = variable
         return variable
 
 
-def short_call(code: str) -> str:
-    return re.sub(r"^torch\.nn\.functional\.", "F.", code)
+def _guess(parameter: CallParameter) -> str:
+    for names, value in _GUESSES.get(parameter.type, ()):
+        if re.fullmatch(names, parameter.name):
+            return value
+    raise _NoGuessError

@@ -7,22 +7,26 @@ import keyword
 import re
 from dataclasses import dataclass
 
+from opfinder.aten.names import ATEN, PYTHON_PREFIX, OpName
 from opfinder.errors import UsageError
 from opfinder.kernels.programs import syntax
-from opfinder.kernels.programs.namespaces import NAMESPACES, OPS_PREFIX, TENSOR_PREFIX, homes
+from opfinder.kernels.programs.functions import NAMESPACE_BY_PATH, functions_named, in_full, method
+from opfinder.runtime.snippet import Snippet, parse_snippet
 
 _NAME = r"[^\W\d]\w*"
 
 
 @dataclass(frozen=True)
 class Subject:
-    text: str  # as typed
+    """What the user asked to run."""
+
+    text: str  # as typed, without a console's prompts
     functions: tuple[str, ...] = ()  # for a name: the functions that it may stand for, likeliest first
     code: str | None = None  # for an expression: its text, ending in the value to compare
 
 
 def is_pattern(text: str) -> bool:
-    """`*norm` and `linalg.*` are patterns; `x*y` is a product."""
+    """Whether the text asks for a sweep. `*norm` and `linalg.*` do, but `x*y` is a product."""
     if not re.fullmatch(r"[\w.:]*[*?][\w.:*?]*", text):
         return False
     try:
@@ -32,51 +36,73 @@ def is_pattern(text: str) -> bool:
     return False
 
 
-def parse_subject(text: str) -> Subject:
-    text = text.strip()
+def parse_subject(typed: str) -> Subject:
+    """Reads an operator's name in any of its spellings, or else Python code."""
+    text = typed.strip()
     if not text:
         raise UsageError('nothing to run; name an operator or an expression, such as div or "x / 3"')
-    name = text.removesuffix("()")
-    call = re.fullmatch(rf"([a-z]\w*)\.{_NAME}\(\)", text)
-    if call and call[1] not in ("aten", *syntax.PROVIDED) and f"torch.{call[1]}" not in NAMESPACES:
-        name = text  # `x.sum()` is that one call, and `torch.sum()` a name
-    if match := re.fullmatch(rf"aten::({_NAME})(\.{_NAME})?", name):
-        return Subject(text, (OPS_PREFIX + match[1] + match[2],) if match[2] else tuple(homes(match[1])))
-    if re.fullmatch(rf"(?:{_NAME}::)+{_NAME}", name):  # the C++ API mirrors Python's
-        scopes = name.split("::")
-        owner = TENSOR_PREFIX if "Tensor" in scopes else ".".join(scopes[:-1]) + "."
-        return Subject(text, (owner + scopes[-1], *homes(scopes[-1])))
+    name = text if _is_method_call(text) else text.removesuffix("()")
+    if re.fullmatch(rf"{ATEN}::{_NAME}(\.{_NAME})?", name):
+        operator = OpName.parse(name)
+        if name == operator.packet:
+            return Subject(text, tuple(functions_named(operator.base)))
+        return Subject(text, (operator.python,))
+    if re.fullmatch(rf"(?:{_NAME}::)+{_NAME}", name):
+        return Subject(text, _cpp_functions(name))
     if re.fullmatch(rf"\.?{_NAME}(?:\.{_NAME})*", name) and not keyword.iskeyword(name):
-        return Subject(text, _functions(name))
-    return Subject(text, code=_ending_in_value(text))
-
-
-def _functions(name: str) -> tuple[str, ...]:
-    owner, dot, last = syntax.in_full(name).rpartition(".")
-    if not dot:
-        return tuple(homes(last))
-    if owner.partition(".")[0] == "torch":
-        return (f"{owner}.{last}",)
-    if owner.partition(".")[0] == "aten":
-        return (f"torch.ops.{name}",)
-    if f"torch.{owner}" in NAMESPACES or "." in owner:
-        return (f"torch.{name}",)
-    return TENSOR_PREFIX + last, OPS_PREFIX + name  # x.div, or div.Tensor
-
-
-def _ending_in_value(text: str) -> str:
-    """`x[0, 1] = 1` is followed by `x`."""
+        return Subject(text, _python_functions(name))
     try:
-        module = ast.parse(text)
-        compile(module, "<run>", "exec", dont_inherit=True)  # finds what parsing lets through, such as `*x`
-        code = ast.unparse(module)
-    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        reason = error.msg if isinstance(error, SyntaxError) else "too deeply nested, or not text"
+        snippet = _snippet(typed)
+        if snippet.text.strip() != text:  # it was pasted, and may be a name after all
+            return parse_subject(snippet.text)
+        return Subject(text, code=_ending_in_value(snippet))
+    except (SyntaxError, RecursionError) as error:
+        reason = error.msg if isinstance(error, SyntaxError) else "the code is nested too deeply"
         raise UsageError(
             f"{text[:60]!r} is neither an operator's name nor Python ({reason}); "
             'try div or "x / 3", with quotes around an expression'
         ) from None
-    last = module.body[-1] if module.body else None
+
+
+def _is_method_call(text: str) -> bool:
+    """`x.sum()` is that one call, while `torch.sum()` and `linalg.norm()` are names."""
+    call = re.fullmatch(rf"([a-z]\w*)\.{_NAME}\(\)", text)
+    if call is None:
+        return False
+    return call[1] not in (ATEN, *syntax.PROVIDED) and f"torch.{call[1]}" not in NAMESPACE_BY_PATH
+
+
+def _cpp_functions(name: str) -> tuple[str, ...]:
+    """The Python functions that a name of the C++ API, which mirrors Python's, may stand for."""
+    *scopes, last = name.split("::")
+    mirrored = method(last) if "Tensor" in scopes else ".".join([*scopes, last])
+    return mirrored, *functions_named(last)
+
+
+def _python_functions(name: str) -> tuple[str, ...]:
+    """The functions that a dotted name may stand for, likeliest first."""
+    owner, dot, last = in_full(name).rpartition(".")
+    if not dot:
+        return tuple(functions_named(last))
+    if owner.partition(".")[0] == "torch":
+        return (f"{owner}.{last}",)
+    if f"torch.{owner}" in NAMESPACE_BY_PATH or "." in owner:
+        return (f"torch.{name}",)
+    return method(last), f"{PYTHON_PREFIX}{ATEN}.{name}"  # x.div, or div.Tensor
+
+
+def _snippet(typed: str) -> Snippet:
+    """Space before the first line is a slip, unless the other lines are indented with it."""
+    try:
+        return parse_snippet(typed.strip(), "<run>")
+    except IndentationError:
+        return parse_snippet(typed, "<run>")
+
+
+def _ending_in_value(snippet: Snippet) -> str:
+    """The code in normal form, ending in the value to compare: `x[0, 1] = 1` is followed by `x`."""
+    code = ast.unparse(ast.Module(list(snippet.statements), []))
+    last = snippet.statements[-1] if snippet.statements else None
     if isinstance(last, ast.Expr):
         return code
     if isinstance(last, ast.Assign | ast.AugAssign):

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import ast
-import builtins
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from opfinder.aten.names import aten_op
 from opfinder.aten.python_syntax import dotted
-from opfinder.kernels.programs.namespaces import TENSOR_PREFIX, aten_name
+from opfinder.kernels.programs.functions import aten_base, in_full, method
+from opfinder.runtime.undefined import undefined_names
+from opfinder.runtime.worker import namespace
 
-# Names that a worker defines for every program.
-PROVIDED = frozenset({"torch", "F", "nn", "math", "inf", "nan", "device"})
+# The names that a run's worker defines for every program.
+PROVIDED = frozenset({*namespace.PROVIDED, "device"})
 # Python's binary operators, and the torch function that does the same.
-SYMBOLS: dict[type[ast.operator], str] = {
+_FUNCTION_OF_SYMBOL: dict[type[ast.operator], str] = {
     ast.Add: "add",
     ast.Sub: "sub",
     ast.Mult: "mul",
@@ -29,8 +31,7 @@ SYMBOLS: dict[type[ast.operator], str] = {
     ast.BitXor: "bitwise_xor",
 }
 _SYNONYMS = {"divide": "div", "true_divide": "div", "multiply": "mul", "subtract": "sub"}
-_MODULES = {"F": "torch.nn.functional", "nn": "torch.nn"}
-_CONSTANTS = {"inf": math.inf, "nan": math.nan}
+_CONSTANTS = {"inf": math.inf, "nan": math.nan, "pi": math.pi}
 
 
 @dataclass(frozen=True)
@@ -44,72 +45,67 @@ class Operation:
 
     @property
     def name(self) -> str:
-        return aten_name(self.function)
+        """The base name of its ATen operator; empty if it is named after none."""
+        return aten_base(self.function)
+
+    @property
+    def has_other_forms(self) -> bool:
+        """Whether it is an out-of-place operator on operands, which may have `out=` and in-place forms."""
+        return self.name.isidentifier() and not self.name.endswith("_") and bool(self.operands)
 
     @property
     def symbol(self) -> ast.operator | None:
+        """The Python operator that does the same."""
         if len(self.operands) != 2 or self.keywords:
             return None
         name = _SYNONYMS.get(self.name, self.name)
-        return next((symbol() for symbol, function in SYMBOLS.items() if function == name), None)
+        return next((symbol() for symbol, function in _FUNCTION_OF_SYMBOL.items() if function == name), None)
 
     def as_operator(self) -> str | None:
-        return (
-            ast.unparse(ast.BinOp(self.operands[0], self.symbol, self.operands[1])) if self.symbol else None
-        )
+        """`x / y` for `torch.div(x, y)`. None if Python has no such operator."""
+        if self.symbol is None:
+            return None
+        return ast.unparse(ast.BinOp(self.operands[0], self.symbol, self.operands[1]))
 
-    def as_call(self, callee: str, *extra: str, skip: int = 0) -> str:
-        arguments = [*map(ast.unparse, (*self.operands[skip:], *self.keywords)), *extra]
+    def as_call(self, callee: str, *extra: str, without_receiver: bool = False) -> str:
+        """A call of `callee` with the same arguments, and then the `extra` ones."""
+        operands = self.operands[1:] if without_receiver else self.operands
+        arguments = [*map(ast.unparse, (*operands, *self.keywords)), *extra]
         return f"{callee}({', '.join(arguments)})"
 
-
-@dataclass(frozen=True)
-class Division:
-    dividend: ast.expr
-    divisor: ast.expr
-    quotient: str = "({}) / ({})"  # how it is written, and how a product in its place would be
-    product: str = "({}) * ({})"
-
-    def by(self, divisor: str) -> str:
-        return self.quotient.format(ast.unparse(self.dividend), divisor)
-
-    def as_product(self, factor: str) -> str:
-        return self.product.format(ast.unparse(self.dividend), factor)
-
-
-def division(node: ast.AST) -> Division | None:
-    if isinstance(node, ast.AugAssign) and isinstance(node.op, ast.Div):
-        return Division(node.target, node.value, "{} /= {}", "{} *= {}")
-    found = operation(node)
-    if not found or len(found.operands) != 2 or found.keywords:
-        return None
-    dividend, divisor = found.operands
-    if found.name == "div_":
-        return Division(dividend, divisor, "({}).div_({})", "({}).mul_({})")
-    return Division(dividend, divisor) if isinstance(found.symbol, ast.Div) else None
+    def in_place(self, tensors: Collection[str], *, cloned: bool) -> str | None:
+        """`x.div_(y)` or `x.clone().div_(y)`. None unless the first operand is one of `tensors`."""
+        if not self.has_other_forms:
+            return None
+        first = self.operands[0]
+        if not isinstance(first, ast.Name) or first.id not in tensors:
+            return None
+        receiver = f"{first.id}.clone()" if cloned else first.id
+        return self.as_call(f"{receiver}.{aten_op(self.name).in_place.base}", without_receiver=True)
 
 
 def expression(code: str) -> ast.expr | None:
-    """None if `code` has statements."""
+    """The syntax tree of a program that is one expression; None if it has statements."""
     body = ast.parse(code).body
     return body[0].value if len(body) == 1 and isinstance(body[0], ast.Expr) else None
 
 
+def sole_operation(code: str) -> Operation | None:
+    """The outermost operation of a program that is one expression."""
+    return operation(expression(code))
+
+
 def operation(node: ast.AST | None) -> Operation | None:
-    if isinstance(node, ast.BinOp) and type(node.op) in SYMBOLS:
-        return Operation("operator", f"torch.{SYMBOLS[type(node.op)]}", (node.left, node.right))
+    """The operation that a node is, if it is a binary operator or a call of a dotted name or a method."""
+    if isinstance(node, ast.BinOp) and type(node.op) in _FUNCTION_OF_SYMBOL:
+        return Operation("operator", f"torch.{_FUNCTION_OF_SYMBOL[type(node.op)]}", (node.left, node.right))
     if not isinstance(node, ast.Call) or not isinstance(node.func, ast.Attribute):
         return None
     function = dotted(node.func)
     if function and function.partition(".")[0] in PROVIDED:
         return Operation("function", in_full(function), tuple(node.args), tuple(node.keywords))
     operands = (node.func.value, *node.args)
-    return Operation("method", TENSOR_PREFIX + node.func.attr, operands, tuple(node.keywords))
-
-
-def in_full(function: str) -> str:
-    head, dot, rest = function.partition(".")
-    return _MODULES.get(head, head) + dot + rest
+    return Operation("method", method(node.func.attr), operands, tuple(node.keywords))
 
 
 def number(node: ast.AST) -> int | float | None:
@@ -123,45 +119,9 @@ def number(node: ast.AST) -> int | float | None:
 
 
 def variables(code: str) -> list[str]:
-    """The names that `code` reads before it binds them, in order of appearance."""
-    reader = _Reader()
-    reader.visit(ast.parse(code))
-    return list(dict.fromkeys(reader.unbound))
-
-
-class _Reader(ast.NodeVisitor):
-    def __init__(self) -> None:
-        # `input` is PyTorch's own name for a first operand.
-        self.bound = {*PROVIDED, *dir(builtins)} - {"input"}
-        self.unbound: list[str] = []
-
-    def visit_Name(self, node: ast.Name) -> None:
-        if not isinstance(node.ctx, ast.Load):
-            self.bound.add(node.id)
-        elif node.id not in self.bound:
-            self.unbound.append(node.id)
-
-    def visit_Assign(self, node: ast.Assign) -> None:
-        for part in (node.value, *node.targets):
-            self.visit(part)
-
-    def visit_AugAssign(self, node: ast.AugAssign) -> None:
-        self.visit(ast.Name(node.target.id, ast.Load()) if isinstance(node.target, ast.Name) else node.target)
-        self.visit(node.value)
-
-    def visit_alias(self, node: ast.alias) -> None:
-        self.bound.add(node.asname or node.name.partition(".")[0])
-
-    def visit_arg(self, node: ast.arg) -> None:
-        self.bound.add(node.arg)
-
-    def generic_visit(self, node: ast.AST) -> None:
-        if isinstance(node, ast.FunctionDef | ast.ClassDef):
-            self.bound.add(node.name)
-        for generator in getattr(node, "generators", ()):  # written after what uses its names
-            self.visit(generator.iter)
-            self.visit(generator.target)
-        super().generic_visit(node)
+    """The operands of a program: the names that it reads before it binds them, in that order."""
+    # An operand may share its name with a module, as in `signal.mean()`.
+    return list(undefined_names(ast.parse(code).body, also_provided=PROVIDED, modules=()))
 
 
 def rewrite(code: str, change: Callable[[ast.AST], str | None]) -> str:
@@ -172,14 +132,15 @@ def rewrite(code: str, change: Callable[[ast.AST], str | None]) -> str:
             text = change(self.generic_visit(node))
             if not text:
                 return node
-            return (
-                ast.parse(text).body[0] if isinstance(node, ast.stmt) else ast.parse(text, mode="eval").body
-            )
+            if isinstance(node, ast.stmt):
+                return ast.parse(text).body[0]
+            return ast.parse(text, mode="eval").body
 
     return ast.unparse(Rewriter().visit(ast.parse(code)))
 
 
 def substitute(code: str, replacements: Mapping[str, str]) -> str:
+    """`code` with other text in place of some variables."""
     return rewrite(code, lambda node: replacements.get(node.id) if isinstance(node, ast.Name) else None)
 
 
@@ -187,7 +148,8 @@ def with_scalars(code: str, change: Callable[[float], float]) -> str:
     """`code` with each fractional literal changed."""
 
     def changed(node: ast.AST) -> str | None:
-        is_float = isinstance(node, ast.Constant) and isinstance(node.value, float)
-        return repr(change(number(node) or 0.0)) if is_float else None
+        if isinstance(node, ast.Constant) and isinstance(node.value, float):
+            return repr(change(node.value))
+        return None
 
     return rewrite(code, changed)

@@ -1,20 +1,20 @@
-"""Writes a file whole or not at all."""
+"""Checks the files that a run will write, and writes each whole or not at all."""
 
 from __future__ import annotations
 
 import os
-import secrets
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
 from opfinder.errors import UsageError
 from opfinder.kernels.inputs.files import split_key
+from opfinder.support.files import replacing_file
 
 
 def check_outputs(outputs: Mapping[str, Path | None], read: Iterable[str | os.PathLike[str] | None]) -> None:
-    """Fails before the work is done, not after, and keeps one file of a run from replacing another."""
+    """Refuses, before any work, a flag's path that cannot be written or that the run uses otherwise."""
     taken = {os.path.realpath(split_key(os.fspath(file))[0]) for file in read if file}
     for flag, path in outputs.items():
         if path is not None:
@@ -38,17 +38,9 @@ def _check_writable(path: Path, flag: str) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """An older file stays until the new one is complete and on disk."""
-    final = path.resolve()  # through a symbolic link, not over it
-    partial = final.with_name(f".opfinder-{secrets.token_hex(4)}.partial")
+    """Yields a stream to write to. An older file stays until the new one is complete and on disk."""
     try:
-        with partial.open("xb") as stream:
+        with replacing_file(path) as partial, partial.open("xb") as stream:
             yield stream
-            stream.flush()
-            os.fsync(stream.fileno())
-        partial.replace(final)
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}; try another path") from None
-    finally:
-        with suppress(OSError):
-            partial.unlink()

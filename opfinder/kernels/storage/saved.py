@@ -4,48 +4,42 @@ from __future__ import annotations
 
 import hashlib
 import json
-import keyword
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+
+import msgspec
 
 from opfinder import __version__
 from opfinder.errors import UsageError
-from opfinder.kernels.arrays import DTYPES, Array
-from opfinder.kernels.inputs.cases import Case
-from opfinder.kernels.programs.syntax import PROVIDED
-from opfinder.kernels.results import SAVED_PREFIX, Environment, FailureKind, TargetReport
-from opfinder.kernels.storage.output_file import replacing
-from opfinder.runtime.pool import Outcome
-from opfinder.runtime.targets import DEVICES
-
-FORMAT, VERSION = "opfinder-run", 1
-_MANIFEST = "run.json"
-_ENVIRONMENT: dict[str, type[Any]] = {
-    **dict.fromkeys(("torch", "python", "platform", "hardware", "level"), str),
-    "threads": int,
-    "mkldnn": bool,
-}
-_DAMAGE = (
-    zipfile.BadZipFile,
-    zlib.error,
-    EOFError,
-    KeyError,
-    TypeError,
-    ValueError,
-    AttributeError,
-    RuntimeError,
+from opfinder.kernels.arrays import Array, Arrays
+from opfinder.kernels.cases import Case, JobOutcome
+from opfinder.kernels.results import SAVED_PREFIX, TargetReport
+from opfinder.kernels.storage.manifest import (
+    FORMAT,
+    VERSION,
+    CaseRecord,
+    FormatRecord,
+    OutcomeRecord,
+    RunManifest,
+    TargetRecord,
+    TensorRecord,
 )
+from opfinder.kernels.storage.output_file import replacing
+from opfinder.runtime.protocol import RawTensor
 
-T = TypeVar("T")
+_MANIFEST = "run.json"
+# What zipfile raises for a broken archive. RuntimeError is for encryption and unknown compressions.
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, RuntimeError)
 
 
-@dataclass(frozen=True)
-class Heading:
+@dataclass(frozen=True, kw_only=True)
+class RunHeading:
+    """What was asked of a run, and where it ran."""
+
     op: str
     seed: int
     backward: bool
@@ -53,98 +47,107 @@ class Heading:
     targets: tuple[TargetReport, ...]
 
 
-class Recorder:
-    def __init__(self, archive: zipfile.ZipFile, heading: Heading) -> None:
-        self._archive, self._heading = archive, heading
-        self._cases: list[dict[str, Any]] = []
+class RunWriter:
+    """Writes each case's tensors as they come, and the manifest at the end."""
+
+    def __init__(self, archive: zipfile.ZipFile, heading: RunHeading) -> None:
+        self._archive = archive
+        self._heading = heading
+        self._cases: list[CaseRecord] = []
         self._stored: set[str] = set()
 
-    def add(self, case: Case, outcomes: Mapping[str, Outcome]) -> None:
+    def add(self, case: Case, outcomes: Mapping[str, JobOutcome]) -> None:
+        """Stores a case, with the outcomes of the heading's targets."""
         own = {target.name for target in self._heading.targets}
-        self._cases.append(
-            {
-                "code": case.code,
-                "dtype": case.dtype,
-                "values": case.values,
-                "ordinary": case.ordinary,
-                "elementwise": case.elementwise,
-                "inputs": self._store(case.inputs),
-                "outcomes": {
-                    name: {
-                        "outputs": self._store(outcome.outputs),
-                        "failure": outcome.failure,
-                        "message": outcome.message,
-                        "random": outcome.random,
-                        "uninitialised": list(outcome.uninitialised),
-                    }
-                    for name, outcome in outcomes.items()
-                    if name in own
-                },
-            }
+        record = CaseRecord(
+            code=case.code,
+            dtype=case.dtype,
+            values=case.values,
+            ordinary=case.ordinary,
+            elementwise=case.elementwise,
+            inputs=self._store(case.inputs),
+            outcomes={
+                name: self._store_outcome(outcome) for name, outcome in outcomes.items() if name in own
+            },
         )
+        self._cases.append(record)
 
     def finish(self) -> None:
+        """Writes the manifest."""
         heading = self._heading
-        manifest = {
-            "format": FORMAT,
-            "version": VERSION,
-            "opfinder": __version__,
-            "op": heading.op,
-            "seed": heading.seed,
-            "backward": heading.backward,
-            "dtypes": heading.dtypes,
-            "targets": [
-                {"name": target.name, "device": target.device, "environment": asdict(target.environment)}
+        manifest = RunManifest(
+            format=FORMAT,
+            version=VERSION,
+            opfinder=__version__,
+            op=heading.op,
+            seed=heading.seed,
+            backward=heading.backward,
+            dtypes=heading.dtypes,
+            targets=[
+                TargetRecord(name=target.name, device=target.device, environment=target.environment)
                 for target in heading.targets
                 if target.environment
             ],
-            "cases": self._cases,
-        }
-        self._archive.writestr(_MANIFEST, json.dumps(manifest, indent=1), zipfile.ZIP_DEFLATED)
+            cases=self._cases,
+        )
+        text = json.dumps(msgspec.to_builtins(manifest), indent=1)
+        self._archive.writestr(_MANIFEST, text, zipfile.ZIP_DEFLATED)
 
-    def _store(self, arrays: Mapping[str, Array]) -> dict[str, Any]:
-        """Equal bytes are stored once: targets mostly agree."""
-        specs = {}
+    def _store_outcome(self, outcome: JobOutcome) -> OutcomeRecord:
+        return OutcomeRecord(
+            outputs=self._store(outcome.outputs),
+            failure=outcome.failure,
+            message=outcome.message,
+            random=outcome.random,
+            uninitialised=outcome.uninitialised,
+        )
+
+    def _store(self, arrays: Arrays) -> dict[str, TensorRecord]:
+        """Writes the bytes that are not there yet. Targets mostly agree, so many are."""
+        records = {}
         for name, array in arrays.items():
             member = f"tensors/{hashlib.sha256(array.bytes).hexdigest()[:16]}"
             if member not in self._stored:
                 self._stored.add(member)
                 self._archive.writestr(member, array.bytes)
-            specs[name] = {**array.spec, "file": member}
-        return specs
+            records[name] = TensorRecord(dtype=array.dtype, shape=list(array.shape), file=member)
+        return records
 
 
 @contextmanager
-def recording(path: Path, heading: Heading) -> Iterator[Recorder]:
+def saving(path: Path, heading: RunHeading) -> Iterator[RunWriter]:
+    """Yields a writer whose file replaces `path` if the block succeeds."""
     with replacing(path) as stream, zipfile.ZipFile(stream, "w") as archive:
-        recorder = Recorder(archive, heading)
-        yield recorder
-        recorder.finish()
+        writer = RunWriter(archive, heading)
+        yield writer
+        writer.finish()
 
 
 class SavedRun:
-    """Opening checks the whole file. Its targets are named `saved:cpu`, `saved:cuda`, ..."""
+    """A saved run, checked whole as it is opened. Its targets are named `saved:cpu`, `saved:cuda`, ..."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         with self._archive() as archive:
-            if _MANIFEST not in archive.namelist():
-                raise UsageError(f"{path} is not a saved run; make one with `opfinder run OP --save FILE`")
-            manifest = json.loads(archive.read(_MANIFEST))
-            _require(manifest["format"] == FORMAT)
-            if _typed(manifest["version"], int) > VERSION:
-                raise UsageError(
-                    f"{path} is in format {manifest['version']}, and opfinder {__version__} reads up to "
-                    f"{VERSION}; upgrade opfinder"
-                )
-            self.heading = _heading(manifest)
-            self._entries = _typed(manifest["cases"], list)
+            manifest = self._manifest(archive)
+        self._records = manifest.cases
+        self.heading = RunHeading(
+            op=manifest.op,
+            seed=manifest.seed,
+            backward=manifest.backward,
+            dtypes=manifest.dtypes,
+            targets=tuple(
+                TargetReport(SAVED_PREFIX + target.name, target.device, target.environment, saved=True)
+                for target in manifest.targets
+            ),
+        )
         self.codes = list(dict.fromkeys(case.code for case in self.cases()))
 
     def cases(self) -> Iterator[Case]:
+        """Reads one case at a time, each with the saved targets' outcomes."""
         with self._archive() as archive:
-            for entry in self._entries:
-                yield self._case(archive, entry)
+            for record in self._records:
+                yield self._case(archive, record)
 
     @contextmanager
     def _archive(self) -> Iterator[zipfile.ZipFile]:
@@ -152,65 +155,77 @@ class SavedRun:
             stream = self.path.open("rb")
         except OSError as error:
             raise UsageError(f"cannot read {self.path}: {error.strerror}; check --against") from None
+        with stream:
+            try:
+                archive = zipfile.ZipFile(stream)
+            except _ZIP_ERRORS:
+                raise self._damaged("it is not a whole zip file") from None
+            yield archive
+
+    def _manifest(self, archive: zipfile.ZipFile) -> RunManifest:
+        if _MANIFEST not in archive.namelist():
+            raise UsageError(f"{self.path} is not a saved run; make one with `opfinder run OP --save FILE`")
         try:
-            with stream, zipfile.ZipFile(stream) as archive:
-                yield archive
-        except (*_DAMAGE, OSError):
-            raise UsageError(
-                f"{self.path} is damaged or is not a saved run; copy it or save it again"
-            ) from None
+            # Unlike msgspec's decoder, json takes the lone surrogates that an undecodable path leaves.
+            fields = json.loads(self._read(archive, _MANIFEST))
+        except (ValueError, RecursionError):
+            raise self._damaged(f"{_MANIFEST} is not JSON") from None
+        try:
+            version = msgspec.convert(fields, FormatRecord).version
+            if version > VERSION:
+                raise UsageError(
+                    f"{self.path} is in format {version}, and opfinder {__version__} reads up to "
+                    f"{VERSION}; upgrade opfinder"
+                )
+            return msgspec.convert(fields, RunManifest)
+        except msgspec.ValidationError as error:
+            raise self._damaged(f"in {_MANIFEST}: {error}") from None
 
-    def _case(self, archive: zipfile.ZipFile, entry: Mapping[str, Any]) -> Case:
-        inputs = self._arrays(archive, entry["inputs"])
-        # These names become part of programs.
-        _require(all(n.isidentifier() and not keyword.iskeyword(n) and n not in PROVIDED for n in inputs))
-        known = {}
-        for name, outcome in entry["outcomes"].items():
-            _require(outcome["failure"] in (None, *get_args(FailureKind)))
-            known[SAVED_PREFIX + name] = Outcome(
-                self._arrays(archive, outcome["outputs"]),
-                outcome["failure"],
-                _typed(outcome["message"], str),
-                _typed(outcome["random"], bool),
-                [_typed(output, str) for output in outcome["uninitialised"]],
+    def _case(self, archive: zipfile.ZipFile, record: CaseRecord) -> Case:
+        known = {
+            SAVED_PREFIX + target: JobOutcome(
+                outputs={name: self._array(archive, tensor) for name, tensor in outcome.outputs.items()},
+                failure=outcome.failure,
+                message=outcome.message,
+                random=outcome.random,
+                uninitialised=outcome.uninitialised,
             )
-        code, dtype, values = (_typed(entry[key], str) for key in ("code", "dtype", "values"))
-        ordinary, elementwise = (_typed(entry[key], bool) for key in ("ordinary", "elementwise"))
-        return Case(code, inputs, dtype, values, ordinary, elementwise, twins=False, known=known)
+            for target, outcome in record.outcomes.items()
+        }
+        return Case(
+            code=record.code,
+            inputs={name: self._array(archive, tensor) for name, tensor in record.inputs.items()},
+            dtype=record.dtype,
+            values=record.values,
+            ordinary=record.ordinary,
+            elementwise=record.elementwise,
+            with_variants=False,
+            known=known,
+        )
 
-    def _arrays(self, archive: zipfile.ZipFile, specs: Mapping[str, Any]) -> dict[str, Array]:
-        arrays = {}
-        for name, spec in specs.items():
-            _require(spec["dtype"] in DTYPES and all(_typed(size, int) >= 0 for size in spec["shape"]))
-            # Tensors are stored uncompressed, so a small file cannot unpack into a huge one.
-            _require(archive.getinfo(spec["file"]).file_size <= self.path.stat().st_size)
-            member = f"zipfile.ZipFile({str(self.path)!r}).read({spec['file']!r})"
-            recipe = f"torch.frombuffer(bytearray({member}), dtype=torch.{spec['dtype']})"
-            recipe += f".reshape({spec['shape']}).clone()"
-            arrays[name] = Array.from_bytes(spec, archive.read(spec["file"]), recipe)
-        return arrays
+    def _array(self, archive: zipfile.ZipFile, tensor: TensorRecord) -> Array:
+        try:
+            size = archive.getinfo(tensor.file).file_size
+        except KeyError:
+            raise self._damaged("a tensor is missing") from None
+        # Tensors are stored uncompressed, so a small file cannot unpack into a huge one.
+        if size > self.path.stat().st_size:
+            raise self._damaged("a tensor is larger than the file")
+        member = f"zipfile.ZipFile({str(self.path)!r}).read({tensor.file!r})"
+        recipe = f"torch.frombuffer(bytearray({member}), dtype=torch.{tensor.dtype})"
+        raw = RawTensor(tensor.dtype, tuple(tensor.shape), memoryview(self._read(archive, tensor.file)))
+        try:
+            return Array.from_raw(raw, f"{recipe}.reshape({tensor.shape}).clone()")
+        except ValueError:
+            raise self._damaged("a tensor's bytes do not fill its shape") from None
 
+    def _read(self, archive: zipfile.ZipFile, member: str) -> bytes:
+        try:
+            return archive.read(member)
+        except _ZIP_ERRORS:
+            raise self._damaged("a part of it cannot be unpacked") from None
 
-def _heading(manifest: Mapping[str, Any]) -> Heading:
-    targets = []
-    for target in manifest["targets"]:
-        fields = target["environment"]
-        environment = Environment(**{key: _typed(fields[key], kind) for key, kind in _ENVIRONMENT.items()})
-        device = target["device"]
-        _require(device in DEVICES)
-        targets.append(TargetReport(SAVED_PREFIX + target["name"], device, environment, saved=True))
-    dtypes: Sequence[str] = manifest["dtypes"]
-    _require(set(dtypes) <= set(DTYPES) and 0 <= _typed(manifest["seed"], int) < 2**31)
-    op, backward = _typed(manifest["op"], str), _typed(manifest["backward"], bool)
-    return Heading(op, manifest["seed"], backward, tuple(dtypes), tuple(targets))
-
-
-def _typed(value: object, kind: type[T]) -> T:
-    if not isinstance(value, kind):
-        raise TypeError(kind)
-    return value
-
-
-def _require(condition: bool) -> None:
-    if not condition:
-        raise ValueError
+    def _damaged(self, reason: str) -> UsageError:
+        return UsageError(
+            f"{self.path} is damaged or is not a saved run ({reason}); copy it or save it again"
+        )

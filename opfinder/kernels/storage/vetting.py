@@ -8,17 +8,17 @@ from collections.abc import Callable, Collection, Sequence
 
 from opfinder.aten.python_syntax import dotted
 from opfinder.errors import UsageError
-from opfinder.kernels.arrays import DTYPES
 from opfinder.kernels.programs import syntax
 from opfinder.kernels.programs.calls import LAST_DIMENSION
-from opfinder.kernels.programs.namespaces import TENSOR_PREFIX
+from opfinder.kernels.programs.functions import method
 from opfinder.kernels.programs.subject import Subject
 from opfinder.kernels.storage.saved import SavedRun
+from opfinder.runtime.options import OPERAND_DTYPES
 
 _TORCH_CONSTANTS = {
     f"torch.{name}"
     for name in (
-        *DTYPES,
+        *OPERAND_DTYPES,
         "strided",
         "contiguous_format",
         "preserve_format",
@@ -64,7 +64,7 @@ def _functions(code: str, trusted: Collection[str]) -> list[str] | None:
     try:
         node = syntax.expression(code)
         if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
-            return None if node.value.id in syntax.PROVIDED else [TENSOR_PREFIX + node.attr]
+            return None if node.value.id in syntax.PROVIDED else [method(node.attr)]
         operation = syntax.operation(node)
         if operation is None:
             return None

@@ -3,120 +3,138 @@
 from __future__ import annotations
 
 import inspect
-import re
 from functools import lru_cache
 from typing import Any
 
 import torch
 
-from opfinder.kernels.programs.namespaces import NAMESPACES, TENSOR_PREFIX, aten_name, named_overload
+from opfinder.aten.names import OpName, aten_op, is_aten_op
+from opfinder.aten.operator_roles import OperatorRole, operator_role
+from opfinder.aten.schema import Schema, parse_schema
+from opfinder.aten.value_kinds import TENSOR, TENSORS
+from opfinder.kernels.programs.functions import NAMESPACE_BY_PATH, aten_base, is_overload, method_name
+from opfinder.kernels.protocol import CallParameter, FunctionDescription, Signature
 
 # An argument of this name makes an operator touch the file system.
 _FILE_ARGUMENT = "filename"
-# Operators whose schemas do not show that they only allocate, move or rearrange.
-_PLUMBING = re.compile(r"empty|resize|as_strided|copy|clone|view|squeeze|transpose")
+_UNARY: Signature = (CallParameter(name="self"),)
+_BINARY: Signature = (*_UNARY, CallParameter(name="other"))
 
 
 @lru_cache(maxsize=1)
-def aten_overloads() -> dict[str, list[str]]:
-    """Operator name -> overload names, without the operators that only TorchScript has."""
-    overloads: dict[str, list[str]] = {}
-    for qualified in sorted(torch._C._dispatch_get_all_op_names()):
-        if qualified.startswith("aten::"):
-            name, _, overload = qualified[len("aten::") :].partition(".")
-            overloads.setdefault(name, []).append(overload)
+def aten_overloads() -> dict[str, list[OpName]]:
+    """The overloads of each ATen operator by its base name, without those that only TorchScript has."""
+    overloads: dict[str, list[OpName]] = {}
+    for text in filter(is_aten_op, sorted(torch._C._dispatch_get_all_op_names())):
+        name = OpName.parse(text)
+        overloads.setdefault(name.base, []).append(name)
     return overloads
 
 
-def describe(function: str) -> dict[str, Any] | None:
+def describe(function: str) -> FunctionDescription | None:
     """The signatures of a fully spelled function, or None if it is not an operator here."""
     found = lookup(function)
-    name = aten_name(function)
-    schemas = _schemas(name)
     if found is None or inspect.ismodule(found) or inspect.isclass(found):
         return None
-    if any(argument.name == _FILE_ARGUMENT for schema in schemas for argument in schema.arguments):
+    schemas = _torch_schemas(aten_base(function))
+    if any(argument.name == _FILE_ARGUMENT for schema in schemas.values() for argument in schema.arguments):
         return None
     if not schemas and not _computes_on_tensors(function, found):
         return None
     if not callable(found):
-        takes_self = [_parameter("self", "Tensor")]
-        return {"property": True, "signatures": [takes_self]} if function.startswith(TENSOR_PREFIX) else None
-    if overload := named_overload(function):
-        schemas = [schema for schema in schemas if (schema.overload_name or "default") == overload]
-    signatures = [[_from_argument(argument) for argument in schema.arguments] for schema in schemas]
-    if not signatures and name.startswith("__"):  # a Python operator
-        operands = [_parameter("self", "Tensor"), _parameter("other", "Tensor")]
-        signatures += [operands, operands[:1]]
-    elif inspect.isfunction(found):  # a Python wrapper may take other arguments than its operator
-        signatures.append(_from_signature(inspect.signature(found)))
-    elif not signatures and function.startswith(TENSOR_PREFIX):
-        signatures.append([_parameter("self", "Tensor")])
-    return {"property": False, "signatures": signatures}
+        return FunctionDescription((_UNARY,), is_property=True) if method_name(function) else None
+    declared = tuple(
+        tuple(map(_schema_parameter, schema.arguments))
+        for name, schema in schemas.items()
+        if not is_overload(function) or name.python == function
+    )
+    return FunctionDescription(declared + _undeclared_signatures(function, found, bool(declared)))
 
 
-def computes(operator: str) -> bool:
-    """Whether an operator such as `aten::mm` makes values, and not just views, memory or answers."""
-    namespace, _, name = operator.partition("::")
-    if namespace != "aten" or _PLUMBING.search(name):
+def _undeclared_signatures(function: str, found: object, has_schema: bool) -> tuple[Signature, ...]:
+    """The ways to call a function that no schema gives."""
+    if not has_schema and aten_op(aten_base(function)).is_special_method:
+        return _BINARY, _UNARY
+    if inspect.isfunction(found):  # a Python wrapper may take other arguments than its operator
+        return (_python_signature(inspect.signature(found)),)
+    if not has_schema and method_name(function):
+        return (_UNARY,)
+    return ()
+
+
+def computes(event: str) -> bool:
+    """Whether a profiler's event is an ATen operator that computes tensors, and no mere view or copy."""
+    if not is_aten_op(event):
         return False
-    results = [result for schema in _schemas(name) for result in schema.returns]
-    return any("Tensor" in str(r.type) and (not r.alias_info or r.alias_info.is_write) for r in results)
+    schemas = _torch_schemas(OpName.parse(event).base).values()
+    return any(_computes_a_tensor(parse_schema(str(schema))) for schema in schemas)
+
+
+def _computes_a_tensor(schema: Schema) -> bool:
+    returns_tensor = any(result.kind in (TENSOR, TENSORS) for result in schema.returns)
+    return returns_tensor and operator_role(schema) is OperatorRole.COMPUTES
 
 
 def lookup(function: str) -> Any:
+    """The object that a name under `torch.` stands for, or None."""
+    root, *path = function.split(".")
+    if root != "torch":
+        return None
     found: Any = torch
     try:
-        for part in function.split(".")[1:]:
+        for part in path:
             found = getattr(found, part)
     except (AttributeError, RuntimeError):
         return None
     return found
 
 
-def _schemas(name: str) -> list[Any]:
-    overloads = aten_overloads().get(name, [])
-    return [torch._C._get_schema(f"aten::{name}", overload) for overload in overloads]
+def _torch_schemas(base: str) -> dict[OpName, Any]:
+    names = aten_overloads().get(base, [])
+    return {name: torch._C._get_schema(name.packet, name.overload) for name in names}
 
 
 def _computes_on_tensors(function: str, found: object) -> bool:
     """Tells `F.normalize` and `torch.einsum` from `torch.load`, and from what a module merely imports."""
-    namespace, _, name = function.rpartition(".")
-    if namespace not in NAMESPACES:
+    path, _, name = function.rpartition(".")
+    if path not in NAMESPACE_BY_PATH:
         return False
-    if namespace in ("torch.masked", "torch.signal.windows"):
-        return name in lookup(namespace).__all__
+    if NAMESPACE_BY_PATH[path].prefix is None:  # written in Python
+        return name in lookup(path).__all__
+    if method_name(function) and inspect.isdatadescriptor(found):
+        return True
     overridable = torch.overrides.get_overridable_functions().values()
-    return any(found is candidate for functions in overridable for candidate in functions) or (
-        function.startswith(TENSOR_PREFIX) and inspect.isdatadescriptor(found)
-    )
+    return any(found is candidate for functions in overridable for candidate in functions)
 
 
-def _parameter(name: str, kind: str, **details: Any) -> dict[str, Any]:
-    return {"name": name, "type": kind, **details}
-
-
-def _from_argument(argument: Any) -> dict[str, Any]:
-    kind = str(argument.real_type)
-    optional = kind.startswith("Optional[")
-    return _parameter(
-        argument.name,
-        (kind[len("Optional[") : -1] if optional else kind).replace("SymInt", "int"),
+def _schema_parameter(argument: Any) -> CallParameter:
+    declared = str(argument.real_type).replace("SymInt", "int")
+    optional = declared.startswith("Optional[")
+    return CallParameter(
+        name=argument.name,
+        type=declared.removeprefix("Optional[").removesuffix("]") if optional else declared,
         optional=optional,
         has_default=argument.has_default_value(),
-        keyword=argument.kwarg_only,
+        keyword_only=argument.kwarg_only,
         length=argument.N,
-        out=argument.is_out,
+        is_out=argument.is_out,
     )
 
 
-def _from_signature(signature: inspect.Signature) -> list[dict[str, Any]]:
-    parameters = []
-    for parameter in signature.parameters.values():
-        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-            annotation = parameter.annotation
-            kind = "Tensor" if annotation is parameter.empty else getattr(annotation, "__name__", annotation)
-            has_default = parameter.default is not parameter.empty
-            keyword = parameter.kind == parameter.KEYWORD_ONLY
-            parameters.append(_parameter(parameter.name, str(kind), has_default=has_default, keyword=keyword))
-    return parameters
+def _python_signature(signature: inspect.Signature) -> Signature:
+    return tuple(
+        CallParameter(
+            name=parameter.name,
+            type=_annotated_type(parameter),
+            has_default=parameter.default is not parameter.empty,
+            keyword_only=parameter.kind == parameter.KEYWORD_ONLY,
+        )
+        for parameter in signature.parameters.values()
+        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    )
+
+
+def _annotated_type(parameter: inspect.Parameter) -> str:
+    if parameter.annotation is parameter.empty:
+        return "Tensor"
+    return str(getattr(parameter.annotation, "__name__", parameter.annotation))

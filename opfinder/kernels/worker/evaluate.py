@@ -3,34 +3,33 @@
 from __future__ import annotations
 
 import ast
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass
 from functools import lru_cache
 from types import CodeType
 from typing import Any
 
 import torch
 
+from opfinder.kernels.protocol import GRADIENT_SUFFIX, Conditions, Job
 from opfinder.kernels.worker.catalog import computes
-from opfinder.kernels.worker.device import synchronize
-from opfinder.kernels.worker.tensors import leaves, plain
+from opfinder.runtime.worker.namespace import provided_values
+from opfinder.runtime.worker.tensors import leaves, plain
 
 Outputs = dict[str, torch.Tensor]
 
-_GLOBALS = {"torch": torch, "F": torch.nn.functional, "nn": torch.nn, "math": math}
-_CONSTANTS = {"inf": math.inf, "nan": math.nan}
+_PROVIDED = provided_values()
 
 
-@dataclass
 class Evaluation:
-    setup: list[str]
-    code: str
-    inputs: dict[str, torch.Tensor]
-    device: torch.device
-    backward: bool
-    seed: int
+    """One job on one set of inputs. Each method runs it afresh."""
+
+    def __init__(self, job: Job, inputs: dict[str, torch.Tensor], conditions: Conditions) -> None:
+        self.job = job
+        self.inputs = inputs
+        self.device = torch.device(job.settings.device)
+        self.seed = conditions.seed
+        self.backward = conditions.backward
 
     def run(self) -> tuple[Outputs, bool]:
         """The outputs, and whether they depend on the seed."""
@@ -44,7 +43,7 @@ class Evaluation:
         self._execute()
         return outputs, not torch.equal(after, self._generator_state())
 
-    def uninitialised(self) -> list[str]:
+    def uninitialised(self) -> tuple[str, ...]:
         """The outputs that hold memory which nothing wrote."""
         self._reseed(self.seed)
         with _new_memory_marked():
@@ -52,29 +51,29 @@ class Evaluation:
         suspects = {name: _marks(plain(tensor)) for name, tensor in marked.items()}
         suspects = {name: marks for name, marks in suspects.items() if marks.any()}
         if not suspects:
-            return []
+            return ()
         for name in suspects:  # the next run may be handed this very memory
             with suppress(RuntimeError):
                 marked[name].detach().zero_()
         del marked
         outputs, _ = self.run()
-        return [name for name, marks in suspects.items() if not _marks(outputs[name])[marks].all()]
+        return tuple(name for name, marks in suspects.items() if not _marks(outputs[name])[marks].all())
 
-    def operators(self) -> list[str]:
+    def operators(self) -> tuple[str, ...]:
         """The ATen operators that compute, nested ones included. The profiler changes no result."""
         namespace = self._prepare()
         with torch.autograd.profiler_legacy.profile() as profile:  # type: ignore[no-untyped-call]
             self._compute(namespace)
         names = (event.name for event in profile.function_events)
-        return list(dict.fromkeys(name for name in names if computes(name)))
+        return tuple(filter(computes, dict.fromkeys(names)))
 
     def _execute(self) -> Outputs:
         return self._compute(self._prepare())
 
     def _prepare(self) -> dict[str, Any]:
         copies = {name: tensor.to(self.device, copy=True) for name, tensor in self.inputs.items()}
-        namespace = {**_GLOBALS, **_CONSTANTS, "device": self.device, **copies}
-        for statement in self.setup:
+        namespace = {**_PROVIDED, "device": self.device, **copies}
+        for statement in self.job.setup:
             exec(statement, namespace)
         return namespace
 
@@ -86,9 +85,10 @@ class Evaluation:
                 for name, tensor in variables.items()
             }
             namespace.update(variables)
-        statements, last = _compile(self.code)
+        statements, last = _compile(self.job.code)
         # With no input to follow, a factory such as torch.linspace has to be told the device.
-        with self.device if not self.inputs and self.device.type != "cpu" else nullcontext():
+        needs_default_device = not self.inputs and self.device.type != "cpu"
+        with self.device if needs_default_device else nullcontext():
             exec(statements, namespace)
             result = eval(last, namespace)
         # A call that returns nothing has written to its arguments.
@@ -112,6 +112,14 @@ class Evaluation:
         return torch.cat([torch.get_rng_state(), getattr(torch, self.device.type).get_rng_state()])
 
 
+def synchronize(device: torch.device) -> None:
+    """Waits for an accelerator's queued work, and raises its errors."""
+    if device.type == "mps":
+        torch.mps.synchronize()
+    elif device.type != "cpu":
+        getattr(torch, device.type).synchronize(device)
+
+
 @lru_cache(maxsize=512)
 def _compile(code: str) -> tuple[CodeType, CodeType]:
     module = ast.parse(code)
@@ -121,7 +129,7 @@ def _compile(code: str) -> tuple[CodeType, CodeType]:
 
 
 def _gradients(outputs: Outputs, variables: Outputs) -> Outputs:
-    """Keep in step with `reproduce._gradient_lines`, which writes the same as plain torch."""
+    """The inputs' gradients. `reproduce._gradient_lines` writes the same computation as plain torch."""
     results = [tensor for tensor in outputs.values() if tensor.requires_grad]
     wanted = {name: tensor for name, tensor in variables.items() if tensor.requires_grad}
     if not results or not wanted:
@@ -129,12 +137,13 @@ def _gradients(outputs: Outputs, variables: Outputs) -> Outputs:
     # Small whole numbers are the same bytes on every target; all ones would zero softmax's gradient.
     weights = [(torch.arange(r.numel()) % 7 + 1).view(r.shape).to(r.device, r.dtype) for r in results]
     gradients = torch.autograd.grad(results, list(wanted.values()), weights, allow_unused=True)
-    return {f"{name}.grad": gradients[i] for i, name in enumerate(wanted) if gradients[i] is not None}
+    found = zip(wanted, gradients)  # noqa: B905 (Python 3.9 has no `strict`)
+    return {name + GRADIENT_SUFFIX: gradient for name, gradient in found if gradient is not None}
 
 
 @contextmanager
 def _new_memory_marked() -> Iterator[None]:
-    """In deterministic mode torch fills new memory with NaN, or with the largest integer."""
+    """Has torch fill new memory with NaN, or with the largest integer, as its deterministic mode does."""
     # The public switch also imports the compiler, which takes a second.
     torch._C._set_deterministic_algorithms(True, warn_only=True)
     try:
@@ -144,6 +153,7 @@ def _new_memory_marked() -> Iterator[None]:
 
 
 def _marks(tensor: torch.Tensor) -> torch.Tensor:
+    """Which elements hold the value that `_new_memory_marked` fills with."""
     if tensor.is_floating_point() or tensor.is_complex():
         return tensor.isnan()
     return tensor.clone() if tensor.dtype == torch.bool else tensor == torch.iinfo(tensor.dtype).max

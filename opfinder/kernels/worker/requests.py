@@ -5,87 +5,110 @@ from __future__ import annotations
 import pickle
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 
 import torch
 
-from opfinder.kernels.worker import catalog, device, tensors
-from opfinder.kernels.worker.channel import Channel, describe_error
-from opfinder.kernels.worker.evaluate import Evaluation, Outputs
-from opfinder.runtime.wire import Header
+from opfinder.kernels.protocol import (
+    DescribeFunctions,
+    FunctionDescription,
+    Inspection,
+    JobDone,
+    JobRefused,
+    LoadTensors,
+    RawTensors,
+    RunJobs,
+    UnreadableFile,
+)
+from opfinder.kernels.worker import catalog
+from opfinder.kernels.worker.evaluate import Evaluation, synchronize
+from opfinder.runtime.worker import tensors
+from opfinder.runtime.worker.channel import Channel, describe_error
 
-Reply = tuple[Header, list[memoryview]]
+# Older releases of torch, and some kernels of every release, refuse a dtype with a plain RuntimeError.
+_UNSUPPORTED_PHRASES = ("not implemented for", "unsupported dtype", "not supported")
+_NO_KERNEL_PHRASE = "could not run"  # the dispatcher's own
 
 
 def serve(channel: Channel) -> None:
-    handlers = {"run": _run, "describe": _describe, "load": _load}
-    for request, blobs in channel:
-        for header, reply_blobs in handlers[request["do"]](request, blobs):
-            channel.reply(header, reply_blobs)
+    """Answers requests until the parent goes."""
+    for request in channel:
+        if isinstance(request, RunJobs):
+            for reply in _run(request):
+                channel.reply(reply)
+        elif isinstance(request, DescribeFunctions):
+            channel.reply(_describe(request))
+        elif isinstance(request, LoadTensors):
+            channel.reply(_load(request))
+        else:
+            raise TypeError(f"unknown request {type(request).__name__}")
 
 
-def _run(request: Header, blobs: list[bytearray]) -> Iterator[Reply]:
-    """One reply per program, so that after a crash the harness knows which one it was."""
-    specs = request["inputs"].items()
-    inputs = {name: tensors.from_bytes(spec, blobs[i]) for i, (name, spec) in enumerate(specs)}
-    for position, job in enumerate(request["jobs"]):
-        place = torch.device(job["settings"]["device"])
-        if place.type == "cuda":
-            torch.cuda.set_device(place.index or 0)
-        evaluation = Evaluation(
-            job["setup"], job["code"], inputs, place, request["backward"], request["seed"]
-        )
+def _run(request: RunJobs) -> Iterator[JobDone | JobRefused]:
+    inputs = {name: tensors.from_raw(raw) for name, raw in request.inputs.items()}
+    for position, job in enumerate(request.jobs):
+        evaluation = Evaluation(job, inputs, request.conditions)
+        if evaluation.device.type == "cuda":
+            torch.cuda.set_device(evaluation.device.index or 0)
+        reply: JobDone | JobRefused
         try:
-            with device.applied(job["settings"]):
-                reply = _evaluate(evaluation, job["inspect"], request["most_elements"])
+            with job.settings.applied():
+                reply = _evaluate(evaluation, job.inspect, request.conditions.most_elements)
         except (Exception, SystemExit) as error:
-            reply = {"error": describe_error(error), "spoiled": _is_spoiled(place)}, []
-        yield reply
-        if "error" in reply[0] and not position:  # the others are only variants of the first
-            yield from [reply] * (len(request["jobs"]) - 1)
+            reply = _refusal(error, evaluation.device)
+        if position == 0 and isinstance(reply, JobRefused):  # the others are only variants of the first
+            for _ in request.jobs:
+                yield reply
             return
+        yield reply
 
 
-def _evaluate(evaluation: Evaluation, inspect: str | None, most_elements: int | None) -> Reply:
+def _evaluate(evaluation: Evaluation, inspect: Inspection | None, most_elements: int | None) -> JobDone:
     outputs, random = evaluation.run()
     if most_elements and sum(tensor.numel() for tensor in outputs.values()) > most_elements:
         raise MemoryError(f"the result has more than {most_elements:,} elements")
-    header, blobs = _pack(outputs)
-    header["random"] = random
-    # An inspection that fails must not cost the result.
-    with suppress(Exception):
+    done = JobDone({name: tensors.to_raw(tensor) for name, tensor in outputs.items()}, random)
+    with suppress(Exception):  # an inspection that fails must not cost the result
         if inspect == "memory":
-            header["uninitialised"] = evaluation.uninitialised()
-        elif inspect == "operators":
-            header["operators"] = evaluation.operators()
-    return header, blobs
+            return replace(done, uninitialised=evaluation.uninitialised())
+        if inspect == "operators":
+            return replace(done, operators=evaluation.operators())
+    return done
 
 
-def _is_spoiled(place: torch.device) -> bool:
-    """After a failed assertion on a GPU, every later call in this process fails too."""
+def _refusal(error: BaseException, device: torch.device) -> JobRefused:
+    """Classes an exception. This is the one place that reads the words of torch's errors."""
+    message = describe_error(error)
+    words = message.lower()
+    unsupported = isinstance(error, NotImplementedError) or any(p in words for p in _UNSUPPORTED_PHRASES)
+    return JobRefused(
+        kind="unsupported" if unsupported else "error",
+        message=message,
+        lacks_kernel=_NO_KERNEL_PHRASE in words,
+        spoiled=_is_spoiled(device),
+    )
+
+
+def _is_spoiled(device: torch.device) -> bool:
+    """Whether every later call in this process would fail too, as after a failed assertion on a GPU."""
     try:
-        device.synchronize(place)
+        synchronize(device)
     except RuntimeError:
         return True
     return False
 
 
-def _describe(request: Header, _: list[bytearray]) -> Iterator[Reply]:
-    described = {function: catalog.describe(function) for function in request["functions"]}
-    yield {"functions": {function: found for function, found in described.items() if found}}, []
+def _describe(request: DescribeFunctions) -> dict[str, FunctionDescription]:
+    described = {function: catalog.describe(function) for function in request.functions}
+    return {function: description for function, description in described.items() if description}
 
 
-def _load(request: Header, _: list[bytearray]) -> Iterator[Reply]:
+def _load(request: LoadTensors) -> RawTensors | UnreadableFile:
     try:
-        loaded = torch.load(request["path"], map_location="cpu", weights_only=True)
-        found = dict(tensors.leaves(loaded, numbers=False))
-        reply = _pack({name: tensors.plain(tensor) for name, tensor in found.items()})
+        loaded = torch.load(request.path, map_location="cpu", weights_only=True)
+        found = tensors.leaves(loaded, numbers=False)
+        return {name: tensors.to_raw(tensors.plain(tensor)) for name, tensor in found}
     except pickle.UnpicklingError:  # torch's own message advises turning the protection off
-        reply = {"error": "it is damaged or holds more than tensors, and is only read with weights_only"}, []
+        return UnreadableFile("it is damaged or holds more than tensors, and is only read with weights_only")
     except Exception as error:
-        reply = {"error": describe_error(error)}, []
-    yield reply
-
-
-def _pack(outputs: Outputs) -> Reply:
-    packed = {name: tensors.to_bytes(tensor) for name, tensor in outputs.items()}
-    return {"outputs": {name: spec for name, (spec, _) in packed.items()}}, [b for _, b in packed.values()]
+        return UnreadableFile(describe_error(error))

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import itertools
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
 
-from opfinder.kernels.programs.namespaces import OPS_PREFIX, TENSOR_PREFIX, aten_name
-from opfinder.kernels.worker import catalog, tensors
-from opfinder.runtime.wire import Header
+from opfinder.aten.names import OpName, aten_op
+from opfinder.kernels.programs.functions import aten_base, method, method_name, operand_variable
+from opfinder.kernels.protocol import DrawSamples, OperatorInventory, OpInfoEntry, OpInfoSample
+from opfinder.kernels.worker import catalog
+from opfinder.runtime.worker import tensors
 
 _SAMPLES_READ = 200  # some entries yield thousands
 _LARGEST_SAMPLE = 2**20
@@ -24,63 +26,79 @@ class _NotPlainError(Exception):
     """A sample holds something that has no literal, such as a function or a sparse tensor."""
 
 
+class _IndexedEntry(NamedTuple):
+    entry: Any  # an OpInfo
+    function: str | None
+    operators: set[str]  # the base names of the ATen operators that it tests
+
+
+class _PlainCall(NamedTuple):
+    code: str
+    inputs: dict[str, torch.Tensor]
+
+
 def _function(name: str) -> str | None:
-    for function in (
-        f"torch.{name}",
-        TENSOR_PREFIX + name,
-        OPS_PREFIX + name.removeprefix("torch.ops.aten."),
-    ):
+    """The Python function or property that the name of an OpInfo entry stands for."""
+    operator = OpName.parse(name)
+    in_torch_ops = operator.python if operator.overload else operator.python_packet
+    for function in (f"torch.{name}", method(name), in_torch_ops):
         found = catalog.lookup(function)
-        if callable(found) or (found is not None and function.startswith(TENSOR_PREFIX)):
+        if callable(found) or (found is not None and method_name(function)):
             return function
     return None
 
 
-def _operators(entry: Any) -> set[str]:
-    """The ATen names that an entry tests."""
+def _indexed(entry: Any) -> _IndexedEntry:
     names = [entry.name, *(alias.name for alias in entry.aliases)]
-    return {aten_name(_function(name) or "") for name in names} - {""}
+    operators = {aten_base(function) for function in map(_function, names) if function}
+    return _IndexedEntry(entry, _function(entry.name), operators - {""})
 
 
-def _entries(function: str) -> list[Any]:
-    exact = [entry for entry, own, _ in _INDEX if own == function]
-    return exact or [entry for entry, _, operators in _INDEX if aten_name(function) in operators]
+_INDEX = [_indexed(entry) for entry in op_db]
 
 
-_INDEX: list[tuple[Any, str | None, set[str]]] = [
-    (entry, _function(entry.name), _operators(entry)) for entry in op_db
-]
+def _entries(function: str) -> list[_IndexedEntry]:
+    """The entries for this very function, or else those for its operator."""
+    exact = [indexed for indexed in _INDEX if indexed.function == function]
+    return exact or [indexed for indexed in _INDEX if aten_base(function) in indexed.operators]
 
 
-def inventory(dtypes: list[str]) -> Header:
+def inventory(dtypes: Sequence[str]) -> OperatorInventory:
     """The OpInfo operators, and the ATen operators that OpInfo leaves out."""
-    listed: dict[str, Header] = {}
-    for entry, function, _ in _INDEX:
-        item = listed.setdefault(entry.name, {"name": entry.name, "function": function, "supported": False})
-        item["supported"] |= any(getattr(torch, dtype) in entry.supported_dtypes("cpu") for dtype in dtypes)
-    covered = {name for _, _, operators in _INDEX for name in operators}
-    # An in-place form is tried as a spelling of its operator.
-    others = [name for name in catalog.aten_overloads() if not {name, name.removesuffix("_")} & covered]
-    return {"opinfo": list(listed.values()), "others": others}
+    wanted = {getattr(torch, dtype) for dtype in dtypes}
+    # One name may have several entries.
+    functions = {indexed.entry.name: indexed.function for indexed in _INDEX}
+    supported = {each.entry.name for each in _INDEX if wanted & set(each.entry.supported_dtypes("cpu"))}
+    covered = {name for indexed in _INDEX for name in indexed.operators}
+    return OperatorInventory(
+        opinfo=tuple(OpInfoEntry(name, function, name in supported) for name, function in functions.items()),
+        others=tuple(name for name in catalog.aten_overloads() if not _is_covered(aten_op(name), covered)),
+    )
 
 
-def draw(function: str, dtype: str, seed: int, limit: int) -> tuple[Header, list[memoryview]]:
-    """Up to `limit` samples of each entry for `function`, spread over those that it offers."""
-    samples, blobs = [], []
-    for entry in _entries(function):
-        calls = list(_plain_calls(entry, getattr(torch, dtype), seed))
+def _is_covered(operator: OpName, covered: set[str]) -> bool:
+    # An in-place form is tried as a spelling of its operator, though not that of a special method.
+    return operator.base in covered or (
+        not operator.is_special_method and operator.functional.base in covered
+    )
+
+
+def draw(request: DrawSamples) -> list[OpInfoSample]:
+    """Some samples of each entry for a function, spread over those that the entry offers."""
+    samples = []
+    for indexed in _entries(request.function):
+        calls = list(_plain_calls(indexed, getattr(torch, request.dtype), request.seed))
         # The first samples of an entry tend to be alike, and its empty ones show nothing.
-        calls = [call for call in calls if all(t.numel() for t in call[1].values())] or calls
-        random.Random(seed).shuffle(calls)
-        for code, inputs in calls[:limit]:
-            packed = {name: tensors.to_bytes(tensor) for name, tensor in inputs.items()}
-            samples.append({"code": code, "inputs": {name: spec for name, (spec, _) in packed.items()}})
-            blobs += [blob for _, blob in packed.values()]
-    return {"samples": samples}, blobs
+        calls = [call for call in calls if all(t.numel() for t in call.inputs.values())] or calls
+        random.Random(request.seed).shuffle(calls)
+        for call in calls[: request.limit]:
+            inputs = {name: tensors.to_raw(tensor) for name, tensor in call.inputs.items()}
+            samples.append(OpInfoSample(call.code, inputs))
+    return samples
 
 
-def _plain_calls(entry: Any, dtype: torch.dtype, seed: int) -> Iterator[tuple[str, dict[str, torch.Tensor]]]:
-    function = _function(entry.name)
+def _plain_calls(indexed: _IndexedEntry, dtype: torch.dtype, seed: int) -> Iterator[_PlainCall]:
+    entry, function = indexed.entry, indexed.function
     if not function or dtype not in entry.supported_dtypes("cpu") | entry.supported_dtypes("cuda"):
         return
     torch.default_generator.manual_seed(seed)
@@ -95,11 +113,13 @@ def _plain_calls(entry: Any, dtype: torch.dtype, seed: int) -> Iterator[tuple[st
             if swapped is None:
                 swapped = _is_swapped(entry, function, arguments, sample.kwargs)
             with suppress(_NotPlainError):
-                yield _Writer().call(function, _swap(arguments) if swapped else arguments, sample.kwargs)
+                yield _SampleWriter().call(
+                    function, _swap(arguments) if swapped else arguments, sample.kwargs
+                )
 
 
 def _is_swapped(entry: Any, function: str, arguments: list[Any], keywords: dict[str, Any]) -> bool:
-    """OpInfo puts the differentiable operand first, and wraps a function that wants it second."""
+    """Whether OpInfo put the differentiable operand first, for a function that wants it second."""
 
     def works(arguments: list[Any]) -> bool:
         with suppress(Exception):
@@ -115,22 +135,22 @@ def _swap(arguments: list[Any]) -> list[Any]:
     return [*reversed(arguments[:2]), *arguments[2:]]
 
 
-class _Writer:
+class _SampleWriter:
+    """Writes one sample as a call, with a variable for each tensor and a literal for all else."""
+
     def __init__(self) -> None:
         self._inputs: dict[str, torch.Tensor] = {}
 
-    def call(
-        self, function: str, positional: list[Any], keywords: dict[str, Any]
-    ) -> tuple[str, dict[str, torch.Tensor]]:
+    def call(self, function: str, positional: list[Any], keywords: dict[str, Any]) -> _PlainCall:
         arguments = [self._literal(value) for value in positional]
         for key, value in keywords.items():
             if key != "requires_grad":
                 arguments.append(f"{key}={self._literal(value)}")
-        if function.startswith(TENSOR_PREFIX):
-            member = f"{arguments.pop(0)}.{function.removeprefix(TENSOR_PREFIX)}"
-            is_method = callable(catalog.lookup(function))
-            return f"{member}({', '.join(arguments)})" if is_method else member, self._inputs
-        return f"{function}({', '.join(arguments)})", self._inputs
+        member = method_name(function)
+        code = f"{arguments.pop(0)}.{member}" if member else function
+        if callable(catalog.lookup(function)):
+            code += f"({', '.join(arguments)})"
+        return _PlainCall(code, self._inputs)
 
     def _literal(self, value: Any) -> str:
         if isinstance(value, torch.Tensor):
@@ -144,19 +164,21 @@ class _Writer:
         if isinstance(value, (list, range)):
             return f"[{', '.join(map(self._literal, value))}]"
         if isinstance(value, tuple):
-            return f"({', '.join(map(self._literal, value))}{',' * (len(value) == 1)})"
+            items = ", ".join(map(self._literal, value))
+            return f"({items},)" if len(value) == 1 else f"({items})"
         if isinstance(value, slice):
             return f"slice{self._literal((value.start, value.stop, value.step))}"
         if isinstance(value, complex):
             return f"complex({value.real!r}, {value.imag!r})"
-        if value is None or value is ... or isinstance(value, (bool, int, float, str)):
-            return "..." if value is ... else repr(value)
+        if value is ...:
+            return "..."
+        if value is None or isinstance(value, (bool, int, float, str)):
+            return repr(value)
         raise _NotPlainError
 
     def _variable(self, tensor: torch.Tensor) -> str:
         if tensor.layout != torch.strided or tensor.numel() > _LARGEST_SAMPLE:
             raise _NotPlainError
-        position = len(self._inputs)
-        name = "xyz"[position] if position < 3 else f"t{position}"
+        name = operand_variable(len(self._inputs))
         self._inputs[name] = tensors.plain(tensor)
         return name

@@ -15,6 +15,7 @@ _CODE_SPAN = re.compile(r"`([^`]+)`")
 
 
 def run_page(run: Run) -> str:
+    """The HTML report of a run."""
     findings = [finding for axis in run.verdicts for finding in wording.findings_of(run, axis)]
     # Only a finding that was looked into has an article for its row to link to.
     rows = [
@@ -26,6 +27,7 @@ def run_page(run: Run) -> str:
 
 
 def sweep_page(sweep: Sweep) -> str:
+    """The HTML report of a sweep."""
     return _fill("sweep.html", sweep=sweep)
 
 

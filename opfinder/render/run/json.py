@@ -10,6 +10,7 @@ from opfinder.render.json import node_json, source_json
 
 
 def run_json(run: Run) -> dict[str, Any]:
+    """A run as the object that `--json` prints."""
     return {
         "op": run.op,
         "verdict": run.verdict,
@@ -37,6 +38,7 @@ def run_json(run: Run) -> dict[str, Any]:
 
 
 def sweep_json(sweep: Sweep) -> dict[str, Any]:
+    """A sweep as the object that `--json` prints."""
     return {
         **vars(sweep),
         "targets": [_target(target) for target in sweep.targets],

@@ -19,18 +19,24 @@ _MOST_TICKS = 5
 
 
 class PlotLabel(NamedTuple):
+    """A text, and the point at which it stands."""
+
     x: float
     y: float
     text: str
 
 
 class GridLine(NamedTuple):
+    """A horizontal line."""
+
     left: float
     right: float
     y: float
 
 
 class Bar(NamedTuple):
+    """A bar of a histogram, by its top left corner."""
+
     x: float
     y: float
     width: float

@@ -21,6 +21,7 @@ _FIGURES = "{:>13} {:>6} {:>8}"
 
 
 def figures(comparison: Comparison) -> tuple[str, str, str]:
+    """A comparison's values under `FIGURE_HEADINGS`."""
     return (
         f"{comparison.differing}/{comparison.elements}",
         words.max_ulp(comparison),

@@ -15,6 +15,7 @@ _ORIGINS = {"opinfo": "OpInfo", "schema": "Others"}
 
 
 def sweep_lines(sweep: Sweep, options: ViewOptions) -> list[Text]:
+    """The counts, the gravest entries, and the command that looks into the first."""
     screen = Screen(options.width)
     screen.title(words.sweep_subject(sweep), sweep.verdict, sweep.dtypes, words.operators_swept(sweep))
     screen.targets(sweep.targets)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
+from opfinder.kernels.axes import AXES
 from opfinder.kernels.results import ULP_BINS, Comparison, Finding, Reproduction, Run
 from opfinder.model import Source
 from opfinder.render.run import wording as words
@@ -18,6 +19,7 @@ _LONGEST_SHOWN_CODE = 1200
 
 
 def run_lines(run: Run, options: ViewOptions) -> list[Text]:
+    """The verdict, the table of findings, the worst one in full, and the kernels."""
     screen, verbose = Screen(options.width), options.everything
     screen.title(run.op, words.headline(run), run.dtypes, words.counted(run.cases, "case"))
     screen.wrapped("", words.verdict_on_ordinary_inputs(run), margin=0)
@@ -61,7 +63,7 @@ def _first_rows(found: Sequence[Finding], run: Run) -> Sequence[Finding]:
     if len(run.dtypes) > 1:
         return list({finding.worst.dtype: finding for finding in reversed(found)}.values())[::-1]
     ordinary = [finding for finding in found if finding.worst.ordinary]
-    if ordinary and found[0].worst.axis == "reference":
+    if ordinary and AXES[found[0].worst.axis].measures_accuracy:
         return ordinary[: len(run.targets)]
     rows = [finding for finding in found if not any(_covers(other, finding) for other in ordinary)]
     rows = rows[:_ROWS_PER_AXIS]

@@ -8,7 +8,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from opfinder.aten.names import OpName
-from opfinder.kernels.arrays import WIDER, is_inexact
+from opfinder.kernels.arrays import is_inexact
+from opfinder.kernels.axes import AXES
 from opfinder.kernels.results import (
     FAILED,
     SAVED_PREFIX,
@@ -31,6 +32,8 @@ _MOST_ULP_IN_FULL = 999_999
 
 
 class FailureLine(NamedTuple):
+    """A failure in words."""
+
     text: str
     targets_disagree: bool  # another target ran the case
 
@@ -41,6 +44,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def on_one_line(code: str) -> str:
+    """The code with semicolons for its line breaks."""
     return code.replace("\n", "; ")
 
 
@@ -61,12 +65,14 @@ def verdict_on_ordinary_inputs(run: Run) -> str:
 
 
 def calls_tried(run: Run) -> str:
+    """The first few calls, and how many more there were."""
     shown = ", ".join(f"`{on_one_line(call)}`" for call in run.calls[:_MOST_CALLS])
     hidden = len(run.calls) - _MOST_CALLS
     return f"{shown} and {hidden} more" if hidden > 0 else shown
 
 
 def environment_summary(target: TargetReport) -> str:
+    """A target's torch and hardware, or why it is unavailable."""
     environment = target.environment
     if environment is None:
         return f"unavailable: {target.reason}"
@@ -81,15 +87,18 @@ def environment_summary(target: TargetReport) -> str:
 
 
 def sides(comparison: Comparison) -> str:
+    """`cpu vs cuda`."""
     return on_one_line(f"{comparison.a} vs {comparison.b}")
 
 
 def sides_name_the_call(comparison: Comparison) -> bool:
-    return comparison.axis == "spelling"
+    """Whether the names of the sides already show the code."""
+    return AXES[comparison.axis].sides_are_code
 
 
 def sides_name_the_target(comparison: Comparison) -> bool:
-    return comparison.axis in ("target", "reference")
+    """Whether the names of the sides already show where they ran."""
+    return AXES[comparison.axis].sides_are_targets
 
 
 def circumstances(comparison: Comparison) -> str:
@@ -111,16 +120,19 @@ def cause_summary(finding: Finding) -> list[str]:
 
 
 def has_ulps(comparison: Comparison) -> bool:
+    """Whether finite floating-point elements differ, so that ULP mean something."""
     return is_inexact(comparison.result_dtype) and any(comparison.histogram)
 
 
 def max_ulp(comparison: Comparison) -> str:
+    """The largest error in ULP, or a dash."""
     if not has_ulps(comparison):
         return "-"
     return str(comparison.max_ulp) if comparison.max_ulp <= _MOST_ULP_IN_FULL else f"{comparison.max_ulp:.0e}"
 
 
 def max_abs(comparison: Comparison) -> str:
+    """The largest absolute error, or a dash."""
     if comparison.max_abs:
         return f"{comparison.max_abs:.1e}"
     return "0" if any(comparison.histogram) else "-"
@@ -161,7 +173,7 @@ def operators_that_differ(finding: Finding) -> str:
 def findings_of(run: Run, axis: Axis) -> list[Finding]:
     """The findings of an axis, with one for all targets that are equally far from the reference."""
     found = [finding for finding in run.findings if finding.worst.axis == axis]
-    if axis != "reference":
+    if not AXES[axis].measures_accuracy:
         return found
     merged: dict[Comparison, Finding] = {}
     for finding in found:
@@ -178,16 +190,13 @@ def findings_of(run: Run, axis: Axis) -> list[Finding]:
 def without_findings(run: Run, axis: Axis) -> str:
     """What to say of an axis that has no finding."""
     if count := sum(comparison.axis == axis for comparison in run.comparisons):
-        agreement = "correctly rounded" if axis == "reference" else "identical"
-        return f"{agreement} in {counted(count, 'comparison')}"
-    if axis == "target" and sum(target.available for target in run.targets) < 2:
-        return "not compared: it takes two available targets"
-    if axis == "reference" and run.cases and WIDER.keys().isdisjoint(run.dtypes):
-        return "not compared: torch has no higher precision"
-    return "not compared"
+        return f"{AXES[axis].agreement} in {counted(count, 'comparison')}"
+    reason = AXES[axis].why_not_compared(run)
+    return f"not compared: {reason}" if reason else "not compared"
 
 
 def failure_text(failure: Failure) -> str:
+    """The target, what it failed on, and its message."""
     case = "" if failure.kind == "unsupported" else f" ({failure.case})"
     return f"{failure.target} {FAILED[failure.kind]} {failure.dtype}{case}: {failure.message}"
 
@@ -238,11 +247,13 @@ def how_to_run(reproduction: Reproduction, worst: Comparison) -> list[str]:
 
 
 def sweep_subject(sweep: Sweep) -> str:
+    """What a sweep's title calls it."""
     subject = "all operators" if sweep.pattern == "*" else sweep.pattern
     return f"{subject} (interrupted)" if sweep.interrupted else subject
 
 
 def operators_swept(sweep: Sweep) -> str:
+    """How many operators ran, as in `12 operators`."""
     return counted(sum(sweep.verdicts.values()), "operator")
 
 

@@ -5,13 +5,15 @@ from __future__ import annotations
 import gc
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from opfinder.runtime import wire
+from opfinder.runtime import messages
 
 
 class Channel:
+    """Takes over the standard input and output. Iterating over it yields requests until the parent goes."""
+
     def __init__(self) -> None:
         self._requests = os.fdopen(os.dup(0), "rb")
         self._replies = os.fdopen(os.dup(1), "wb")
@@ -19,13 +21,14 @@ class Channel:
         os.dup2(2, 1)
         warnings.simplefilter("ignore")
 
-    def __iter__(self) -> Iterator[wire.Message]:
+    def __iter__(self) -> Iterator[object]:
         with suppress(EOFError):
             while True:
-                yield wire.receive(self._requests)
+                yield messages.receive(self._requests)
 
-    def reply(self, header: wire.Header, blobs: Sequence[memoryview] = ()) -> None:
-        wire.send(self._replies, header, blobs)
+    def reply(self, message: object) -> None:
+        """Sends a message to the parent."""
+        messages.send(self._replies, message)
 
 
 @contextmanager
@@ -40,6 +43,7 @@ def quick_import() -> Iterator[None]:
 
 
 def describe_error(error: BaseException) -> str:
+    """An exception's type and the start of its message, on one line."""
     first_line = str(error).strip().partition("\n")[0]
     if len(first_line) > 200:  # the rest is torch's general advice
         first_line = first_line.partition(". ")[0]

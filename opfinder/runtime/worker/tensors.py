@@ -8,40 +8,41 @@ from typing import Any
 
 import torch
 
-_SHIPPED = {"bool", "bfloat16", "float16", "float32", "float64", "complex64", "complex128"} | {
-    f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
-}
+from opfinder.runtime.options import OPERAND_DTYPES
+from opfinder.runtime.protocol import RawTensor
+
 _NUMBER_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
 
 
 def dtype_name(dtype: torch.dtype) -> str:
+    """`float32` for `torch.float32`."""
     return str(dtype).rpartition(".")[2]
 
 
-def from_bytes(spec: dict[str, Any], blob: bytearray) -> torch.Tensor:
-    """A view of `blob`. Copy it before use: some kernels round differently on unaligned memory."""
-    dtype = getattr(torch, spec["dtype"])
-    if not blob:
-        return torch.empty(spec["shape"], dtype=dtype)
-    return torch.frombuffer(blob, dtype=dtype).reshape(spec["shape"])
+def from_raw(raw: RawTensor) -> torch.Tensor:
+    """A view of the received bytes. Copy it first: some kernels round differently on unaligned memory."""
+    dtype = getattr(torch, raw.dtype)
+    if not raw.data.nbytes:
+        return torch.empty(raw.shape, dtype=dtype)
+    return torch.frombuffer(raw.data, dtype=dtype).reshape(raw.shape)
 
 
-def to_bytes(tensor: torch.Tensor) -> tuple[dict[str, Any], memoryview]:
-    """The dtype and shape of a tensor made by `plain`, and a view of its memory that keeps it alive."""
+def to_raw(tensor: torch.Tensor) -> RawTensor:
+    """A view of the memory of a tensor that `plain` made. It keeps the tensor alive."""
     size = tensor.numel() * tensor.element_size()
     memory: Any = (ctypes.c_char * size).from_address(tensor.data_ptr()) if size else ctypes.c_buffer(0)
     memory.owner = tensor
-    return {"dtype": dtype_name(tensor.dtype), "shape": list(tensor.shape)}, memoryview(memory)
+    return RawTensor(dtype_name(tensor.dtype), tuple(tensor.shape), memoryview(memory))
 
 
 def plain(tensor: torch.Tensor) -> torch.Tensor:
-    """The same values, dense, in row-major order, on the CPU, in a dtype that the harness knows."""
+    """The same values, dense, in row-major order, on the CPU, in a dtype that can be sent."""
     tensor = tensor.detach()
     if tensor.is_quantized:
         tensor = tensor.dequantize()
     if tensor.layout != torch.strided:
         tensor = tensor.to_dense()
-    if dtype_name(tensor.dtype) not in _SHIPPED:
+    if dtype_name(tensor.dtype) not in OPERAND_DTYPES:
         tensor = tensor.to(torch.complex64 if tensor.is_complex() else torch.float32)
     tensor = tensor.resolve_conj().resolve_neg().cpu().contiguous()
     # A lazily made tensor of zeros has no memory.
@@ -60,8 +61,7 @@ def leaves(value: object, path: str = "", numbers: bool = True) -> Iterator[tupl
     elif isinstance(value, (tuple, list)):
         fields = getattr(value, "_fields", None) or getattr(value, "__match_args__", ())
         for position, item in enumerate(value):
-            yield from leaves(
-                item, f"{path}.{fields[position]}" if fields else f"{path}[{position}]", numbers
-            )
+            suffix = f".{fields[position]}" if fields else f"[{position}]"
+            yield from leaves(item, path + suffix, numbers)
     elif hasattr(value, "__array_interface__"):
         yield path, torch.as_tensor(value)

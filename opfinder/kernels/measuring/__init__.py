@@ -1,0 +1,1 @@
+"""Runs each case on every target, gathers the comparisons of all axes, and judges them."""

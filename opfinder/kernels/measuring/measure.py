@@ -1,0 +1,237 @@
+"""Compares the results of each case along each axis, and groups the differences."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from opfinder.kernels.axes import AXES
+from opfinder.kernels.axes.base import ComparisonAxis, Pairing
+from opfinder.kernels.cases import Case, JobOutcome, Variant
+from opfinder.kernels.comparing.case_run import CaseRun, TargetPairs
+from opfinder.kernels.comparing.compare import is_reference_for, nearer
+from opfinder.kernels.comparing.trial import Trial
+from opfinder.kernels.measuring.execute import CaseExecutor
+from opfinder.kernels.options import RunOptions
+from opfinder.kernels.pool import RunPool, RunWorker
+from opfinder.kernels.protocol import GRADIENT_SUFFIX
+from opfinder.kernels.results import LOST, VERDICTS, Axis, Comparison, Failure
+
+_MOST_LOSSES = 2  # per target and operator: each costs a start of torch
+_LARGEST_INSPECTED = 8192
+
+
+@dataclass
+class DifferenceGroup:
+    """The differing comparisons of one kind, which become one finding."""
+
+    worst: Comparison
+    trial: Trial
+    case: Case
+    count: int = 0
+    targets: dict[str, None] = field(default_factory=dict)  # an ordered set
+
+
+class _GroupKey(NamedTuple):
+    axis: Axis
+    kind: tuple[str, ...]
+    dtype: str
+    output: str
+    needs_special_values: bool  # such a difference must not hide the everyday one
+
+
+class Measurement:
+    """The comparisons and failures of one operator or expression, gathered case by case."""
+
+    def __init__(self, pool: RunPool, options: RunOptions, pairs: TargetPairs) -> None:
+        self._pool = pool
+        self._options = options
+        self._pairs = pairs
+        self._axes = [AXES[name] for name in options.axes]
+        self._executor = CaseExecutor(pool, options)
+        self._comparisons: list[Comparison] = []
+        self._groups: dict[_GroupKey, DifferenceGroup] = {}
+        self._failures: list[Failure] = []
+        self._ran: set[tuple[str, str]] = set()  # target, dtype
+        self._unwritten: set[tuple[str, str]] = set()  # code, output
+        self._has_steady_result = False
+        self.calls: dict[str, None] = {}  # the code of the cases that ran; an ordered set
+        self.cases = 0  # how many ran
+        self.random = False  # some result depends on the seed
+        self.seeded: list[Comparison] = []  # the comparisons of such results
+        self.has_gradients = False
+
+    @property
+    def uninitialised(self) -> tuple[str, ...]:
+        """The outputs that were seen to hold memory which nothing wrote."""
+        return tuple(sorted({output for _, output in self._unwritten}))
+
+    @property
+    def comparisons(self) -> list[Comparison]:
+        """All comparisons but those of random or uninitialised outputs."""
+        return [comparison for comparison in self._comparisons if self._is_written(comparison)]
+
+    @property
+    def groups(self) -> list[DifferenceGroup]:
+        """The groups of those comparisons that differ."""
+        return [group for group in self._groups.values() if self._is_written(group.worst)]
+
+    @property
+    def failures(self) -> list[Failure]:
+        """The first failure of each kind, for each target and dtype.
+
+        A case that every target refuses was a bad guess, and counts only if they refuse all of its dtype.
+        """
+        distinct: dict[tuple[str, str, str], Failure] = {}
+        for failure in self._failures:
+            if not (failure.everywhere and (failure.target, failure.dtype) in self._ran):
+                distinct.setdefault((failure.target, failure.dtype, failure.kind), failure)
+        return list(distinct.values())
+
+    def wants(self, case: Case) -> bool:
+        """Whether to measure a case. Special values teach nothing of a sampler, and make some hang."""
+        is_always_random = self.random and not self._has_steady_result
+        return case.ordinary or not (self._options.ordinary or is_always_random)
+
+    def add(self, case: Case) -> dict[str, JobOutcome]:
+        """Measures `case`, and returns each target's outcome."""
+        variants = {axis.name: _variants(axis, case) for axis in self._axes}
+        execution = self._executor.execute(
+            case,
+            [variant for of_axis in variants.values() for variant in of_axis],
+            self._workers_for(case),
+            inspect_memory=(case.ordinary and case.size <= _LARGEST_INSPECTED) or case.code not in self.calls,
+        )
+        outcomes = {**case.known, **execution.outcomes}
+        self._note_outcomes(case, outcomes)
+        run = CaseRun(
+            case=case,
+            outcomes={target: outcome for target, outcome in outcomes.items() if not outcome.failure},
+            reference=execution.reference,
+            variants=variants,
+            variant_outcomes=execution.variant_outcomes,
+            pairs=self._pairs,
+            pool=self._pool,
+            conditions=self._options.conditions,
+            tolerance=self._options.tolerance,
+        )
+        if run.outcomes:
+            self._compare(run)
+        return outcomes
+
+    def _workers_for(self, case: Case) -> list[RunWorker]:
+        losses = Counter(failure.target for failure in self._failures if failure.kind in LOST)
+        available = self._pool.available
+        return [w for w in available if w.name not in case.known and losses[w.name] < _MOST_LOSSES]
+
+    def _note_outcomes(self, case: Case, outcomes: Mapping[str, JobOutcome]) -> None:
+        refused_by_all = all(outcome.failure and not outcome.lost for outcome in outcomes.values())
+        for target, outcome in outcomes.items():
+            if outcome.failure:
+                self._failures.append(_failure(case, target, outcome, everywhere=refused_by_all))
+                continue
+            self._ran.add((target, case.dtype))
+            self._unwritten.update((case.code, _output_name(output)) for output in outcome.uninitialised)
+            self.calls[case.code] = None
+            if any(output.endswith(GRADIENT_SUFFIX) for output in outcome.outputs):
+                self.has_gradients = True
+
+    def _compare(self, run: CaseRun) -> None:
+        self.cases += 1
+        if run.is_random:
+            self.random = True
+            for axis in self._axes:
+                if axis.compares_random:
+                    self.seeded += [_comparison(axis, run.case, pairing) for pairing in axis.pairings(run)]
+            return
+        self._has_steady_result = True
+        for axis in self._axes:
+            for pairing in axis.pairings(run):
+                comparison = _comparison(axis, run.case, pairing)
+                if not comparison.differing or pairing.trial.is_valid(self._pool.primary):
+                    self._record(comparison, pairing, run.case)
+        for target, variant, outcome in run.lost_variants:
+            if not variant.first_row:  # that one is a guess, and may be invalid
+                varied = replace(run.case, code=variant.code, values=f"{variant.name}, {run.case.values}")
+                self._failures.append(_failure(varied, target, outcome, everywhere=False))
+
+    def _record(self, comparison: Comparison, pairing: Pairing, case: Case) -> None:
+        self._comparisons.append(comparison)
+        if not comparison.differing or not self._is_written(comparison):
+            return
+        key = _GroupKey(
+            axis=comparison.axis,
+            kind=pairing.kind,
+            dtype=case.dtype,
+            output=pairing.trial.output,
+            needs_special_values=not case.ordinary and bool(comparison.beyond or comparison.zero_signs),
+        )
+        group = self._groups.setdefault(key, DifferenceGroup(comparison, pairing.trial, case))
+        group.count += 1
+        targets = [comparison.target] if comparison.target else [comparison.a, comparison.b]
+        group.targets.update(dict.fromkeys(targets))
+        if _gravity(comparison) > _gravity(group.worst):
+            group.worst, group.trial, group.case = comparison, pairing.trial, case
+
+    def _is_written(self, comparison: Comparison) -> bool:
+        return (comparison.code, comparison.output) not in self._unwritten
+
+
+def _variants(axis: ComparisonAxis, case: Case) -> list[Variant]:
+    return list(axis.variants(case)) if case.with_variants else []
+
+
+def _failure(case: Case, target: str, outcome: JobOutcome, everywhere: bool) -> Failure:
+    assert outcome.failure
+    return Failure(
+        target=target,
+        kind=outcome.failure,
+        case=f"{case.code} on {case.label}",
+        dtype=case.dtype,
+        message=outcome.message,
+        everywhere=everywhere,
+    )
+
+
+def _comparison(axis: ComparisonAxis, case: Case, pairing: Pairing) -> Comparison:
+    trial, (a, b), reference = pairing.trial, pairing.outputs, pairing.reference
+    difference = trial.compare(pairing.outputs)
+    nearer_counts = None
+    if difference.differing and not difference.mismatch and reference and is_reference_for(a, reference):
+        nearer_counts = nearer(a, b, reference)
+    return Comparison(
+        elements=difference.elements,
+        differing=difference.differing,
+        max_ulp=difference.max_ulp,
+        max_abs=difference.max_abs,
+        nonfinite=difference.nonfinite,
+        zero_signs=difference.zero_signs,
+        beyond=difference.beyond,
+        max_scaled=difference.max_scaled,
+        histogram=difference.histogram,
+        worst_index=difference.worst_index,
+        mismatch=difference.mismatch,
+        axis=axis.name,
+        a=trial.a.name,
+        b=trial.b.name,
+        case=case.label,
+        code=case.code,
+        dtype=case.dtype,
+        result_dtype=a.dtype,
+        output=_output_name(trial.output),
+        ordinary=case.ordinary,
+        target=pairing.target,
+        nearer=nearer_counts,
+    )
+
+
+def _gravity(comparison: Comparison) -> tuple[int, bool, bool, int]:
+    """Orders the comparisons of one group; the largest is shown."""
+    is_unmeasurable = bool(comparison.nonfinite or comparison.mismatch)
+    return VERDICTS.index(comparison.verdict), comparison.ordinary, is_unmeasurable, comparison.max_ulp
+
+
+def _output_name(suffix: str) -> str:
+    return suffix.removeprefix(".")

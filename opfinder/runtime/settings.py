@@ -1,0 +1,181 @@
+"""The settings of a target, such as `+threads=1`. One row of `SETTINGS` holds all that is known of each.
+
+Workers import this module too. Only `apply` may touch torch, and it imports it when it is called.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from operator import attrgetter
+from typing import TYPE_CHECKING, Final, NewType
+
+from opfinder.errors import UsageError
+
+if TYPE_CHECKING:
+    from typing import TypeAlias
+
+    from opfinder.model import TraitKind
+    from opfinder.runtime.protocol import Environment
+
+SettingName = NewType("SettingName", str)
+SettingValue: TypeAlias = "bool | int | str"
+
+_MOST_THREADS = 1024
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Something that a running worker can change between two programs."""
+
+    name: SettingName  # also the kind of the cause that blames it
+    help: str  # how `--help` shows it
+    device: str | None  # the only type of device that takes it; None for any
+    parse: Callable[[str, str], SettingValue]  # from its name and the user's text; raises UsageError
+    apply: Callable[[SettingValue], AbstractContextManager[object]]  # in a worker, around a program
+    reproduce: Callable[[SettingValue], str]  # the line of plain torch that sets it
+    undo: Callable[[Environment], tuple[str, ...]]  # the lines that put back this torch's default
+    # What an experiment sets it to, to see whether a difference goes away, and the words for that.
+    plainest: SettingValue
+    when_plainest: str
+    summary: str
+    lowers_precision: bool = False  # then it explains how results differ, and no reference runs under it
+    trait: TraitKind | None = None  # marks the line of a kernel that obeys it
+    reported: Callable[[Environment, SettingValue], Environment] | None = None  # if the report shows it
+
+    def applies_to(self, device_type: str) -> bool:
+        """Whether a target on `cpu`, `cuda` or the like takes this setting."""
+        return self.device in (None, device_type)
+
+
+def _parse_switch(name: str, text: str) -> bool:
+    if text.lower() not in ("on", "off"):
+        raise UsageError(f"+{name}={text} is not understood; use +{name}=on or +{name}=off")
+    return text.lower() == "on"
+
+
+def _parse_thread_count(name: str, text: str) -> int:
+    if not (re.fullmatch(r"[0-9]{1,4}", text) and 1 <= int(text) <= _MOST_THREADS):
+        raise UsageError(f"+{name}={text} is not a count from 1 to {_MOST_THREADS}; try +{name}=1")
+    return int(text)
+
+
+@contextmanager
+def _thread_count(count: SettingValue) -> Iterator[None]:
+    import torch
+
+    with ExitStack() as restore:
+        if count != torch.get_num_threads():
+            restore.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(int(count))
+        yield
+
+
+@contextmanager
+def _backend_flags(value: SettingValue, *flags: str) -> Iterator[None]:
+    """Sets attributes of `torch.backends`, such as `mkldnn.enabled`, for a block."""
+    import torch
+
+    with ExitStack() as restore:
+        for flag in flags:
+            path, _, attribute = flag.rpartition(".")
+            owner = attrgetter(path)(torch.backends)
+            restore.callback(setattr, owner, attribute, getattr(owner, attribute))
+            setattr(owner, attribute, value)
+        yield
+
+
+THREADS: Final = Setting(
+    name=SettingName("threads"),
+    help="+threads=N",
+    device="cpu",
+    parse=_parse_thread_count,
+    apply=_thread_count,
+    reproduce=lambda count: f"torch.set_num_threads({count})",
+    undo=lambda default: (f"torch.set_num_threads({default.threads})",),
+    plainest=1,
+    when_plainest="at one thread",
+    summary="thread count",
+    trait="parallel",
+    reported=lambda default, count: replace(default, threads=int(count)),
+)
+MKLDNN: Final = Setting(
+    name=SettingName("mkldnn"),
+    help="+mkldnn=off",
+    device="cpu",
+    parse=_parse_switch,
+    apply=lambda on: _backend_flags(on, "mkldnn.enabled"),
+    reproduce=lambda on: f"torch.backends.mkldnn.enabled = {on}",
+    undo=lambda _: ("torch.backends.mkldnn.enabled = True",),
+    plainest=False,
+    when_plainest="with oneDNN (mkldnn) off",
+    summary="oneDNN",
+    reported=lambda default, on: replace(default, mkldnn=default.mkldnn and bool(on)),
+)
+TF32: Final = Setting(
+    name=SettingName("tf32"),
+    help="+tf32=on",
+    device="cuda",
+    parse=_parse_switch,
+    apply=lambda on: _backend_flags(on, "cuda.matmul.allow_tf32", "cudnn.allow_tf32"),
+    reproduce=lambda on: f"torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = {on}",
+    undo=lambda _: (
+        "torch.backends.cuda.matmul.allow_tf32 = False",
+        "torch.backends.cudnn.allow_tf32 = True",
+    ),
+    plainest=False,
+    when_plainest="with TF32 off",
+    summary="TF32",
+    lowers_precision=True,
+    trait="tf32",
+)
+# In the order in which they are applied, and tried as a cause.
+SETTINGS: Final[dict[str, Setting]] = {setting.name: setting for setting in (THREADS, MKLDNN, TF32)}
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The device of a program, and the values of its settings. One with no value is at torch's default."""
+
+    device: str = "cpu"
+    values: Mapping[str, SettingValue] = field(default_factory=dict)
+
+    @property
+    def device_type(self) -> str:
+        """`cuda` for `cuda:1`."""
+        return self.device.partition(":")[0]
+
+    def items(self) -> list[tuple[Setting, SettingValue]]:
+        """The settings that have a value, in the order of `SETTINGS`."""
+        return [(setting, self.values[name]) for name, setting in SETTINGS.items() if name in self.values]
+
+    def with_value(self, setting: Setting, value: SettingValue) -> Settings:
+        """These settings, with one set to `value`."""
+        return Settings(self.device, {**self.values, setting.name: value})
+
+    def without(self, setting: Setting) -> Settings:
+        """These settings, with one left at torch's default."""
+        return Settings(self.device, {name: v for name, v in self.values.items() if name != setting.name})
+
+    def for_reference(self) -> Settings:
+        """The settings under which the CPU computes the same program in the highest precision."""
+        kept = [(s, value) for s, value in self.items() if s.applies_to("cpu") and not s.lowers_precision]
+        return Settings("cpu", {setting.name: value for setting, value in kept})
+
+    def reported(self, default: Environment) -> Environment:
+        """A worker's environment as it is under these settings."""
+        environment = default
+        for setting, value in self.items():
+            if setting.reported:
+                environment = setting.reported(environment, value)
+        return environment
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        """Runs a block under these settings, in a worker."""
+        with ExitStack() as stack:
+            for setting, value in self.items():
+                stack.enter_context(setting.apply(value))
+            yield

@@ -38,7 +38,7 @@ def main(path):
         torch.backends.mkldnn.enabled = mkldnn
         operands = {
             name: change(name, torch.tensor(np.random.RandomState(seed).standard_normal(shape)).float())
-            for seed, (name, shape) in enumerate(zip("xy", PROGRAMS[code], strict=False))
+            for seed, (name, shape) in enumerate(zip("xy", PROGRAMS[code]))  # noqa: B905 (Python 3.9)
         }
         return eval(code, {"torch": torch, "F": torch.nn.functional, **operands}).numpy()
 

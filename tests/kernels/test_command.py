@@ -5,9 +5,11 @@ from html.parser import HTMLParser
 
 import pytest
 
+from opfinder.kernels.axes import AXES
 from opfinder.render.run.html import run_page
 from opfinder.render.run.terminal import run_lines
 from opfinder.render.views import ViewOptions, plain_text
+from opfinder.runtime.settings import SETTINGS
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 
@@ -91,6 +93,12 @@ def test_wrong_usage(cli, tmp_path, arguments, advice):
     assert done.returncode == 2
     assert advice in json.loads(done.stdout)["error"]
     assert advice in done.stderr and "Traceback" not in done.stderr
+
+
+def test_the_help_names_every_axis_and_setting(cli):
+    shown = cli("run", "--help", env={"COLUMNS": "300"}).stdout
+    assert ", ".join(AXES) in " ".join(shown.split())
+    assert all(setting.help in shown for setting in SETTINGS.values())
 
 
 def test_the_users_text_stays_text(run):

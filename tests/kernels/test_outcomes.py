@@ -1,10 +1,12 @@
 """Kinds of result and of failure. Expressions that look at their worker make differences on any machine."""
 
+import sys
+
 import pytest
 
 from opfinder.errors import NotFoundError, OpfinderError
 from opfinder.runtime.targets import LEVELS, cpu_lacks
-from tests.kernels.helpers import causes, differing, findings, matching
+from tests.kernels.helpers import causes, differing, findings, matching, printed_by
 
 ON_FIRST = "(torch.get_num_threads() == 2)"  # true on only the first of the two usual targets
 
@@ -63,6 +65,30 @@ def test_the_call_that_matters_is_tried(run, op, call):
     assert matching(run(op, axes="target", ordinary=True), "target", code=call)
 
 
+@pytest.mark.parametrize(
+    ("code", "shape", "operator"),
+    [
+        ("F.conv_transpose2d(x, y)", "2x2x3x3", "aten::conv_transpose2d"),
+        ("torch.copysign(x, y)", "8", "aten::copysign"),
+    ],
+)
+def test_operators_named_like_a_view_or_a_copy_are_listed_as_having_run(run, code, shape, operator):
+    report = run(
+        f"{code}.flatten() if {ON_FIRST} else x.clone().neg()", shapes=[shape], axes="target", ordinary=True
+    )
+    only_first, only_second = report.findings[0].operators
+    assert operator in only_first
+    assert "aten::flatten" not in only_first and only_second == ("aten::neg",)
+
+
+def test_numpy_and_pi_are_provided_and_are_no_operands(run, tmp_path):
+    report = run("x * np.pi / 3 * pi", shapes=["67"], axes="spelling", ordinary=True)
+    assert (report.failures, report.verdict) == ((), "within rounding")
+    reproduction = report.findings[0].reproduction
+    assert "np =" not in reproduction.code
+    assert printed_by(reproduction, tmp_path) == reproduction.values
+
+
 def test_a_search_is_not_taken_for_an_elementwise_operator(run):
     assert not run("torch.isin(x, y)", axes="batch").findings
 
@@ -116,13 +142,13 @@ def test_backward_says_when_there_is_no_gradient(run):
 
 @pytest.mark.parametrize("op", ["F.dropout(x)", "bernoulli", "torch.randperm(50)", "x.normal_()"])
 def test_random_results_are_not_mismatches(run, op):
-    report = run(op, shapes=["67"] * ("randperm" not in op))
+    report = run(op, shapes=[] if "randperm" in op else ["67"])
     assert (report.random, report.findings, report.problems) == (True, (), ())
 
 
 @pytest.mark.parametrize("op", ["empty_like", "torch.empty(1000, dtype=torch.int64)", "x.resize_(500)"])
 def test_uninitialised_results_are_not_mismatches(run, op):
-    report = run(op, shapes=["67"] * ("int64" not in op))
+    report = run(op, shapes=[] if "int64" in op else ["67"])
     assert (report.uninitialised, report.findings, report.problems) == (("",), (), ())
 
 
@@ -226,6 +252,15 @@ def test_an_interpreter_without_torch_is_unavailable(run, tmp_path):
     report = run("-x", f"cpu+python={tmp_path}/bin/python")
     assert "No module named 'torch'" in report.targets[0].reason
     assert report.verdict == "not compared"
+
+
+def test_a_worker_needs_none_of_our_dependencies_but_torch(run, tmp_path, monkeypatch):
+    hidden = ("ml_dtypes", "msgspec", "numpy", "rich", "safetensors", "typer")
+    (tmp_path / "sitecustomize.py").write_text(f"import sys\nsys.modules.update(dict.fromkeys({hidden}))")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
+    report = run("div", f"cpu+python={sys.executable}", dtypes="bf16", shapes=["67"], backward=True)
+    assert report.failures == ()
+    assert {comparison.result_dtype for comparison in report.comparisons} == {"bfloat16"}
 
 
 def test_an_unknown_name_gets_suggestions(run):

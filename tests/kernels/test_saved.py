@@ -2,13 +2,16 @@
 
 import json
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from opfinder.errors import UsageError
+from opfinder.kernels.results import SAVED_PREFIX
 from opfinder.kernels.storage.output_file import check_outputs, replacing
+from opfinder.kernels.storage.saved import SavedRun, saving
 from tests.kernels.helpers import differing, printed_by
 
 FIXTURES = Path(__file__).parents[2] / "fixtures" / "runs"
@@ -62,6 +65,30 @@ def test_a_file_of_format_1_from_a_gpu_opens_and_is_explained(run, tmp_path):
     assert finding.causes[0].node.path.endswith("cuda/BinaryDivTrueKernel.cu")
     assert finding.reproduction.shrunk
     assert printed_by(finding.reproduction, tmp_path) == finding.reproduction.values[1:]
+
+
+def test_a_file_of_format_1_keeps_an_operand_whose_name_is_now_provided(run):
+    report = run("x * pi", against=FIXTURES / "pi-operand-format1.zip", axes="target")
+    assert (report.dtypes, report.failures) == (("bfloat16", "complex64"), ())
+    assert {comparison.output for comparison in report.comparisons} == {"", "x.grad", "pi.grad"}
+    assert not any(comparison.beyond for comparison in report.comparisons)
+
+
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("*.zip")), ids=lambda path: path.name)
+def test_a_file_of_format_1_opens_whole(path, tmp_path):
+    """Written again from what was read, it has every field and every byte."""
+    saved = SavedRun(path)
+    targets = [replace(t, name=t.name.removeprefix(SAVED_PREFIX)) for t in saved.heading.targets]
+    with saving(tmp_path / "again.zip", replace(saved.heading, targets=targets)) as writer:
+        for case in saved.cases():
+            writer.add(case, {name.removeprefix(SAVED_PREFIX): known for name, known in case.known.items()})
+
+    def contents(file):
+        with zipfile.ZipFile(file) as archive:
+            members = {name: archive.read(name) for name in archive.namelist()}
+        return {**json.loads(members.pop("run.json")), "opfinder": None}, members
+
+    assert contents(tmp_path / "again.zip") == contents(path)
 
 
 @pytest.mark.parametrize(
@@ -140,6 +167,11 @@ DAMAGE = {
 def test_a_damaged_manifest_is_refused(run, saved, tmp_path, damage):
     with pytest.raises(UsageError, match="is damaged"):
         run(against=edited(saved, tmp_path, DAMAGE[damage]))
+
+
+def test_the_field_that_is_damaged_is_named(saved, tmp_path):
+    with pytest.raises(UsageError, match=r"Expected `int`, got `str` - at `\$\.seed`"):
+        SavedRun(edited(saved, tmp_path, DAMAGE["a seed that is text"]))
 
 
 def test_damaged_bytes_are_refused(run, saved, tmp_path):

@@ -24,10 +24,10 @@ from opfinder.indexers.facts import FUNCTIONS, STUBS
 
 IMPORTS = [sys.executable, "-c", "import typer, rich.console, sqlite3"]
 BARE_PARSE = """
-import sys, tree_sitter, tree_sitter_cuda
+import ast, sys, tree_sitter, tree_sitter_cuda
 parser = tree_sitter.Parser(tree_sitter.Language(tree_sitter_cuda.language()))
 for path in open(sys.argv[1]).read().splitlines():
-    parser.parse(open(path, "rb").read())
+    (ast.parse if path.endswith(".py") else parser.parse)(open(path, "rb").read())
 """
 LOOKUPS = """
 import sys, time, opfinder
@@ -78,9 +78,9 @@ class Benchmark:
         return root
 
     @cached_property
-    def cpp_list(self) -> Path:
+    def code_list(self) -> Path:
         file = self.scratch / "files"
-        file.write_text("".join(f"{self.tree / path}\n" for path in self.paths if path.endswith(corpus.CPP)))
+        file.write_text("".join(f"{self.tree / path}\n" for path in self.paths if not path.endswith(".yaml")))
         return file
 
     def queries(self) -> None:
@@ -107,7 +107,7 @@ class Benchmark:
             )
 
     def cold(self) -> None:
-        parse = [sys.executable, "-c", BARE_PARSE, str(self.cpp_list)]
+        parse = [sys.executable, "-W", "ignore", "-c", BARE_PARSE, str(self.code_list)]
         rounds = [(self._cold(self.checkout), measure(parse)) for _ in range(3)]
         index, bare = (sorted(costs)[1] for costs in zip(*rounds, strict=True))
         against(f"cold index of {len(self.paths):,} files", index, bare, 2)
@@ -158,7 +158,7 @@ class Benchmark:
             print("rg is not installed")
         if shutil.which("ctags"):
             tags = self.scratch / "tags"
-            (ctags,) = side_by_side(["ctags", "-f", str(tags), "-L", str(self.cpp_list)], rounds=3)
+            (ctags,) = side_by_side(["ctags", "-f", str(tags), "-L", str(self.code_list)], rounds=3)
             names = {line.partition(b"\t")[0] for line in tags.read_bytes().splitlines()}
             wanted = (b"div_true_kernel", b"div_out", b"sin_kernel")  # plain, structured, made by a macro
             found = ", ".join(f"{name.decode()} {'found' if name in names else 'missed'}" for name in wanted)

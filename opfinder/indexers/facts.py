@@ -46,6 +46,7 @@ class Mark:
     JITERATOR: Final = 512
     METHOD: Final = 1024
     VARIADIC: Final = 2048
+    OUTER: Final = 4096  # outside the core of `corpus.py`, so no step on the way to a kernel
 
 
 class CallSite(NamedTuple):

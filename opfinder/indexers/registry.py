@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from fnmatch import fnmatchcase
 
-from opfinder.indexers.corpus import HEADERS
+from opfinder.indexers.corpus import HEADERS, Depth, depth_of
 from opfinder.indexers.extraction import Extraction, HeaderMacros
 
 _Indexer = Callable[[str, str, HeaderMacros, Extraction], None]
@@ -59,8 +59,8 @@ def index_file(path: str, text: str, macros: HeaderMacros) -> Extraction:
 
 
 def macros_of_header(path: str, text: str) -> dict[str, str]:
-    """What a file adds to the `HeaderMacros`: its encoded macros by name, if it is a header."""
-    if not path.endswith(HEADERS):
+    """What a file adds to the `HeaderMacros`: its encoded macros by name, if it is a header of the core."""
+    if not path.endswith(HEADERS) or depth_of(path) != Depth.CORE:
         return {}
     from opfinder.indexers.cpp.idioms.known import CLAIMS
     from opfinder.indexers.cpp.macros import exported_macros

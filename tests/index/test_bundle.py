@@ -34,7 +34,7 @@ def test_another_version_is_not_bundled(tree, tmp_path):
 
 
 def test_the_shipped_index_fits_the_wheel():
-    assert len(zlib.compress(BUNDLED.read_bytes())) < 5_000_000
+    assert len(zlib.compress(BUNDLED.read_bytes())) < 10_000_000
 
 
 def test_a_bundled_query_needs_no_parser_and_writes_nothing(cache):

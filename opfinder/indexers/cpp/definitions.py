@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tree_sitter import Node
 
 from opfinder.aten.value_kinds import UNKNOWN, cpp_kind
+from opfinder.indexers.corpus import Depth
 from opfinder.indexers.cpp.body.declarations import read_parameters
 from opfinder.indexers.cpp.body.reader import body_walker
 from opfinder.indexers.cpp.idioms.idiom import Describer, FunctionText
@@ -41,16 +42,19 @@ class _Scope(NamedTuple):
 
 
 def read_functions(
-    parsed: ParsedText, expansion: FileExpansion, describers: Sequence[Describer]
+    parsed: ParsedText, expansion: FileExpansion, describers: Sequence[Describer], depth: Depth
 ) -> list[Function]:
-    """The file's functions and classes. Each function goes through the `describers` of the idioms."""
-    reader = _DefinitionReader(parsed.text, expansion, describers)
+    """The file's functions and classes. In the core, each goes through the idioms' `describers`."""
+    reader = _DefinitionReader(parsed.text, expansion, describers if depth == Depth.CORE else (), depth)
     reader.read_all(parsed.root, _Scope())
     return reader.functions
 
 
 class _DefinitionReader:
-    def __init__(self, text: str, expansion: FileExpansion, describers: Sequence[Describer]) -> None:
+    def __init__(
+        self, text: str, expansion: FileExpansion, describers: Sequence[Describer], depth: Depth
+    ) -> None:
+        self._depth = depth
         self.functions: list[Function] = []
         self._text = text
         self._expansion = expansion
@@ -98,7 +102,7 @@ class _DefinitionReader:
             marks |= operator.marks & Mark.LOOPS
         if any(method.name in _FUNCTOR_METHODS for method in methods):
             marks |= Mark.FUNCTOR
-        elif len(methods) <= _MOST_METHODS_FOLLOWED:
+        elif self._depth > Depth.DEFINITIONS and len(methods) <= _MOST_METHODS_FOLLOWED:
             calls = [CallSite(f"{name}::{method.name}", method.line, flags=Use.PASSED) for method in methods]
         self._keep(
             Function(
@@ -143,7 +147,8 @@ class _DefinitionReader:
         walker = body_walker(self._text, self._expansion.other_build, self._expansion.uses)
         walker.has_tensors = _mentions_tensors(text)
         params = read_parameters(walker, parameter_list) if text.signature != "(void)" else []
-        walker.read(body)
+        if self._depth > Depth.DEFINITIONS:
+            walker.read(body)
         for stray in walker.stray_definitions:
             self._function(stray, scope)
         calls = walker.log.calls()
@@ -171,6 +176,8 @@ class _DefinitionReader:
         if function.line in self._expansion.other_build:
             calls = [call._replace(flags=call.flags & ~Use.OTHER_BUILD) for call in function.calls]
             function = function._replace(marks=function.marks | Mark.OTHER_BUILD, calls=calls)
+        if self._depth != Depth.CORE:
+            function = function._replace(marks=function.marks | Mark.OUTER)
         self.functions.append(function)
 
 

@@ -1,5 +1,6 @@
 """Indexes one C++ file: expands its macros, lets each idiom read it, and finds its functions."""
 
+from opfinder.indexers.corpus import depth_of
 from opfinder.indexers.cpp.definitions import read_functions
 from opfinder.indexers.cpp.directives import read_directives
 from opfinder.indexers.cpp.idioms.idiom import CppFile
@@ -24,7 +25,8 @@ def index_cpp(path: str, source: str, macros: HeaderMacros, found: Extraction) -
             idiom.before_parsing(file)
     parsed = parse(parseable(as_cpp(file.text) if path.endswith(".mm") else file.text))
     file.text = parsed.text
-    file.functions = read_functions(parsed, expansion, [idiom.describe for idiom in IDIOMS if idiom.describe])
+    describers = [idiom.describe for idiom in IDIOMS if idiom.describe]
+    file.functions = read_functions(parsed, expansion, describers, depth_of(path))
     for idiom in IDIOMS:
         if idiom.after_parsing:
             idiom.after_parsing(file)

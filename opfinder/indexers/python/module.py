@@ -4,6 +4,7 @@ import ast
 from collections.abc import Iterator, Sequence
 
 from opfinder.aten.python_syntax import dotted
+from opfinder.indexers.corpus import Depth, depth_of
 from opfinder.indexers.extraction import Extraction
 from opfinder.indexers.facts import (
     DEFINITIONS,
@@ -30,6 +31,7 @@ def index_module(path: str, text: str, found: Extraction) -> None:
 class _ModuleReader:
     def __init__(self, path: str) -> None:
         self._name = path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+        self._depth = depth_of(path)
         self._package = path.split("/")[:-1]
         self._definitions: dict[str, Definition] = {}
         self._star_imports: list[str] = []
@@ -64,8 +66,11 @@ class _ModuleReader:
     def _function(self, node: ast.FunctionDef, owner: str) -> None:
         if any(last_name(dotted(decorator)) in _STUB_DECORATORS for decorator in node.decorator_list):
             return
-        reader = FunctionReader(node, self_is_tensor=owner.endswith(".Tensor"), imports=self._imports)
-        self._define(_spanning(node, f"{owner}.{node.name}", "function")._replace(calls=reader.log.calls()))
+        definition = _spanning(node, f"{owner}.{node.name}", "function")
+        if self._depth > Depth.DEFINITIONS:
+            reader = FunctionReader(node, self_is_tensor=owner.endswith(".Tensor"), imports=self._imports)
+            definition = definition._replace(calls=reader.log.calls())
+        self._define(definition)
 
     def _class(self, node: ast.ClassDef, owner: str) -> None:
         name = f"{owner}.{node.name}"

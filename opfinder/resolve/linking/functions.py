@@ -52,7 +52,7 @@ class FunctionFinder:
         qualifiers = [part for part in name.split("::")[:-1] if part not in ("", "CPU_CAPABILITY")]
         visible = [
             (path, function)
-            for path, function in self._catalog.functions[last_name(name)]
+            for path, function in self._reachable(last_name(name), origin)
             if not function.marks & (Mark.META | Mark.IMPL) and _in_scope(path, function, qualifiers, origin)
         ]
         return self._best(visible, args, origin)
@@ -63,7 +63,7 @@ class FunctionFinder:
         """The methods that a receiver of class `owner` can mean, and whether that is a guess."""
         found = [
             (path, function)
-            for path, function in self._catalog.functions[name]
+            for path, function in self._reachable(name, origin)
             if function.marks & Mark.METHOD and function is not origin.function
         ]
         owners = ("Tensor", "TensorBase") if owner == TENSOR else (owner,)
@@ -84,6 +84,14 @@ class FunctionFinder:
             owner = name.split("::")[-2]
             found = self.called(owner, None, origin) or self.called(last_name(name), None, origin)
         return found
+
+    def _reachable(self, name: str, origin: CallOrigin) -> list[Located]:
+        """The definitions of a name, without those that the core never calls."""
+        is_outer = origin.function is not None and origin.function.marks & Mark.OUTER
+        found = self._catalog.functions[name]
+        return [
+            pair for pair in found if is_outer or pair[0] == origin.path or not pair[1].marks & Mark.OUTER
+        ]
 
     def _best(
         self, candidates: list[Located], args: Sequence[Kind] | None, origin: CallOrigin

@@ -110,6 +110,7 @@ def _obscurity(graph: Graph, located: Located) -> tuple[int, ...]:
     path, function = located
     is_elementwise_namesake = not function.returns and graph.catalog.entries[aten_op(function.name).packet]
     return (
+        function.marks & Mark.OUTER,
         function.marks & Mark.OTHER_BUILD,
         device_of_path(path) not in ("", "cpu", "cuda"),
         function.marks & Mark.METHOD,
@@ -136,7 +137,7 @@ def _ufunc_loop(graph: Graph, name: str) -> Start | None:
 
 def _says_what_runs(step: TrailStep) -> bool:
     is_data = step.marks & (Mark.CLASS | Mark.FUNCTOR) == Mark.CLASS
-    return not is_data and not is_plumbing_file(step.path or "")
+    return not is_data and not step.marks & Mark.OUTER and not is_plumbing_file(step.path or "")
 
 
 def _is_within(scope: list[str], qualifiers: list[str]) -> bool:

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -27,11 +26,19 @@ class FloatFormat(NamedTuple):
 
 def numpy_dtype(dtype: str) -> np.dtype[Any]:
     """NumPy's dtype for one of torch's."""
-    return np.dtype(ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype)
+    scalar_type: type[np.generic] | str = dtype
+    if dtype == "bfloat16":
+        import ml_dtypes  # takes a third as long as importing torch, and most runs have no bfloat16
+
+        scalar_type = ml_dtypes.bfloat16
+    found: np.dtype[Any] = np.dtype(scalar_type)
+    return found
 
 
 def _float_format(dtype: str) -> FloatFormat:
-    limits = ml_dtypes.finfo(numpy_dtype(dtype))  # type: ignore[no-untyped-call,unused-ignore]
+    if dtype == "bfloat16":  # written out, so that ml_dtypes stays unloaded
+        return FloatFormat(largest=(2 - 2**-7) * 2.0**127, smallest_normal=2**-126, epsilon=2**-7)
+    limits = np.finfo(dtype)
     return FloatFormat(float(limits.max), float(limits.smallest_normal), float(limits.eps))
 
 

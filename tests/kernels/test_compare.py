@@ -1,6 +1,8 @@
 """ULP distances, rounding and tolerances, held against NumPy and torch."""
 
 import math
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -66,6 +68,11 @@ def test_the_whole_range_does_not_overflow(dtype):
 def test_bfloat16_rounds_as_torch_does(value):
     expected = torch.tensor([value]).bfloat16().double().numpy()
     np.testing.assert_array_equal(Array.of([value], "bfloat16").values(), expected)
+
+
+def test_the_slow_import_of_ml_dtypes_waits_for_a_bfloat16():
+    code = "import sys, opfinder.kernels.harness; print('ml_dtypes' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 
 def test_bfloat16_is_rounded_once():

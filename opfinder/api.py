@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from opfinder.aten.dispatch_keys import DEFAULT_DEVICES, is_device, named_devices
+from opfinder.aten.dtypes import DTYPES, find_dtype
 from opfinder.aten.names import OpName
 from opfinder.errors import NotFoundError, UsageError
 from opfinder.model import Answer, Node, Operator
 from opfinder.resolve.operators import describe
 from opfinder.resolve.queries.operator_lookup import find_operator
-from opfinder.resolve.resolver import Resolver
+from opfinder.resolve.resolver import Request, Resolver
 from opfinder.workspace.snapshot import Progress, open_workspace
 
 if TYPE_CHECKING:
@@ -48,9 +49,15 @@ class Finder:
         *,
         backward: bool = False,
         complete: bool = True,
+        dtype: str | None = None,
+        why: bool = False,
     ) -> Answer:
-        """Where a call is implemented. `complete=False` is faster, and leaves out the unlikely branches."""
-        return self._resolver.where(query, self._devices(devices), backward, complete)
+        """Where a call is implemented, for tensors of `dtype` or else float32.
+
+        `complete=False` is faster, and leaves out the unlikely branches. `why` adds what decided the ranking.
+        """
+        request = Request(self._devices(devices), backward, complete, _dtype_name(dtype), why)
+        return self._resolver.where(query, request)
 
     def callers(self, name: str) -> Answer:
         """The ways from operators down to a stub, a C++ function or another operator."""
@@ -119,6 +126,16 @@ class Finder:
         catalog = self._graph.catalog
         keys = {key for _, entry in catalog.entries.everything() for key, _ in entry.dispatch}
         return {key.lower() for key in keys | {found.key for _, found in catalog.op_kernels.everything()}}
+
+
+def _dtype_name(written: str | None) -> str:
+    if not written:
+        return ""
+    if not (dtype := find_dtype(written)):
+        raise UsageError(
+            f"no dtype is named {written}; use one of: {', '.join(known.name for known in DTYPES)}"
+        )
+    return dtype.name
 
 
 def _matches(op: str, pattern: str | None) -> bool:

@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 Role = Literal["python", "binding", "op", "meta", "impl", "stub", "kernel", "helper", "library", "backward"]
 SourceKind = Literal["bundled", "folder", "tarball", "checkout", "fetched"]
 TraitKind = Literal["scalar-branch", "scalar-reciprocal", "vectorized", "parallel", "atomic", "tf32"]
-# repeated: its children are at another mention. undefined: the index has no definition of it.
-# macro: it is the definition of a macro.
-NoteKind = Literal["repeated", "undefined", "macro"]
+NoteKind = Literal[
+    "repeated",  # its children are at another mention
+    "undefined",  # the index has no definition of it
+    "macro",  # it is the definition of a macro
+    "chooses",  # its result picks among its siblings
+    "override",  # one of the methods that a virtual call may reach
+    "caller",  # the function in which a library's call stands
+    "candidate",  # another thing that the query may mean
+]
 ConditionKind = Literal["if", "else", "case"]
 
 
@@ -70,6 +76,7 @@ class Node:
     note_kind: NoteKind | None = None  # what the note says, where a program needs to know
     condition_kind: ConditionKind | None = None
     called_elsewhere: bool = False  # the parent also calls it outside the branch in `condition`
+    ruled_out: bool = False  # the query's arguments keep its parent from calling it
 
 
 Identity = tuple[str, str | None, int | None]
@@ -108,6 +115,24 @@ class Operator:
     binding: Place | None = None  # in a list of methods: the Python or C++ code that defines it by hand
 
 
+class Reason(NamedTuple):
+    """A feature of the ranking, and what it adds to the cost of a way."""
+
+    feature: str
+    weight: float
+
+
+class Ranked(NamedTuple):
+    """A function that could be the answer, and the features of the way to it. The cheapest is first."""
+
+    node: Node
+    reasons: tuple[Reason, ...]
+
+    @property
+    def cost(self) -> float:
+        return round(sum(reason.weight for reason in self.reasons), 2)
+
+
 @dataclass(frozen=True)
 class Answer:
     query: str
@@ -117,6 +142,8 @@ class Answer:
     operators: tuple[Operator, ...] = ()  # the overloads that the query names, the one taken first
     reached_from: tuple[str, ...] = ()  # for a stub or C++ function: the operators that reach it
     notes: tuple[str, ...] = ()
+    is_device_specific: bool = True  # False for code that is no kernel, and the same on every device
+    why: Mapping[str, tuple[Ranked, ...]] = field(default_factory=dict)  # per device, if it was asked for
 
     @property
     def best(self) -> tuple[Node, ...]:

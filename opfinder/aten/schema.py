@@ -14,6 +14,7 @@ from opfinder.aten.value_kinds import TUPLE, UNKNOWN, Kind, list_of, schema_kind
 
 _SCHEMA = re.compile(r"[^(]*\((.*?)\)\s*->\s*(.*)", re.S)
 _ITEM = re.compile(r"""(?:"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\([^)]*\)|\[[^\]]*\]|[^,])+""")
+_LENGTH = re.compile(r"\[(\d)\]")
 _PARAMETER = re.compile(r"\s*([\w.]+)(?:\(([^)]*)\))?(\S*)\s*(\w*)\s*(?:=(.*))?", re.S)
 
 
@@ -26,6 +27,7 @@ class Parameter(NamedTuple):
     default: str | None = None  # as the schema spells it
     keyword_only: bool = False
     optional: bool = False
+    length: int = 0  # of a list such as `int[2]`, for which one number may stand
 
     @property
     def has_default(self) -> bool:
@@ -101,6 +103,7 @@ def _parameters(text: str) -> tuple[Parameter, ...]:
                     default=default and default.strip(),
                     keyword_only=keyword_only,
                     optional="?" in suffix,
+                    length=int(length[1]) if (length := _LENGTH.search(suffix)) else 0,
                 )
             )
     return tuple(parameters)

@@ -65,6 +65,10 @@ def where(
             "--device", metavar="D", help="cpu, cuda, mps, sparse, nested, quantized or a dispatch key."
         ),
     ] = None,
+    dtype: Annotated[
+        str | None, typer.Option("--dtype", metavar="T", help="The tensors' dtype, if it is not float32.")
+    ] = None,
+    why: Annotated[bool, typer.Option("--why", help="Show what put the first answer ahead.")] = False,
     format_name: FormatOption = "terminal",
     open_best: Annotated[
         bool, typer.Option("--open", help="Open the best hit in $EDITOR or a browser.")
@@ -81,7 +85,7 @@ def where(
 
     def present(query: str) -> None:
         complete = everything or output.needs_whole_trail
-        answer = finder.where(query, device or (), backward=backward, complete=complete)
+        answer = finder.where(query, device or (), backward=backward, complete=complete, dtype=dtype, why=why)
         print_rendering(output.view(answer, options))
         # These two import much that a plain lookup does without.
         if show and format_name == "terminal":

@@ -105,8 +105,10 @@ class Index:
     def get(self, key: str) -> list[Row]:
         return self._rows(_GET, key=key)
 
-    def keys(self, prefix: str) -> list[str]:
-        found = self._select(f"SELECT DISTINCT key FROM facts WHERE {_HAS_PREFIX}", prefix=prefix)
+    def keys(self, prefix: str, suffix: str = "") -> list[str]:
+        ending = "AND substr(key, -length(:suffix)) = :suffix" if suffix else ""
+        sql = f"SELECT DISTINCT key FROM facts WHERE {_HAS_PREFIX} {ending}"
+        found = self._select(sql, prefix=prefix, suffix=suffix)
         return sorted({key for (key,) in found})
 
     def scan(self, prefix: str) -> list[Row]:
@@ -124,6 +126,11 @@ class Index:
             hash=name_hash(name),
             name=name,
         )
+
+    def count_mentions(self, name: str) -> int:
+        """The number of files that call a name."""
+        found = self._select("SELECT count(*) FROM mentions WHERE name = :hash", hash=name_hash(name))
+        return sum(count for (count,) in found)
 
     def paths(self) -> list[str]:
         return [path for (path,) in self._select("SELECT path FROM files ORDER BY path")]

@@ -1,12 +1,13 @@
 """Collects the calls of one function body, in C++ or Python, with the branch that each stands in."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from opfinder.aten.value_kinds import BOOL, DTYPE, FLOAT, INT, INTS, LIST, TENSOR, TENSORS, UNKNOWN, Kind
-from opfinder.indexers.conditions import branch_flags
 from opfinder.indexers.facts import CallSite, Use, Value
+from opfinder.indexers.flow import Flow
+from opfinder.indexers.terms import OPAQUE, Term
 
 # Reading a tensor's metadata is no step of a trail, but the result's kind helps to pick overloads.
 _ACCESSORS = {
@@ -26,6 +27,13 @@ _ACCESSORS = {
         unsafeGetTensorImpl""",
 }
 ACCESSOR_KINDS = {name: kind for kind, names in _ACCESSORS.items() for name in names.split()}
+# The accessors whose owner a query can know. Any other is judged by its name alone.
+SIZE_ACCESSORS = frozenset({"size", "empty"})
+# Methods that change a list or a string in place.
+MUTATORS = frozenset(
+    """push_back emplace_back emplace insert erase clear resize assign reset pop_back
+    append extend pop update""".split()
+)
 _WORD = re.compile(r"[A-Za-z_]\w*")
 
 
@@ -41,30 +49,19 @@ def sequence_kind(elements: Sequence[Value]) -> Kind:
     return INTS if INT in elements else LIST
 
 
-class BranchContext(NamedTuple):
-    """What the enclosing code says about a call. The fields are those of `CallSite`."""
+class Body(NamedTuple):
+    """What is stored of a body. The fields are those of `Function` and `Definition`."""
 
-    flags: int = 0
-    depth: int = 0
-    branch: int = 0
-
-    def flagged(self, flags: int) -> "BranchContext":
-        return BranchContext(self.flags | flags, self.depth, self.branch)
-
-    def split(self, condition: str, line: int) -> tuple["BranchContext", "BranchContext"]:
-        """The contexts in which a condition holds, and in which it does not."""
-        taken, skipped = branch_flags(condition)
-        depth = self.depth if taken or skipped else self.depth + 1
-        return BranchContext(self.flags | taken, depth, line), BranchContext(
-            self.flags | skipped, depth, -line
-        )
+    calls: list[CallSite]
+    terms: list[Term]
+    result: int
 
 
 class CallLog:
     """The calls of one body in order, without repeats, and which of them make its result."""
 
     def __init__(self) -> None:
-        self.context = BranchContext()
+        self.flow = Flow()
         self._calls: list[CallSite] = []
         self._positions: dict[tuple[object, ...], int] = {}
         self._made: list[int] = []  # the position of every call made, repeats included
@@ -78,14 +75,16 @@ class CallLog:
         args: Sequence[Value] = (),
         *,
         flags: int = 0,
+        values: Sequence[int] = (),
         template: str = "",
+        template_values: Sequence[int] = (),
         keywords: Sequence[str] = (),
-        mode: str = "",
     ) -> int:
         """Logs a call in the current context, and returns its position, which stands for its result."""
-        inherited, depth, branch = self.context
+        inherited, branch, guard = self.flow.context
         flags |= inherited
-        position = self._positions.setdefault((name, flags, branch, template, mode, *args), len(self._calls))
+        key = (name, flags, branch, guard, template, *args, *values, *template_values)
+        position = self._positions.setdefault(key, len(self._calls))
         if position == len(self._calls):
             self._calls.append(
                 CallSite(
@@ -93,11 +92,12 @@ class CallLog:
                     line,
                     args=args,
                     flags=flags,
-                    depth=depth,
                     branch=branch,
+                    guard=guard,
+                    values=values,
                     template=template,
                     keywords=keywords,
-                    mode=mode,
+                    template_values=template_values,
                 )
             )
         self._made.append(position)
@@ -114,13 +114,37 @@ class CallLog:
 
     def returned(self, expression: str, since: int) -> None:
         """Notes that the calls after the mark `since`, and the variables in `expression`, are returned."""
-        if not self.context.flags & Use.ELEMENT:
+        if not self.flow.context.flags & Use.ELEMENT:
             self._returned.update(self._made[since:])
             for word in _WORD.findall(expression[:200]):
                 self._returned.update(self._origins.get(word, ()))
 
-    def calls(self) -> list[CallSite]:
-        for position in self._returned:
-            call = self._calls[position]
-            self._calls[position] = call._replace(flags=call.flags | Use.RETURNED)
-        return self._calls
+    def body(self, result: int = OPAQUE) -> Body:
+        """The calls, with just the terms that they and `result` need."""
+        roots = [result]
+        for call in self._calls:
+            roots += (call.guard, *call.values, *call.template_values)
+        terms, moved = self.flow.terms.extract(roots)
+        calls = []
+        for position, call in enumerate(self._calls):
+            flags = call.flags | Use.RETURNED if position in self._returned else call.flags
+            if terms or flags != call.flags:
+                call = call._replace(
+                    flags=flags,
+                    guard=moved[call.guard],
+                    values=_renumbered(call.values, moved),
+                    template_values=_renumbered(call.template_values, moved),
+                )
+            calls.append(call)
+        return Body(calls, terms, moved[result])
+
+
+def _renumbered(positions: Sequence[int], moved: Mapping[int, int]) -> Sequence[int]:
+    return [moved[position] for position in positions] if positions else ()
+
+
+def known_values(values: list[int]) -> list[int]:
+    """The terms of a call's arguments, without the opaque ones at their end."""
+    while values and not values[-1]:
+        values.pop()
+    return values

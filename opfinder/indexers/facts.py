@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Final, Generic, Literal, NamedTuple, TypeVar, overload
 
 from opfinder.aten.value_kinds import UNKNOWN, Kind
+from opfinder.indexers.terms import Term
 from opfinder.model import Place, Trait
 
 # What is known of a value: its kind or, as an int, the position of the earlier call that made it.
@@ -16,6 +17,8 @@ from opfinder.model import Place, Trait
 Value = Kind | int
 
 GENERATED_PREFIX: Final = "THPVariable_"  # before an operator's name, in that of its generated binding
+FIELD: Final = "this->"  # before a field's name, in the kind of a value that only its class can tell
+BY_SCHEMA: Final = "schema:"  # before an operator's name, in a call that looks it up in the dispatcher
 
 
 class Use:
@@ -24,9 +27,6 @@ class Use:
     PASSED: Final = 1  # named without being called: a callback, functor or template argument
     RETURNED: Final = 2
     CHECK: Final = 4  # inside an assertion
-    NOT_CPU: Final = 8  # in a branch that an ordinary dense float32 call on CPU does not take
-    NOT_CUDA: Final = 16
-    RARE: Final = NOT_CPU | NOT_CUDA
     OTHER_BUILD: Final = 32  # under an `#if` that the official Linux build leaves out
     ELEMENT: Final = 64  # inside a lambda with parameters, as the arithmetic of a loop is
 
@@ -47,6 +47,8 @@ class Mark:
     METHOD: Final = 1024
     VARIADIC: Final = 2048
     OUTER: Final = 4096  # outside the core of `corpus.py`, so no step on the way to a kernel
+    CONSTRUCTOR: Final = 8192
+    BOUND_LAMBDA: Final = 16384  # a lambda that pybind11 binds; it has the name that Python knows it by
 
 
 class CallSite(NamedTuple):
@@ -56,11 +58,16 @@ class CallSite(NamedTuple):
     line: int
     args: Sequence[Value] = ()  # a method's receiver comes first
     flags: int = 0
-    depth: int = 0  # the number of enclosing branches that may or may not be taken
     branch: int = 0  # the line of the innermost `if` or `case`; negative in its `else`
+    guard: int = 0  # the term for the conditions around it
+    values: Sequence[int] = ()  # the terms for the first arguments
     template: str = ""  # C++: the first template argument
     keywords: Sequence[str] = ()  # Python: the names of the last arguments
-    mode: str = ""  # Python: the string that selects its branch, as in `if mode == "cubic"`
+    template_values: Sequence[int] = ()  # C++: the terms for the first template arguments
+
+    def without_terms(self) -> CallSite:
+        """The call, for a fact that does not store the terms of its body."""
+        return self._replace(guard=0, values=(), template_values=())
 
 
 class Function(NamedTuple):
@@ -75,10 +82,21 @@ class Function(NamedTuple):
     required: int = 0  # the number of parameters without a default
     returns: Kind = UNKNOWN
     calls: Sequence[CallSite] = ()
+    terms: Sequence[Term] = ()
+    result: int = 0  # the term for what it returns, if a condition could depend on that
     element_type: str = ""  # what a specialisation or a typed overload is for: float, at::Half
     traits: Sequence[Trait] = ()
     dtypes: Sequence[str] = ()
     macro: Place | None = None  # the macro whose use defines it
+
+
+class ClassLayout(NamedTuple):
+    """What a C++ class declares beside its methods' bodies."""
+
+    scope: str
+    bases: Sequence[str] = ()  # unqualified
+    virtuals: Sequence[str] = ()
+    fields: Sequence[Sequence[str]] = ()  # pairs of name and class
 
 
 class Includes(NamedTuple):
@@ -93,6 +111,13 @@ class ErrorSite(NamedTuple):
     line: int
     function: str
     dtypes: Sequence[str] = ()
+
+
+class Enumeration(NamedTuple):
+    """A C++ enum whose enumerators count up from `first`."""
+
+    names: Sequence[str]
+    first: int = 0
 
 
 class Stub(NamedTuple):
@@ -149,20 +174,22 @@ class Derivative(NamedTuple):
 
 
 class Binding(NamedTuple):
-    """A hand-written row of a Python method, property or slot table."""
+    """A name that C++ gives to Python by hand: a function, a method, a property, a class or a constant."""
 
     name: str
-    table: str
+    table: str  # empty where a call adds the name, as in pybind11
     function: str
     line: int
     setter: str = ""
+    owner: str = ""  # the C++ class or type object that it is a member of
+    type: str = ""  # the one that it is itself
 
 
-DefinitionKind = Literal["function", "class", "import", "alias", "module"]
+DefinitionKind = Literal["function", "class", "import", "alias", "module", "value"]
 
 
 class Definition(NamedTuple):
-    """A name in a Python module or class."""
+    """A name in a Python module or class. A value is any other variable, or an instance's attribute."""
 
     name: str  # torch.nn.functional.relu
     kind: DefinitionKind
@@ -170,6 +197,10 @@ class Definition(NamedTuple):
     end_line: int = 0
     targets: Sequence[str] = ()  # what an import or alias stands for; a class's bases; a module's `import *`
     calls: Sequence[CallSite] = ()
+    terms: Sequence[Term] = ()
+    result: int = 0  # the term for what it returns; for a constructor, the object
+    returns: str = ""  # the class of a function's result or of a value, or what makes one, as written
+    is_abstract: bool = False  # a method that does nothing, or only raises
 
 
 class GeneratorDefinition(NamedTuple):
@@ -181,8 +212,10 @@ class GeneratorDefinition(NamedTuple):
 
 Fact = (
     Function
+    | ClassLayout
     | Includes
     | ErrorSite
+    | Enumeration
     | Stub
     | Registration
     | OperatorEntry
@@ -265,9 +298,11 @@ class FactKind(Generic[FactT]):
 
 
 FUNCTIONS: Final = FactKind("fn", Function)  # by unqualified name
+CLASSES: Final = FactKind("class", ClassLayout)  # by unqualified name
 INCLUDES: Final = FactKind("includes", Includes)  # by path
 DTYPE_LABELS: Final = FactKind("label", ErrorSite)  # by what a dtype switch's error calls the operator
 ASSERTIONS: Final = FactKind("assert", ErrorSite)  # by `assertion_checksum`
+ENUMERATIONS: Final = FactKind("enum", Enumeration)  # by unqualified name
 STUBS: Final = FactKind("stub", Stub)
 STUB_KERNELS: Final = FactKind("kernel", Registration)  # by stub
 ENTRIES: Final = FactKind("op", OperatorEntry)  # by the name that all overloads share: aten::add

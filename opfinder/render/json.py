@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from opfinder.errors import NotFoundError, OpfinderError
-from opfinder.model import Answer, Node, Operator, Source
+from opfinder.model import Answer, Node, Operator, Ranked, Source
 
 SCHEMA = 1
 
@@ -28,6 +28,7 @@ def node_json(node: Node) -> dict[str, Any]:
         "note_kind": node.note_kind,
         "condition_kind": node.condition_kind,
         "called_elsewhere": node.called_elsewhere,
+        "ruled_out": node.ruled_out,
     }
     return {
         "role": node.role,
@@ -53,7 +54,13 @@ def operator_json(operator: Operator) -> dict[str, Any]:
     return fields
 
 
+def _ranked_json(ranked: Ranked) -> dict[str, Any]:
+    features = [{"name": name, "weight": weight} for name, weight in ranked.reasons]
+    return {**node_json(ranked.node), "cost": ranked.cost, "features": features}
+
+
 def answer_json(answer: Answer) -> dict[str, Any]:
+    optional = {"why": {device: list(map(_ranked_json, ranked)) for device, ranked in answer.why.items()}}
     return {
         "query": answer.query,
         "source": source_json(answer.source),
@@ -62,6 +69,8 @@ def answer_json(answer: Answer) -> dict[str, Any]:
         "operators": [operator_json(operator) for operator in answer.operators],
         "reached_from": answer.reached_from,
         "notes": answer.notes,
+        "is_device_specific": answer.is_device_specific,
+        **{key: value for key, value in optional.items() if value},
     }
 
 

@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from opfinder.aten.dispatch_keys import COMPOSITE_KEYS, DEFAULT_DEVICES, backend, named_devices
 from opfinder.errors import NotFoundError
-from opfinder.model import Answer, Node
+from opfinder.model import Answer, Node, Ranked
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.linking.steps import Link, Tier, TrailStep
 from opfinder.resolve.operators import describe
 from opfinder.resolve.queries.start import QueryWords, Start
 from opfinder.resolve.queries.starts import Starts
 from opfinder.resolve.ranking.keys import lacks_kernel, searches_for
-from opfinder.resolve.ranking.main_way import shown_way
+from opfinder.resolve.ranking.main_way import runs_kernel, shown_way
+from opfinder.resolve.ranking.reasons import weighed_ways
 from opfinder.resolve.ranking.search import Search, best_search
 from opfinder.resolve.ranking.shortlist import MOST_ANSWERS, shortlist
 from opfinder.resolve.trails.backward import backward_nodes
 from opfinder.resolve.trails.callers import Callers
 from opfinder.resolve.trails.nodes import NodeMaker
-from opfinder.resolve.trails.notes import key_notes, override_notes
+from opfinder.resolve.trails.notes import dtype_notes, key_notes, override_notes
 from opfinder.resolve.trails.tree import Subtree, TrailBuilder
+from opfinder.resolve.values import NOTHING_KNOWN
 from opfinder.resolve.words import words_of
 from opfinder.workspace.snapshot import Workspace
 
@@ -29,7 +32,18 @@ _FORWARD_NODES = 640
 _BACKWARD_NODES = 250
 _CALLER_NODES = 250
 _BACKWARD_STEPS = 200
+_SHOWN_CANDIDATES = 3
 _CUT_SHORT = "the trail is too long to show whole, so its least likely branches are left out"
+
+
+class Request(NamedTuple):
+    """What to answer about a query. The fields are the arguments of `Finder.where`."""
+
+    devices: Sequence[str]
+    backward: bool = False
+    complete: bool = True
+    dtype: str = ""
+    why: bool = False
 
 
 class Resolver:
@@ -41,24 +55,28 @@ class Resolver:
         self._source = workspace.source
         self._nodes = NodeMaker(workspace)
 
-    def where(self, query: str, devices: Sequence[str], backward: bool, complete: bool) -> Answer:
+    def where(self, query: str, request: Request) -> Answer:
         """Each device's kernels, and the trail to them."""
-        start = self.starts.find(query)
+        start, devices = self.starts.find(query), request.devices
+        start.dtype = request.dtype or start.dtype
         if start.device and tuple(devices) == DEFAULT_DEVICES:
             devices = named_devices([start.device])
         searches = searches_for(self.graph, start, devices)
-        if backward and start.roots[0].role != "backward":
+        if request.backward and start.roots[0].role != "backward":
             start = self._backward_start(query, searches)
             searches = {
-                device: best_search(self.graph, start.roots, search.device, start.words, start.tier)
-                for device, search in searches.items()
+                device: best_search(self.graph, start, search.device) for device, search in searches.items()
             }
         callers = Callers(self.graph, start.specific or start.roots) if start.is_internal else None
         answer = {device: self._answer(start, search, callers) for device, search in searches.items()}
-        trees = self._trail(start, list(searches.values()), callers, complete)
+        is_device_specific = any(map(runs_kernel, searches.values()))
+        if not is_device_specific:  # a search does not enter another device's code
+            answer = dict.fromkeys(answer, max(answer.values(), key=len))
+        trees = self._trail(start, list(searches.values()), callers, request.complete)
         notes = [
             *start.notes,
             *key_notes(self.graph, start, searches),
+            *dtype_notes(request.dtype, answer),
             *override_notes(self.graph, searches.values()),
         ]
         operators = start.operators or _first_operator(searches)
@@ -70,6 +88,12 @@ class Resolver:
             operators=tuple(describe(self.graph, step) for step in operators),
             reached_from=tuple(step.name for step in callers.origins) if callers else (),
             notes=tuple(dict.fromkeys(notes)),
+            is_device_specific=is_device_specific,
+            why={
+                device: self._why(searches[device], nodes[0])
+                for device, nodes in answer.items()
+                if request.why and nodes
+            },
         )
 
     def callers(self, query: str) -> Answer:
@@ -112,12 +136,21 @@ class Resolver:
             if step not in search.visits:
                 continue
             link = callers.link_from_caller(step) if callers and step in start.roots else search.link_to(step)
-            is_guess = any(search.link_to(above).is_guess for above in search.way_to(step))
+            is_guess = start.is_guess or any(search.link_to(above).is_guess for above in search.way_to(step))
             alone = link._replace(line=0, inferred=is_guess)
             nodes.append(
                 self._nodes.node(alone, _devices_of(link), main=step in way, dtypes=self.graph.dtypes(step))
             )
         return tuple(nodes)
+
+    def _why(self, search: Search, first: Node) -> tuple[Ranked, ...]:
+        steps = [step for step in search.visits if (step.name, step.path) == (first.name, first.path)]
+        if not steps or not runs_kernel(search):
+            return (Ranked(first, ()),)
+        return tuple(
+            Ranked(self._nodes.node(search.link_to(found.step)._replace(line=0, branch=0)), found.reasons)
+            for found in weighed_ways(search, steps[0])
+        )
 
     def _trail(
         self, start: Start, searches: list[Search], callers: Callers | None, complete: bool
@@ -125,11 +158,16 @@ class Resolver:
         """The forward trees, then the ways from callers or else the backward nodes."""
         expanded = set[TrailStep]()
         trees = self._forward(start, searches, expanded, complete)
+        trees[0].link = trees[0].link._replace(inferred=start.is_guess)
+        for rank, step in enumerate(start.candidates):
+            trees.append(Subtree(Link(step), main=rank < _SHOWN_CANDIDATES, remark="candidate"))
         if not callers:
             return trees + self._backward(searches, expanded, complete)
         for tree in trees:
             tree.link = callers.link_from_caller(tree.link.step)
             tree.devices = _devices_of(tree.link)
+        if start.roots[0].role == "library" and (caller := callers.nearest(start.roots[0])):
+            trees.append(Subtree(Link(caller), main=True, remark="caller"))
         return trees + callers.trees(expanded, _CALLER_NODES)
 
     def _forward(
@@ -140,7 +178,7 @@ class Resolver:
             for search in searches:
                 search.explore()
             fallbacks = self._fallbacks(start, searches)
-        builder = TrailBuilder(searches, expanded, _FORWARD_NODES, fallbacks)
+        builder = TrailBuilder(searches, expanded, _FORWARD_NODES, fallbacks, keeps_callees=complete)
         if complete and (builder.is_cut_short or any(search.is_cut_short for search in searches)):
             start.notes.append(_CUT_SHORT)
         return [builder.tree(root, main=root is start.roots[0]) for root in start.roots]
@@ -153,18 +191,16 @@ class Resolver:
         taken = [dispatcher.key_for(start.entry, search.device) for search in searches]
         unused = [key for key in COMPOSITE_KEYS if key in dispatcher.keys(start.entry) and key not in taken]
         return [
-            Search(self.graph, start.operators[:1], key, QueryWords(), Tier.WORK).explore(most=2)
-            for key in unused
+            Search(self.graph, Start(start.operators[:1]), key, Tier.WORK).explore(most=2) for key in unused
         ]
 
     def _backward(self, forward: list[Search], expanded: set[TrailStep], complete: bool) -> list[Subtree]:
         nodes = backward_nodes(self.graph, forward)
         if not nodes or not complete:
             return [Subtree(Link(node.step), main=node.main) for node in nodes]
-        roots = [node.step for node in nodes]
-        words = QueryWords(words_of(roots[0].name))
+        start = _start_at_nodes([node.step for node in nodes], forward[0].start.dtype)
         searches = [
-            best_search(self.graph, roots, search.device, words, Tier.WORK).explore(expanded, _BACKWARD_STEPS)
+            best_search(self.graph, start, search.device).explore(expanded, _BACKWARD_STEPS)
             for search in forward
         ]
         builder = TrailBuilder(searches, expanded, _BACKWARD_NODES)
@@ -174,7 +210,11 @@ class Resolver:
         roots = [node.step for node in backward_nodes(self.graph, list(forward.values()))]
         if not roots:
             raise NotFoundError(f"{query} has no backward: derivatives.yaml has no formula for what it runs")
-        return Start(roots, QueryWords(words_of(roots[0].name)))
+        return _start_at_nodes(roots, next(iter(forward.values())).start.dtype)
+
+
+def _start_at_nodes(nodes: list[TrailStep], dtype: str) -> Start:
+    return Start(nodes, QueryWords(words_of(nodes[0].name)), dtype=dtype, given=NOTHING_KNOWN)
 
 
 def _led_by_own_root(start: Start, steps: list[TrailStep], device: str, callers: Callers) -> list[TrailStep]:

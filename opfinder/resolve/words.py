@@ -13,9 +13,8 @@ _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\dd")
 # These say nothing, or name the ordinary case.
 _FILLER = frozenset(
     """torch aten nn functional tensor scalar out impl stub kernel cpu cuda native symint
-    linalg special ops default forward lastdim contiguous""".split()
+    linalg special ops default forward""".split()
 )
-_STEMS = {"convolution": "conv", "sampler": "sample"}
 _SHORTEST_PART = 4  # a shorter word is inside too many others
 
 
@@ -24,8 +23,7 @@ def words_of(name: str) -> Words:
     """The telling words of a name in any style, without an operator's overload."""
     if "::" in name:
         name = OpName.parse(name).packet
-    found = (word.lower() for word in _WORD.findall(name))
-    return frozenset(_STEMS.get(word, word) for word in found) - _FILLER
+    return frozenset(word.lower() for word in _WORD.findall(name)) - _FILLER
 
 
 def is_dimension(word: str) -> bool:

@@ -18,7 +18,7 @@ MORE_FILES = {
     FUNCTIONAL: '''\
 import torch
 
-def halved(x, again=False):
+def halved(x, again):
     """Halves."""
     if again:
         x = torch.halve(x)

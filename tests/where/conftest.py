@@ -19,4 +19,4 @@ def mini():
 
 @pytest.fixture(scope="session")
 def bundled():
-    return Finder()
+    return Finder("bundled")

@@ -28,9 +28,9 @@ def test_code_that_a_macro_makes_has_its_use_and_the_macro(mini, query, name, us
     [
         ("aten::soften", "soften", ["aten::blend.Tensor", "aten::wobble", "aten::mul.Tensor"]),
         ("aten::soften.out", "soften_out", ["aten::blend.out"]),
-        ("aten::jiggle", "jiggle", ["aten::wobble.out"]),
+        ("aten::jiggle", "jiggle", ["aten::wobble.out", "into_new"]),
         ("aten::stretch", "stretch_symint", ["aten::wobble", "soften"]),
-        ("aten::blend.Scalar", "blend", ["aten::blend.Tensor"]),
+        ("aten::blend.Scalar", "blend", ["aten::blend.Tensor", "wrap_number"]),
         ("grid_product_anywhere", "grid_product_anywhere", ["aten::mul.Tensor"]),
     ],
     ids=[

@@ -6,15 +6,18 @@ from typing import NamedTuple
 
 from tree_sitter import Node
 
-from opfinder.aten.value_kinds import UNKNOWN, cpp_kind
+from opfinder.aten.value_kinds import TENSOR, TENSORS, UNKNOWN, cpp_kind
 from opfinder.indexers.corpus import Depth
-from opfinder.indexers.cpp.body.declarations import read_parameters
+from opfinder.indexers.cpp.body.declarations import read_parameters, read_template_parameters
 from opfinder.indexers.cpp.body.reader import body_walker
+from opfinder.indexers.cpp.body.walker import BoundLambda, Walker
+from opfinder.indexers.cpp.classes import read_layout
 from opfinder.indexers.cpp.idioms.idiom import Describer, FunctionText
 from opfinder.indexers.cpp.macros import FileExpansion
 from opfinder.indexers.cpp.syntax import ParsedText
 from opfinder.indexers.cpp.text import without_template_arguments
-from opfinder.indexers.facts import CallSite, Function, Mark, Use
+from opfinder.indexers.facts import CallSite, ClassLayout, Function, Mark, Use
+from opfinder.indexers.terms import OPAQUE
 from opfinder.model import Place
 
 _CONTAINERS = {
@@ -41,13 +44,18 @@ class _Scope(NamedTuple):
     marks: int = 0  # LOCAL in an anonymous namespace, METHOD in a class
 
 
-def read_functions(
+class Definitions(NamedTuple):
+    functions: list[Function]
+    layouts: list[tuple[str, ClassLayout]]  # with the name of each class
+
+
+def read_definitions(
     parsed: ParsedText, expansion: FileExpansion, describers: Sequence[Describer], depth: Depth
-) -> list[Function]:
+) -> Definitions:
     """The file's functions and classes. In the core, each goes through the idioms' `describers`."""
     reader = _DefinitionReader(parsed.text, expansion, describers if depth == Depth.CORE else (), depth)
     reader.read_all(parsed.root, _Scope())
-    return reader.functions
+    return Definitions(reader.functions, reader.layouts)
 
 
 class _DefinitionReader:
@@ -56,6 +64,7 @@ class _DefinitionReader:
     ) -> None:
         self._depth = depth
         self.functions: list[Function] = []
+        self.layouts: list[tuple[str, ClassLayout]] = []
         self._text = text
         self._expansion = expansion
         self._describers = describers
@@ -92,17 +101,27 @@ class _DefinitionReader:
         inner = _Scope((*scope.names, name), scope.marks | Mark.METHOD)
         first = len(self.functions)
         self.read_all(body, inner)
-        methods = [method for method in self.functions[first:] if method.scope == "::".join(inner.names)]
+        layout = read_layout(self._text, node, body, "::".join(scope.names))
+        if layout.bases or layout.virtuals or layout.fields:
+            self.layouts.append((name, layout))
+        methods = [
+            method
+            for method in self.functions[first:]
+            if method.scope == "::".join(inner.names) and not method.marks & Mark.CONSTRUCTOR
+        ]
         operators = [method for method in methods if method.name == "operator()"]
         self.functions[first:] = [method for method in self.functions[first:] if method.name != "operator()"]
         calls: list[CallSite] = []
         marks = (scope.marks & Mark.LOCAL) | Mark.CLASS
         for operator in operators:
-            calls += [_shifted(call, len(calls)) for call in operator.calls]
+            own = operator.calls if len(operators) == 1 else [call.without_terms() for call in operator.calls]
+            calls += [_shifted(call, len(calls)) for call in own]
             marks |= operator.marks & Mark.LOOPS
         if any(method.name in _FUNCTOR_METHODS for method in methods):
             marks |= Mark.FUNCTOR
-        elif self._depth > Depth.DEFINITIONS and len(methods) <= _MOST_METHODS_FOLLOWED:
+        elif self._depth > Depth.DEFINITIONS:
+            if len(methods) > _MOST_METHODS_FOLLOWED:
+                methods = [method for method in methods if method.name == "run"]  # of a task
             calls = [CallSite(f"{name}::{method.name}", method.line, flags=Use.PASSED) for method in methods]
         self._keep(
             Function(
@@ -113,6 +132,7 @@ class _DefinitionReader:
                 marks=marks,
                 returns=operators[0].returns if operators else UNKNOWN,
                 calls=calls,
+                terms=operators[0].terms if len(operators) == 1 else (),
                 element_type=template,
                 traits=[trait for operator in operators for trait in operator.traits],
             )
@@ -134,8 +154,8 @@ class _DefinitionReader:
         qualified, template = self._name(written)
         *qualifiers, name = qualified.split("::")
         owners = (*scope.names, *filter(None, qualifiers))
-        if owners[-1:] == (name,) or not (name.isidentifier() or name == "operator()"):
-            return  # constructors, destructors and other operators are never a step of a trail
+        if not (name.isidentifier() or name == "operator()"):
+            return  # destructors and other operators are never a step of a trail
 
         parameter_list = declarator.child_by_field_name("parameters")
         text = FunctionText(
@@ -144,29 +164,57 @@ class _DefinitionReader:
             body=self._source(body),
             body_line=body.start_point[0] + 1,
         )
-        walker = body_walker(self._text, self._expansion.other_build, self._expansion.uses)
-        walker.has_tensors = _mentions_tensors(text)
-        params = read_parameters(walker, parameter_list) if text.signature != "(void)" else []
-        if self._depth > Depth.DEFINITIONS:
-            walker.read(body)
-        for stray in walker.stray_definitions:
-            self._function(stray, scope)
-        calls = walker.log.calls()
+        marks = _marks(scope.marks, qualifiers, text)
+        if owners[-1:] == (name,):
+            if self._depth == Depth.DEFINITIONS or text.body.strip("{} \n") == "":
+                return
+            marks |= Mark.CONSTRUCTOR
+        walker = self._walker(text)
+        walker.is_method = bool(marks & Mark.METHOD)
+        walker.follows_values = not marks & Mark.GLOBAL
+        read_template_parameters(walker, node)
         function = Function(
             name=name,
             line=written.start_point[0] + 1,
             end_line=node.end_point[0] + 1,
             scope="::".join(owners),
-            marks=_marks(scope.marks, qualifiers, text, calls),
-            params=params,
-            required=_count_required(parameter_list) if params else 0,
+            marks=marks,
             returns=cpp_kind(self._source(node.child_by_field_name("type"))),
-            calls=calls,
             element_type=template or _pointed_type(text.signature),
         )
+        function = self._with_body(function, walker, parameter_list, body)
+        for stray in walker.stray_definitions:
+            self._function(stray, scope)
+        for bound in walker.bound_lambdas:
+            self._bound_lambda(bound, function.scope)
+        if not function.calls and _THROWS.match(text.body):
+            function = function._replace(marks=function.marks | Mark.PLACEHOLDER)
         for describe in self._describers:
             function = describe(function, text)
         self._keep(function)
+
+    def _bound_lambda(self, bound: BoundLambda, scope: str) -> None:
+        declarator, body = bound.node.child_by_field_name("declarator"), bound.node.named_children[-1]
+        parameter_list = declarator.child_by_field_name("parameters") if declarator else None
+        text = FunctionText("", self._source(parameter_list), self._source(body), bound.line)
+        function = Function(bound.name, bound.line, body.end_point[0] + 1, scope, Mark.BOUND_LAMBDA)
+        self._keep(self._with_body(function, self._walker(text), parameter_list, body))
+
+    def _walker(self, text: FunctionText) -> Walker:
+        walker = body_walker(self._text, self._expansion.other_build, self._expansion.uses)
+        walker.has_tensors = _mentions_tensors(text)
+        return walker
+
+    def _with_body(self, function: Function, walker: Walker, parameters: Node | None, body: Node) -> Function:
+        """Adds a function's parameters, calls and terms."""
+        params = read_parameters(walker, parameters) if self._source(parameters) != "(void)" else []
+        if self._depth > Depth.DEFINITIONS or "py::" in self._source(body):
+            walker.read(body)
+        # No condition depends on what a tensor holds.
+        result = OPAQUE if function.returns in (TENSOR, TENSORS) else walker.flow.result()
+        calls, terms, result = walker.log.body(result)
+        required = _count_required(parameters) if params else 0
+        return function._replace(params=params, required=required, calls=calls, terms=terms, result=result)
 
     def _keep(self, function: Function) -> None:
         """Stores a function, crediting the macro that made it and marking one of another build."""
@@ -185,7 +233,7 @@ def _mentions_tensors(text: FunctionText) -> bool:
     return "Tensor" in text.head or "Tensor" in text.signature or "Tensor" in text.body or "at::" in text.body
 
 
-def _marks(marks: int, qualifiers: Sequence[str], text: FunctionText, calls: Sequence[CallSite]) -> int:
+def _marks(marks: int, qualifiers: Sequence[str], text: FunctionText) -> int:
     """Adds to the marks of a function's scope those that its own text shows."""
     if qualifiers and qualifiers[-1][:1].isupper():
         marks |= Mark.METHOD
@@ -195,8 +243,6 @@ def _marks(marks: int, qualifiers: Sequence[str], text: FunctionText, calls: Seq
         marks |= Mark.GLOBAL
     if "..." in text.signature:
         marks |= Mark.VARIADIC
-    if not calls and _THROWS.match(text.body):
-        marks |= Mark.PLACEHOLDER
     return marks
 
 

@@ -1,7 +1,7 @@
 """Indexes one C++ file: expands its macros, lets each idiom read it, and finds its functions."""
 
 from opfinder.indexers.corpus import depth_of
-from opfinder.indexers.cpp.definitions import read_functions
+from opfinder.indexers.cpp.definitions import read_definitions
 from opfinder.indexers.cpp.directives import read_directives
 from opfinder.indexers.cpp.idioms.idiom import CppFile
 from opfinder.indexers.cpp.idioms.known import CLAIMS, IDIOMS
@@ -10,7 +10,7 @@ from opfinder.indexers.cpp.objective_c import as_cpp
 from opfinder.indexers.cpp.syntax import parse, parseable
 from opfinder.indexers.cpp.text import without_comments
 from opfinder.indexers.extraction import Extraction, HeaderMacros
-from opfinder.indexers.facts import FUNCTIONS, INCLUDES, Includes
+from opfinder.indexers.facts import CLASSES, FUNCTIONS, INCLUDES, Includes
 
 
 def index_cpp(path: str, source: str, macros: HeaderMacros, found: Extraction) -> None:
@@ -26,13 +26,15 @@ def index_cpp(path: str, source: str, macros: HeaderMacros, found: Extraction) -
     parsed = parse(parseable(as_cpp(file.text) if path.endswith(".mm") else file.text))
     file.text = parsed.text
     describers = [idiom.describe for idiom in IDIOMS if idiom.describe]
-    file.functions = read_functions(parsed, expansion, describers, depth_of(path))
+    file.functions, layouts = read_definitions(parsed, expansion, describers, depth_of(path))
     for idiom in IDIOMS:
         if idiom.after_parsing:
             idiom.after_parsing(file)
 
     for function in file.functions:
         found.add(FUNCTIONS, function.name, function)
+    for name, layout in layouts:
+        found.add(CLASSES, name, layout)
     if file.functions:
         # A header in ops/ is generated, and declares an operator rather than a function of the tree.
         stems = [_stem(include) for include in directives.includes if "/ops/" not in include]

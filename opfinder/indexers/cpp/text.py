@@ -107,3 +107,10 @@ def named_function(expression: str) -> str:
         return boxed[1]
     names = _PATH.findall(re.sub(r"\s*::\s*", "::", without_template_arguments(expression)))
     return "" if not names or names[-1] in ("nullptr", "NULL") else str(names[-1])
+
+
+def bound_function(expression: str) -> str:
+    """The function that a binding names, also inside a wrapper that takes it as a template argument."""
+    if "&" not in expression:
+        expression = expression.replace("<", "(").replace(">", ")")
+    return named_function(expression)

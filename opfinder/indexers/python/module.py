@@ -1,4 +1,4 @@
-"""The names that a Python module defines: functions, classes, imports and aliases."""
+"""The names that a Python module defines: functions, classes, imports, aliases and values."""
 
 import ast
 from collections.abc import Iterator, Sequence
@@ -8,13 +8,18 @@ from opfinder.indexers.corpus import Depth, depth_of
 from opfinder.indexers.extraction import Extraction
 from opfinder.indexers.facts import (
     DEFINITIONS,
+    CallSite,
     Definition,
     DefinitionKind,
+    Use,
     last_name,
 )
-from opfinder.indexers.python.body import FunctionReader, assigned_targets
+from opfinder.indexers.python.body import FunctionNode, assigned_targets, read_body
 from opfinder.indexers.python.overrides import index_overrides
+from opfinder.indexers.python.parameters import annotated_kind, parameter_kinds
 from opfinder.indexers.python.parsing import parse_module
+from opfinder.indexers.python.values import SELF
+from opfinder.indexers.python.wrappers import aliased, flag_dispatch
 
 _STUB_DECORATORS = ("overload", "_overload", "_overload_method", "setter", "deleter")
 
@@ -42,13 +47,15 @@ class _ModuleReader:
         return list(self._definitions.values())
 
     def _define(self, definition: Definition) -> None:
-        """The last definition of a name wins, unless it only wraps the one before."""
-        if definition.kind != "alias" or last_name(definition.name) not in definition.targets:
+        """The last definition of a name wins, unless it only wraps, changes or declares the one before."""
+        if definition.kind == "value":
+            self._definitions.setdefault(definition.name, definition)
+        elif definition.kind != "alias" or last_name(definition.name) not in definition.targets:
             self._definitions[definition.name] = definition
 
     def _read(self, statements: Sequence[ast.stmt], owner: str) -> None:
         for node in statements:
-            if isinstance(node, ast.FunctionDef):
+            if isinstance(node, FunctionNode):
                 self._function(node, owner)
             elif isinstance(node, ast.ClassDef):
                 self._class(node, owner)
@@ -63,14 +70,31 @@ class _ModuleReader:
             elif isinstance(node, ast.Try | ast.With):
                 self._read(node.body, owner)
 
-    def _function(self, node: ast.FunctionDef, owner: str) -> None:
+    def _function(self, node: FunctionNode, owner: str) -> None:
         if any(last_name(dotted(decorator)) in _STUB_DECORATORS for decorator in node.decorator_list):
             return
         definition = _spanning(node, f"{owner}.{node.name}", "function")
+        definition = definition._replace(returns=annotated_kind(node.returns), is_abstract=_is_abstract(node))
         if self._depth > Depth.DEFINITIONS:
-            reader = FunctionReader(node, self_is_tensor=owner.endswith(".Tensor"), imports=self._imports)
-            definition = definition._replace(calls=reader.log.calls())
+            body = read_body(node, self_is_tensor=owner.endswith(".Tensor"), imports=self._imports)
+            definition = definition._replace(calls=body.calls, terms=body.terms, result=body.result)
+            if owner != self._name:
+                self._attributes(node, owner)
         self._define(definition)
+
+    def _attributes(self, method: FunctionNode, owner: str) -> None:
+        """What a constructor stores in `self`, and the objects that other methods make and store there."""
+        parameters = parameter_kinds(method.args)
+        for node in _assignments(method.body):
+            made_by = _made_by(node) or parameters.get(dotted(node.value) if node.value else "", "")
+            for target in assigned_targets(node):
+                is_own = isinstance(target, ast.Attribute) and dotted(target.value) == SELF
+                if is_own and (method.name == "__init__" or last_name(made_by).lstrip("_")[:1].isupper()):
+                    name = f"{owner}.{last_name(dotted(target))}"
+                    known = self._definitions.get(name)
+                    if known and known.kind == "value" and not known.returns:
+                        self._definitions[name] = known._replace(returns=made_by)
+                    self._define(_spanning(node, name, "value")._replace(returns=made_by))
 
     def _class(self, node: ast.ClassDef, owner: str) -> None:
         name = f"{owner}.{node.name}"
@@ -86,11 +110,20 @@ class _ModuleReader:
                 self._define(Definition(f"{owner}.{name}", kind="import", line=node.lineno, targets=[target]))
 
     def _assignment(self, node: ast.Assign | ast.AnnAssign, owner: str) -> None:
-        if not node.value or not (aliased := _aliased(node.value)):
-            return
-        for target in assigned_targets(node):
-            if isinstance(target, ast.Name):
-                self._define(_spanning(node, f"{owner}.{target.id}", "alias", targets=aliased))
+        targets = assigned_targets(node)
+        if isinstance(targets[0], ast.Subscript) and dotted(targets[0].value) == "sys.modules":
+            self._star_imports.append(_made_by(node))  # the module is replaced by an instance of that class
+        names = [target.id for target in targets if isinstance(target, ast.Name)]
+        for name in names:
+            definition = _spanning(node, f"{owner}.{name}", "value")
+            if node.value and (body := flag_dispatch(node.value)):
+                self._define(definition._replace(kind="function", calls=body.calls, terms=body.terms))
+            elif node.value and (target := aliased(node.value)):
+                self._define(definition._replace(kind="alias", targets=[target]))
+            elif not node.value and owner == self._name:
+                continue  # only declared, for a type checker
+            elif self._depth > Depth.DEFINITIONS or not name.startswith("_"):
+                self._define(definition._replace(returns=_made_by(node), calls=_passed_names(node.value)))
 
     def _imports(self, node: ast.Import | ast.ImportFrom) -> dict[str, str]:
         """The absolute name behind each name that a statement binds."""
@@ -106,22 +139,32 @@ def _spanning(node: ast.stmt, name: str, kind: DefinitionKind, targets: Sequence
     return Definition(name, kind=kind, line=node.lineno, end_line=node.end_lineno or 0, targets=targets)
 
 
-def _aliased(value: ast.expr) -> list[str]:
-    """What `name = value` stands for: a name, perhaps in a wrapper, or two that a flag picks from."""
-    if name := dotted(value):
-        return [name]
-    if not isinstance(value, ast.Call):
-        return []
-    choices = {keyword.arg: dotted(keyword.value) for keyword in value.keywords}
-    if "if_false" in choices and "if_true" in choices:
-        return [choices["if_false"], choices["if_true"]]
-    return list(_wrapped(value))[:1]
+def _is_abstract(function: FunctionNode) -> bool:
+    statements = [node for node in function.body if not isinstance(node, ast.Expr | ast.Pass)]
+    has_calls = any(isinstance(node, ast.Expr) and isinstance(node.value, ast.Call) for node in function.body)
+    return not has_calls and all(isinstance(node, ast.Raise) for node in statements)
 
 
-def _wrapped(call: ast.Call) -> Iterator[str]:
-    """The names that a wrapper such as `_add_docstr(f, ...)` or `cast(T, f)` may stand for."""
-    wrapper = dotted(call.func)
-    if any(word in wrapper for word in ("docstr", "wrap", "cast", "method", "deprecate")):
-        args = call.args[::-1] if wrapper.endswith("cast") else call.args
-        for arg in args:
-            yield from _aliased(arg)
+def _assignments(statements: Sequence[ast.stmt]) -> Iterator[ast.Assign | ast.AnnAssign]:
+    for node in statements:
+        if isinstance(node, ast.Assign | ast.AnnAssign):
+            yield node
+        elif isinstance(node, ast.If):
+            yield from _assignments([*node.body, *node.orelse])
+        elif isinstance(node, ast.With | ast.Try | ast.For):
+            yield from _assignments(node.body)
+
+
+def _made_by(node: ast.Assign | ast.AnnAssign) -> str:
+    """The class or function whose call an assignment stores, or else the class that it is annotated with."""
+    if isinstance(node.value, ast.Call) and (name := dotted(node.value.func)):
+        return name
+    return annotated_kind(node.annotation) if isinstance(node, ast.AnnAssign) else ""
+
+
+def _passed_names(value: ast.expr | None) -> list[CallSite]:
+    """The functions that a value is made from, as a property is from its getter and setter."""
+    args = value.args if isinstance(value, ast.Call) else []
+    return [
+        CallSite(name, arg.lineno, flags=Use.PASSED | Use.RETURNED) for arg in args if (name := dotted(arg))
+    ]

@@ -60,4 +60,4 @@ def _calls(formulas: list[str], schema: Schema, line: int) -> list[CallSite]:
     walker.variables |= dict.fromkeys(_TENSOR_VARIABLES, TENSOR)
     walker.variables["grads"] = TENSORS
     walker.read(parsed.root)
-    return [call._replace(line=line, branch=0) for call in walker.log.calls()]
+    return [call._replace(line=line, branch=0).without_terms() for call in walker.log.body().calls]

@@ -12,6 +12,7 @@ from opfinder.model import Answer, Identity, Node, Source, identity
 from opfinder.render.terminal import place, printable
 from opfinder.render.views import ViewOptions
 from opfinder.render.where.layout import LABEL_WIDTH, labelled, row
+from opfinder.render.where.reasons import reason_lines
 from opfinder.render.where.trail import TrailDrawing
 from opfinder.render.where.wording import dtype_summary, node_marks, operator_summary
 
@@ -55,12 +56,17 @@ def _hits(answer: Answer, everything: bool) -> Iterator[_Hit]:
     """The rows of the headline. Devices that agree share theirs."""
     groups: dict[tuple[Identity, ...], tuple[list[str], Sequence[Node]]] = {}
     for device, nodes in answer.answer.items():
-        shown = nodes if everything else _best_and_its_arithmetic(nodes, len(answer.answer))
+        shown = (
+            nodes
+            if everything or not answer.is_device_specific
+            else _best_and_its_arithmetic(nodes, len(answer.answer))
+        )
         devices, _ = groups.setdefault(tuple(map(identity, shown)), ([], shown))
         devices.append(device.upper())
     for devices, shown in groups.values():
         for rank, node in enumerate(shown):
-            yield _Hit("" if rank else ", ".join(devices), node)
+            is_labelled = not rank and (answer.is_device_specific or len(groups) > 1)
+            yield _Hit(", ".join(devices) if is_labelled else "", node)
 
 
 def _best_and_its_arithmetic(nodes: Sequence[Node], device_count: int) -> Sequence[Node]:
@@ -81,7 +87,7 @@ def _headline(hits: Sequence[_Hit], source: Source, width: int) -> Iterator[Text
             yield Text(devices, "green")
             devices = ""
         name = Text.assemble(
-            (devices.ljust(margin + 1), "green"),
+            (devices.ljust(margin + 1) if margin else "", "green"),
             (printable(node.name), "bold"),
             (printable(node_marks(node)), "dim"),
         )
@@ -106,6 +112,7 @@ def _footer(answer: Answer, options: ViewOptions) -> Iterator[Text]:
     if answer.operators:
         yield from labelled("forms", [operator_summary(answer.operators)], options.width)
     yield from labelled("note", answer.notes, options.width)
+    yield from reason_lines(answer.why, options.width)
 
 
 def _backward(answer: Answer, width: int) -> Iterator[Text]:

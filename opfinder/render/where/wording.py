@@ -23,6 +23,8 @@ def node_marks(node: Node) -> str:
         marks.append("generated")
     if node.inferred:
         marks.append("inferred")
+    if node.ruled_out:
+        marks.append("ruled out by the call")
     if node.note:
         marks.append(node.note)
     return f" ({'; '.join(marks)})" if marks else ""

@@ -9,21 +9,23 @@ from typing import NamedTuple
 
 from opfinder.aten.names import PYTHON_PREFIX, OpName, aten_op
 from opfinder.aten.schema import parse_schema
-from opfinder.indexers.facts import GENERATED_PREFIX, Binding, OperatorEntry, Use
+from opfinder.indexers.facts import GENERATED_PREFIX, Binding, OperatorEntry
 from opfinder.resolve.linking import generated
 from opfinder.resolve.linking.catalog import Catalog
+from opfinder.resolve.linking.compiled_members import CompiledMembers
 from opfinder.resolve.linking.dispatcher import Dispatcher
 from opfinder.resolve.linking.functions import CallOrigin, FunctionFinder
 from opfinder.resolve.linking.generated import GeneratedCode
 from opfinder.resolve.linking.overloads import Arguments, fitting_overloads, unusualness
 from opfinder.resolve.linking.python_names import EXTENSION, FUNCTIONS, METHODS, OPS, STORAGE, CompiledName
-from opfinder.resolve.linking.steps import Link, Steps, TrailStep
+from opfinder.resolve.linking.steps import CallForm, Link, Steps, TrailStep
+from opfinder.resolve.values import Surprise
 
 _TABLE_OWNERS = (
     (METHODS, re.compile(r"variable_methods|extra_methods|THPVariable_\w+")),
     (FUNCTIONS, re.compile(r"torch_functions\w*")),
     (STORAGE, re.compile(r"THPStorage\w+")),
-    (EXTENSION, re.compile(r"TorchMethods|py_module|methods|_THCPModule_methods")),
+    (EXTENSION, re.compile(r"TorchMethods|methods|_THCPModule_methods")),
 )
 
 
@@ -38,12 +40,20 @@ class Bound(NamedTuple):
     ] = ()  # what a call with other arguments takes, out= and named dimensions aside
     binding: TrailStep | None = None  # hand-written
     row: TrailStep | None = None  # the table row that gives a generated binding another name
+    inferred: bool = False  # the binding is a guess, by its name alone
 
 
 def owner_of(binding: Binding) -> str:
     """The namespace of the compiled extension that a row's table fills."""
+    if not binding.table:
+        return binding.owner or EXTENSION
     module = binding.table.removesuffix("_functions")
     return next((owner for owner, tables in _TABLE_OWNERS if tables.fullmatch(binding.table)), module)
+
+
+def python_form(compiled: CompiledName) -> CallForm:
+    """How a call of a compiled name passes its arguments to the operator."""
+    return "method" if compiled.owner == METHODS else "python"
 
 
 class Bindings:
@@ -62,6 +72,7 @@ class Bindings:
         self._functions = functions
         self._dispatcher = dispatcher
         self._generated = generated_code
+        self._members = CompiledMembers(catalog, steps, functions)
 
     def bound(self, compiled: CompiledName, arguments: Arguments | None, assigning: bool = False) -> Bound:
         """What calling a compiled name, or assigning to it, leads to."""
@@ -70,7 +81,10 @@ class Bindings:
             return self._registered(name, arguments)
         binding = row = None
         is_property = False
-        if found := self._table_row(compiled):
+        found = self._table_row(compiled)
+        if not found and not self._offered_overloads(name, owner):
+            return self._member(compiled, assigning)
+        if found:
             path, written = found
             is_property = written.table.endswith("properties")
             function = written.setter if assigning and written.setter else written.function
@@ -91,7 +105,9 @@ class Bindings:
 
     def entry(self, compiled: CompiledName, bound: Bound) -> TrailStep | None:
         """Where a call enters C++. Made for one query, since it leads to the overloads taken."""
-        links = [Link(step) for step in bound.taken] + [Link(step, Use.RARE) for step in bound.others]
+        form = python_form(compiled)
+        links = [Link(step, form=form) for step in bound.taken]
+        links += (Link(step, form=form, surprise=Surprise.UNUSUAL) for step in bound.others)
         if written := bound.binding:
             return TrailStep(
                 "binding",
@@ -100,7 +116,7 @@ class Bindings:
                 written.line,
                 end_line=written.end_line,
                 function=written.function,
-                known_links=links,
+                known_links=links + written.known_links,
             )
         if not links:
             return bound.row
@@ -112,13 +128,10 @@ class Bindings:
             bound.row.known_links = [Link(step)]
         return bound.row or step
 
-    def only_one_named(self, name: str) -> TrailStep | None:
-        """The method of some other compiled class, if its name alone says which."""
-        rows = self._catalog.bindings[name]
-        if len(rows) != 1 or "_" not in name.strip("_"):
-            return None
-        path, row = rows[0]
-        return self._function(row.function, path)
+    def guessed(self, dotted: str) -> TrailStep | None:
+        """The method of some compiled class, if its name or that of its receiver says which."""
+        rows = self._members.guessed_rows(dotted)
+        return self._members.step(*rows[0]) if rows else None
 
     def is_generated(self, name: str) -> bool:
         """Whether the code generator writes a Python binding for an operator."""
@@ -129,9 +142,18 @@ class Bindings:
         ]
         return not any(_matches(pattern, name) for pattern in likely)
 
+    def _member(self, compiled: CompiledName, assigning: bool) -> Bound:
+        """A name that is neither an operator's nor in one of the main tables."""
+        rows = self._members.rows(compiled.name) if compiled.owner not in (METHODS, STORAGE) else []
+        if rows:
+            return Bound(compiled.name, [], [], binding=self._members.step(*rows[0], assigning))
+        guess = self.guessed(compiled.name) if "." in compiled.name else None
+        return Bound(compiled.name, [], [], binding=guess, inferred=True)
+
     def _table_row(self, compiled: CompiledName) -> tuple[str, Binding] | None:
         owners = (FUNCTIONS, EXTENSION) if compiled.owner == FUNCTIONS else (compiled.owner,)
         rows = self._catalog.bindings[compiled.name]
+        rows = [pair for pair in rows if pair[1].table]
         return next((pair for owner in owners for pair in rows if owner_of(pair[1]) == owner), None)
 
     def _function(self, name: str, path: str) -> TrailStep | None:

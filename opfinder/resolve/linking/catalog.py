@@ -44,6 +44,10 @@ class FactTable(Generic[FactT]):
             self._names = self._names_from("")
         return self._names
 
+    def names_ending(self, end: str) -> list[str]:
+        """The names that end with `end`, sorted. It reads every name, so it is slow."""
+        return [key[len(self._prefix) :] for key in self._index.keys(self._prefix, end)]
+
     def everything(self) -> list[tuple[str, FactT]]:
         return [self.read(row) for row in self._index.scan(self._prefix)]
 
@@ -57,6 +61,8 @@ class Catalog:
     def __init__(self, index: Index) -> None:
         self.index = index
         self.functions = FactTable(index, facts.FUNCTIONS)
+        self.classes = FactTable(index, facts.CLASSES)
+        self.enumerations = FactTable(index, facts.ENUMERATIONS)
         self.stubs = FactTable(index, facts.STUBS)
         self.stub_kernels = FactTable(index, facts.STUB_KERNELS)
         self.entries = FactTable(index, facts.ENTRIES)

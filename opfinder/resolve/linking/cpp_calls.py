@@ -7,7 +7,16 @@ from collections.abc import Sequence
 
 from opfinder.aten.names import aten_op
 from opfinder.aten.value_kinds import ELEMENT_KINDS, TENSOR, TENSORS, TUPLE, UNKNOWN, Kind
-from opfinder.indexers.facts import GENERATED_PREFIX, CallSite, Function, Mark, Use, last_name
+from opfinder.indexers.facts import (
+    BY_SCHEMA,
+    FIELD,
+    GENERATED_PREFIX,
+    CallSite,
+    Function,
+    Mark,
+    Use,
+    last_name,
+)
 from opfinder.resolve.linking.catalog import Catalog
 from opfinder.resolve.linking.cpp_operators import CppOperatorCalls, Resolved
 from opfinder.resolve.linking.dispatcher import Dispatcher
@@ -22,10 +31,12 @@ from opfinder.resolve.linking.plumbing import (
 )
 from opfinder.resolve.linking.steps import Link, Steps, TrailStep, link_to
 from opfinder.resolve.linking.stubs import Stubs
+from opfinder.resolve.values import Surprise
 
 _OPERATOR_NAMESPACE = re.compile(r"(?:::)?(?:at|torch)(?:::(?:cpu|cuda|mps|redispatch|symint|composite\w+))?")
 _UNBOXED = re.compile(r"(?:at::)?_ops::(\w+)::(?:call|redispatch)")
 _TENSOR_GETTERS = ("tensor", "input", "output")  # of TensorIterator and the like
+_MOST_OVERRIDES = 10
 _LIBRARY_PREFIXES = ("cu", "vm", "vs")  # of the library functions that are passed as pointers
 
 
@@ -65,6 +76,8 @@ class CppCalls:
             return self._method(call, args, origin)
         if is_symbol_call(name):
             return self._operators.symbol(call, args)
+        if name.startswith(BY_SCHEMA):
+            return self._operators.by_schema(call, name.removeprefix(BY_SCHEMA))
         if call.flags & Use.PASSED:
             return self._passed(call, origin)
         if unboxed := _UNBOXED.fullmatch(name):
@@ -135,6 +148,10 @@ class CppCalls:
 
     def _method(self, call: CallSite, args: list[Kind], origin: CallOrigin) -> Resolved:
         name, receiver = call.name[1:], args[0]
+        if receiver.startswith(FIELD):
+            owner = last_name(origin.function.scope) if origin.function else ""
+            receiver = self._functions.classes.field_kind(owner, receiver.removeprefix(FIELD))
+        receiver = receiver.removesuffix("Ptr") or receiver  # the usual name for a smart pointer to a class
         if receiver == TENSOR:
             if found := self._operators.named(call, name, args, "method"):
                 return found
@@ -143,9 +160,15 @@ class CppCalls:
             if found:
                 return found._replace(links=[link._replace(inferred=True, tie=False) for link in found.links])
         methods, inferred = self._functions.methods(name, receiver, args[1:], origin)
-        if methods:
-            return self._function_links(call, methods, origin, inferred)
-        return Resolved(result=TENSOR if name in _TENSOR_GETTERS else UNKNOWN)
+        overrides = self._functions.overrides(name, receiver)[:_MOST_OVERRIDES]
+        resolved = Resolved(result=TENSOR if name in _TENSOR_GETTERS else UNKNOWN)
+        if methods and not (inferred and overrides):
+            resolved = self._function_links(call, methods, origin, inferred)
+        links = [*resolved.links]
+        for override in overrides:
+            found = self._function_links(call, [override], origin)
+            links += (link._replace(depth=1, is_override=True) for link in found.links)
+        return Resolved([link._replace(form="member") for link in links], resolved.result)
 
     def _function_links(
         self, call: CallSite, found: list[Located], origin: CallOrigin, inferred: bool = False
@@ -161,9 +184,9 @@ class CppCalls:
                 inferred=inferred or len({path for path, _ in usual}) > 1,
                 tie=len(usual) > 1,
                 tier=self._function_tier(path, function),
-                flags=flags | _implied_flags(function),
-            )
-            for flags, group in ((0, usual), (Use.RARE, others))
+                flags=_implied_flags(function),
+            )._replace(surprise=surprise, is_for_other_dtype=bool(surprise))
+            for surprise, group in ((Surprise.NONE, usual), (Surprise.UNUSUAL, others))
             for path, function in group
             if not function.marks & Mark.PLACEHOLDER
         ]

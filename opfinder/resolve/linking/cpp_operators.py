@@ -6,14 +6,14 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from opfinder.aten.names import aten_op
+from opfinder.aten.names import OpName, aten_op
 from opfinder.aten.schema import parse_schema
 from opfinder.aten.value_kinds import BOOL, FLOAT, INT, TENSOR, UNKNOWN, Kind
 from opfinder.indexers.facts import GENERATED_PREFIX, CallSite, Use
 from opfinder.resolve.linking.dispatcher import Dispatcher
-from opfinder.resolve.linking.overloads import MISMATCH, Arguments, CppForm, cpp_cost, fitting_overloads
+from opfinder.resolve.linking.overloads import MISMATCH, Arguments, cpp_cost, fitting_overloads
 from opfinder.resolve.linking.plumbing import is_check, operator_tier
-from opfinder.resolve.linking.steps import Link, Tier, TrailStep, link_to
+from opfinder.resolve.linking.steps import CallForm, Link, Tier, TrailStep, link_to
 
 _ARITHMETIC = {
     "+": "add", "-": "sub", "*": "mul", "/": "div", "%": "remainder",
@@ -24,7 +24,7 @@ _BINARY = _ARITHMETIC | _COMPARISONS
 _UNARY = {"-": "neg", "~": "bitwise_not"}
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 _ORDERED = ("sub", "div", "remainder")  # with a number on the left, these fill a tensor with it first
-_OUT_FORMS: tuple[CppForm, ...] = ("out", "outf")
+_OUT_FORMS: tuple[CallForm, ...] = ("out", "outf")
 
 
 class Resolved(NamedTuple):
@@ -34,7 +34,7 @@ class Resolved(NamedTuple):
     result: Kind = UNKNOWN
 
 
-def split_out_form(name: str) -> tuple[str, CppForm]:
+def split_out_form(name: str) -> tuple[str, CallForm]:
     """`add_out` gives `add` and `out`; any other name is that of a function."""
     for form in _OUT_FORMS:
         if name.endswith(f"_{form}"):
@@ -49,7 +49,7 @@ class CppOperatorCalls:
         self._dispatcher = dispatcher
 
     def named(
-        self, call: CallSite, name: str, args: list[Kind], form: CppForm = "function", strict: bool = False
+        self, call: CallSite, name: str, args: list[Kind], form: CallForm = "function", strict: bool = False
     ) -> Resolved | None:
         """A call by name. With `strict`, arguments that fit no overload mean that it is something else."""
         name = name.removesuffix("_symint").replace("_symint_out", "_out")
@@ -67,7 +67,9 @@ class CppOperatorCalls:
             return None
         best = [step for step, cost in costs.items() if cost == least]
         flags = Use.CHECK if is_check(name) else 0
-        links = [link_to(step, call, tie=len(best) > 1, tier=_tier(step), flags=flags) for step in best]
+        links = [
+            link_to(step, call, tie=len(best) > 1, tier=_tier(step), flags=flags, form=form) for step in best
+        ]
         return Resolved(links, parse_schema(best[0].entry.schema).result if best[0].entry else UNKNOWN)
 
     def symbol(self, call: CallSite, args: list[Kind]) -> Resolved:
@@ -92,6 +94,11 @@ class CppOperatorCalls:
             if step := self._dispatcher.operator(op):
                 return Resolved([link_to(step, call, tier=_tier(step))], TENSOR)
         return Resolved()
+
+    def by_schema(self, call: CallSite, name: str) -> Resolved:
+        """`findSchemaOrThrow("c10d::allreduce_", "")`, whose result is called later."""
+        step = self._dispatcher.operator(OpName.parse(name))
+        return Resolved([link_to(step, call, tier=_tier(step))] if step else ())
 
     def passed(self, call: CallSite, name: str) -> Resolved:
         """An operator's function that is handed on as a pointer, so that no arguments pick its overload."""

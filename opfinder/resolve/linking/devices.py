@@ -8,8 +8,8 @@ from opfinder.aten.dispatch_keys import COMPOSITE_KEYS, DispatchKey, backend
 _DEVICE_PATHS = (
     ("mps", re.compile(r"/mps/|\.mm$")),
     ("xpu", re.compile(r"/xpu/")),
-    ("cuda", re.compile(r"/(?:cuda|cudnn|miopen)/|\.cuh?$")),
-    ("cpu", re.compile(r"/(?:cpu|mkl|mkldnn|xnnpack)/|/CPU\w+\.\w+$")),
+    ("cuda", re.compile(r"/(?:cuda|cudnn|miopen)/|\.cuh?$|NCCL\w*\.")),
+    ("cpu", re.compile(r"/(?:cpu|mkl|mkldnn|xnnpack)/|/CPU\w+\.\w+$|Gloo\.")),
 )
 
 

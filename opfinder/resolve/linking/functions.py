@@ -9,10 +9,13 @@ from opfinder.aten.value_kinds import TENSOR, UNKNOWN, Kind, is_class
 from opfinder.indexers.corpus import HEADERS
 from opfinder.indexers.facts import Function, Mark, last_name
 from opfinder.resolve.linking.catalog import Catalog
+from opfinder.resolve.linking.classes import CppClasses
 from opfinder.resolve.linking.devices import device_of_path
 from opfinder.resolve.linking.overloads import MISMATCH, fit_cost
 
 Located = tuple[str, Function]
+_NEVER_CALLED_BY_NAME = Mark.META | Mark.IMPL | Mark.CONSTRUCTOR | Mark.BOUND_LAMBDA
+_BINDING_CODE = ("torch/csrc/", "c10/")  # calls into the rest of PyTorch, also from the core
 _MOST_AMBIGUOUS_FILES = 2
 _MOST_NAMESAKES_OF_A_RARE_METHOD = 3
 # The first namespace makes all of the second its own.
@@ -46,6 +49,7 @@ class FunctionFinder:
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
+        self.classes = CppClasses(catalog)
 
     def called(self, name: str, args: Sequence[Kind] | None, origin: CallOrigin) -> list[Located]:
         """The definitions that fit a call best. `args` is None for a name that is only passed."""
@@ -53,7 +57,8 @@ class FunctionFinder:
         visible = [
             (path, function)
             for path, function in self._reachable(last_name(name), origin)
-            if not function.marks & (Mark.META | Mark.IMPL) and _in_scope(path, function, qualifiers, origin)
+            if not function.marks & _NEVER_CALLED_BY_NAME
+            and self._in_scope(path, function, qualifiers, origin)
         ]
         return self._best(visible, args, origin)
 
@@ -61,14 +66,13 @@ class FunctionFinder:
         self, name: str, owner: Kind, args: Sequence[Kind], origin: CallOrigin
     ) -> tuple[list[Located], bool]:
         """The methods that a receiver of class `owner` can mean, and whether that is a guess."""
-        found = [
-            (path, function)
-            for path, function in self._reachable(name, origin)
-            if function.marks & Mark.METHOD and function is not origin.function
-        ]
-        owners = ("Tensor", "TensorBase") if owner == TENSOR else (owner,)
-        if own := [pair for pair in found if last_name(pair[1].scope) in owners]:
-            return self._best(own, args, origin), False
+        everywhere = [pair for pair in self._catalog.functions[name] if pair[1].marks & Mark.METHOD]
+        everywhere = [pair for pair in everywhere if pair[1] is not origin.function]
+        if everywhere and (owner == TENSOR or is_class(owner)):
+            for ancestor in self.classes.lineage("Tensor" if owner == TENSOR else owner):
+                if own := [pair for pair in everywhere if last_name(pair[1].scope) == ancestor]:
+                    return self._best(own, args, origin), False
+        found = [pair for pair in self._reachable(name, origin) if pair in everywhere]
         if owner != UNKNOWN and not is_class(owner):
             return [], False
         # The class may be a base or an alias, or unknown: only a near or rare name is evidence enough.
@@ -76,6 +80,20 @@ class FunctionFinder:
         if not candidates and len(found) <= _MOST_NAMESAKES_OF_A_RARE_METHOD and "_" in name.strip("_"):
             candidates = found
         return self._best(candidates, args, origin), True
+
+    def overrides(self, name: str, owner: Kind) -> list[Located]:
+        """The methods that derived classes put in place of a virtual one, one for each class."""
+        if not is_class(owner) or not self.classes.is_virtual(owner, name):
+            return []
+        found: dict[str, Located] = {}
+        for path, function in self._catalog.functions[name]:
+            derived = last_name(function.scope)
+            if function.marks & Mark.METHOD and owner in self.classes.lineage(derived)[1:]:
+                found.setdefault(derived, (path, function))
+        return list(found.values())
+
+    def constructors(self, name: str) -> list[Located]:
+        return [pair for pair in self._catalog.functions[name] if pair[1].marks & Mark.CONSTRUCTOR]
 
     def registered(self, name: str, origin: CallOrigin) -> list[Located]:
         """The function that a registration's pointer names."""
@@ -87,7 +105,9 @@ class FunctionFinder:
 
     def _reachable(self, name: str, origin: CallOrigin) -> list[Located]:
         """The definitions of a name, without those that the core never calls."""
-        is_outer = origin.function is not None and origin.function.marks & Mark.OUTER
+        is_outer = origin.path.startswith(_BINDING_CODE) or (
+            origin.function and origin.function.marks & Mark.OUTER
+        )
         found = self._catalog.functions[name]
         return [
             pair for pair in found if is_outer or pair[0] == origin.path or not pair[1].marks & Mark.OUTER
@@ -138,23 +158,24 @@ class FunctionFinder:
             conversion_cost=cost,
         )
 
+    def _in_scope(self, path: str, function: Function, qualifiers: list[str], origin: CallOrigin) -> bool:
+        if qualifiers:
+            scope = function.scope.split("::")
+            written = qualifiers[-len(scope) :]
+            return scope[-len(written) :] == written or (qualifiers[-1], function.scope) in _USING_DIRECTIVES
+        if function.marks & Mark.METHOD and not function.marks & Mark.CLASS:
+            caller = origin.function
+            if caller is None or not caller.marks & (Mark.METHOD | Mark.CLASS):
+                return False
+            return path == origin.path or last_name(function.scope) in self.classes.lineage(
+                last_name(caller.scope)
+            )
+        return True
+
     def _includes(self, includer: str, path: str) -> bool:
         """Whether a file includes a header, or the header of a source file."""
         stem = path.rpartition("/")[2].partition(".")[0]
         return any(stem in found.stems for _, found in self._catalog.includes[includer])
-
-
-def _in_scope(path: str, function: Function, qualifiers: list[str], origin: CallOrigin) -> bool:
-    if qualifiers:
-        scope = function.scope.split("::")
-        written = qualifiers[-len(scope) :]
-        return scope[-len(written) :] == written or (qualifiers[-1], function.scope) in _USING_DIRECTIVES
-    if function.marks & Mark.METHOD and not function.marks & Mark.CLASS:
-        caller = origin.function
-        if caller is None or not caller.marks & (Mark.METHOD | Mark.CLASS):
-            return False
-        return path == origin.path or caller.scope == function.scope
-    return True
 
 
 def by_element_type(

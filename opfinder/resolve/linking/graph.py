@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from opfinder.aten.dtypes import in_dtype_order
 from opfinder.index.store import Index, Row
-from opfinder.indexers.facts import Mark, Use
+from opfinder.indexers.facts import Mark
 from opfinder.resolve.linking.bindings import Bindings
 from opfinder.resolve.linking.catalog import Catalog
 from opfinder.resolve.linking.cpp_calls import CppCalls
@@ -15,9 +15,9 @@ from opfinder.resolve.linking.python_calls import PythonCalls
 from opfinder.resolve.linking.python_names import PythonNames
 from opfinder.resolve.linking.steps import Link, Steps, TrailStep
 from opfinder.resolve.linking.stubs import Stubs
+from opfinder.resolve.values import Surprise
 
 _SPECIAL_CASES = {"float16", "bfloat16", "complex32"}
-_UNLIKELY = Use.RARE | Use.OTHER_BUILD | Use.CHECK
 
 
 class Graph:
@@ -37,16 +37,17 @@ class Graph:
         self._links: dict[tuple[TrailStep, str, bool], list[Link]] = {}
 
     def links(self, step: TrailStep, device: str = "", unwrapped: bool = False) -> list[Link]:
-        """What a step leads to. Only operators and stubs need the device; see `key_order` for `unwrapped`."""
+        """What a step leads to, once for each call.
+
+        Only operators and stubs need the device; see `key_order` for `unwrapped`.
+        """
         key = (step, device, unwrapped) if step.is_dispatched else (step, "", False)
         if key not in self._links:
             links = self._links_in_source(step, device, unwrapped)
             if step.known_links:
                 # A hand-written binding's way to its operator is known; the rest of its body is parsing.
                 known = {link.step for link in step.known_links}
-                links = [
-                    link._replace(flags=link.flags | Use.RARE) for link in links if link.step not in known
-                ]
+                links = [link._replace(surprise=Surprise.UNUSUAL) for link in links if link.step not in known]
             self._links[key] = links + step.known_links
         return self._links[key]
 
@@ -88,33 +89,9 @@ class Graph:
         if step.role == "stub":
             return self.stubs.links(step.name, device)
         if step.function and not step.marks & Mark.META:  # a meta function only checks and allocates
-            return _one_for_each_callee(
-                self.cpp.links(step.function.calls, CallOrigin(path, step.function)), step
-            )
+            return self.cpp.links(step.function.calls, CallOrigin(path, step.function))
         if step.derivative:
-            return _one_for_each_callee(self.cpp.links(step.derivative.calls, CallOrigin(path)), step)
+            return self.cpp.links(step.derivative.calls, CallOrigin(path))
         if step.definition:
-            return _one_for_each_callee(self.python.links(path, step.definition), step)
+            return self.python.links(path, step.definition)
         return []
-
-
-def _one_for_each_callee(links: list[Link], caller: TrailStep) -> list[Link]:
-    groups: dict[TrailStep, list[Link]] = {}
-    for link in links:
-        if link.step is not caller:
-            groups.setdefault(link.step, []).append(link)
-    return [group[0] if len(group) == 1 else _likeliest(group) for group in groups.values()]
-
-
-def _likeliest(group: list[Link]) -> Link:
-    """The likeliest of several calls of one callee, with the number of likely ones."""
-    best = min(
-        group, key=lambda link: ((link.flags & _UNLIKELY).bit_count(), link.tier, link.inferred, link.depth)
-    )
-    flags = best.flags
-    for link in group:
-        if not link.flags & (Use.OTHER_BUILD | Use.CHECK):
-            flags &= link.flags | ~Use.RARE
-            flags |= link.flags & Use.RETURNED
-    likely = [link for link in group if not link.flags & _UNLIKELY]
-    return best._replace(flags=flags, sites=max(len(likely), 1))

@@ -29,6 +29,8 @@ _LIBRARIES = (
     Library("CUDA runtime", "cuda", "cudaMem", r"cudaMem(?:cpy|set)(?:2D|Peer)?(?:Async)?"),
     Library("CUDA runtime", "cuda", "memcpy_and_sync", r"(?:\w+::)*memcpy_and_sync"),
     Library("MIOpen", "cuda", "miopen", r"miopen[A-Z]\w+"),
+    Library("NCCL", "cuda", "nccl", r"nccl(?:All[A-Z]\w+|Broadcast|Bcast|Reduce|ReduceScatter|Send|Recv)"),
+    Library("Gloo", "cpu", "gloo::", r"gloo::(?:all\w+|barrier|broadcast|gather|reduce|scatter)"),
     Library("BLAS", "cpu", "cblas_", r"cblas_\w+"),
     Library("BLAS or LAPACK", "cpu", "_", rf"(?:[sdcz]|sb|sh)(?:{_BLAS_FAMILIES})_"),
     Library("MKL", "cpu", "Dfti", r"DftiCompute\w+"),

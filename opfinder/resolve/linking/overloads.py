@@ -4,16 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from opfinder.aten import value_kinds as kinds
 from opfinder.aten.schema import Parameter, Schema, parse_schema
 from opfinder.aten.value_kinds import Kind, is_class
 from opfinder.indexers.facts import OperatorEntry
-from opfinder.resolve.linking.steps import TrailStep
-
-# How C++ spells a call: `x.add(y)`, `add(x, y)`, `add_out(out, x, y)` or `add_outf(x, y, out)`.
-CppForm = Literal["method", "function", "out", "outf"]
+from opfinder.resolve.linking.steps import CallForm, TrailStep
 
 MISMATCH = 10
 _UNKNOWN_CONVERSION = 2  # classes have aliases, bases and constructors that the index does not know
@@ -39,10 +36,12 @@ _CONVERSIONS = {
     **{(kinds.LIST, kind): 0 for kind in (kinds.INTS, kinds.TENSORS, "ArrayRef")},
 }
 _NUMBERS = (kinds.INT, kinds.FLOAT, kinds.BOOL, kinds.SCALAR)
+# A user's variable, which fits any parameter and a tensor best.
+VARIABLE = "?"
 TENSOR_OPTIONS = ("dtype", "layout", "device", "pin_memory")
 # Keywords that Python's bindings take beside a schema's, and their other names for a schema's.
 _PYTHON_ONLY = {"out", "requires_grad", "*"}
-_KEYWORD_ALIASES = {"input": "self", "axis": "dim", "keepdims": "keepdim"}
+KEYWORD_ALIASES = {"input": "self", "axis": "dim", "keepdims": "keepdim"}
 
 
 class Arguments(NamedTuple):
@@ -59,6 +58,7 @@ class Unusualness(NamedTuple):
     has_named_dimensions: bool
     lacks_self: bool
     required: int
+    is_named: bool
     numbers: int
 
 
@@ -82,7 +82,7 @@ def fit_cost(given: Sequence[Kind], wanted: Sequence[Kind]) -> int:
     return sum(map(conversion_cost, given, wanted))
 
 
-def cpp_cost(entry: OperatorEntry, given: Sequence[Kind], form: CppForm) -> int:
+def cpp_cost(entry: OperatorEntry, given: Sequence[Kind], form: CallForm) -> int:
     """The cost of taking a C++ call for this overload."""
     schema = parse_schema(entry.schema)
     cost = _cpp_signature_cost(given, _cpp_parameters(schema, form))
@@ -100,7 +100,7 @@ def python_cost(entry: OperatorEntry, arguments: Arguments, is_method: bool) -> 
     count = len(arguments.kinds) - len(arguments.keywords)
     values = list(arguments.kinds[:count])
     ends_in_list = positional and positional[-1].kind == kinds.INTS
-    if ends_in_list and set(values[len(positional) - 1 :]) <= {kinds.INT, kinds.UNKNOWN}:
+    if ends_in_list and set(values[len(positional) - 1 :]) <= {kinds.INT, kinds.UNKNOWN, VARIABLE}:
         values = values[: len(positional)]  # `x.view(2, 3)` stands for a list
 
     cost = MISMATCH * max(len(values) - len(positional), 0)
@@ -110,7 +110,7 @@ def python_cost(entry: OperatorEntry, arguments: Arguments, is_method: bool) -> 
     filled = positional[: len(values)]
     unfilled = {parameter.name: parameter for parameter in schema.inputs if parameter not in filled}
     for keyword, kind in zip(arguments.keywords, arguments.kinds[count:], strict=True):
-        parameter = unfilled.pop(keyword, None) or unfilled.pop(_KEYWORD_ALIASES.get(keyword, ""), None)
+        parameter = unfilled.pop(keyword, None) or unfilled.pop(KEYWORD_ALIASES.get(keyword, ""), None)
         if parameter:
             cost += _python_argument_cost(kind, parameter)
         elif keyword not in _PYTHON_ONLY:
@@ -121,6 +121,16 @@ def python_cost(entry: OperatorEntry, arguments: Arguments, is_method: bool) -> 
     return cost
 
 
+def passed_parameters(schema: Schema, form: CallForm, count: int) -> Sequence[Parameter]:
+    """The parameters that a call's `count` positional arguments are for."""
+    if form == "python":
+        return [parameter for parameter in schema.inputs if not parameter.keyword_only]
+    parameters = _cpp_parameters(schema, form)
+    if form == "function" and count > len(parameters):
+        return (*schema.inputs, *schema.outs)
+    return parameters
+
+
 def unusualness(entry: OperatorEntry) -> Unusualness:
     schema = parse_schema(entry.schema)
     required = [parameter for parameter in schema.inputs if not parameter.has_default]
@@ -129,6 +139,7 @@ def unusualness(entry: OperatorEntry) -> Unusualness:
         has_named_dimensions=any(parameter.kind.startswith("Dimname") for parameter in schema.inputs),
         lacks_self=not any(parameter.name == "self" for parameter in required),
         required=len(required),
+        is_named=bool(schema.name.overload),
         numbers=len([parameter for parameter in required if parameter.kind in (kinds.SCALAR, kinds.FLOAT)]),
     )
 
@@ -156,6 +167,8 @@ def _argument_cost(given: Kind, wanted: Parameter) -> int:
 
 
 def _python_argument_cost(given: Kind, wanted: Parameter) -> int:
+    if given == VARIABLE:
+        return 0 if wanted.kind == kinds.TENSOR else 1 + conversion_cost(kinds.UNKNOWN, wanted.kind)
     if wanted.kind == kinds.TENSOR and given in _NUMBERS:
         return _WRAPPED_NUMBER
     return _argument_cost(given, wanted)
@@ -167,7 +180,7 @@ def _cpp_signature_cost(given: Sequence[Kind], wanted: Sequence[Parameter]) -> i
     return sum(map(_argument_cost, given, wanted)) + MISMATCH * (len(missing) + len(surplus))
 
 
-def _cpp_parameters(schema: Schema, form: CppForm) -> Sequence[Parameter]:
+def _cpp_parameters(schema: Schema, form: CallForm) -> Sequence[Parameter]:
     inputs = list(schema.inputs)
     names = [parameter.name for parameter in inputs]
     if "layout" in names and "pin_memory" in names:  # C++ callers pass the tensor options as one

@@ -11,12 +11,20 @@ from opfinder.indexers.facts import Function, Mark, OperatorEntry
 from opfinder.resolve.linking.steps import Tier
 
 _PLUMBING_FILE = re.compile(
-    r"""^c10/core/|^aten/src/ATen/(?:core|detail|templates|ops)/|/cuda/(?:detail|tunable)/|^torch/csrc/utils/py
+    r"""^c10/core/|^torch/utils/_|^torch/_logging/
+    |^aten/src/ATen/(?:core|detail|templates|ops)/|/cuda/(?:detail|tunable)/|^torch/csrc/utils/py
     |/(?:TensorIterator\w*|\w*Loops|Reduce\.cuh|Resize\w*|EmptyTensor|NamedTensorUtils|TensorUtils|WrapDimUtils\w*
     |\w*Context\w*|Parallel\w*|MemoryOverlap|TensorNames|Functional\w+|TensorGeometry
     |\w*Generator\w*|\w*Allocator|\w*Handles?(?:Pool)?|\w*Descriptors?|Exceptions|jit_utils|MemoryAccess|Atomic
     |KernelUtils|DeviceUtils|block_reduce|ScalarOps|ExpandUtils|DispatchStub|\w*Hooks\w*|\w*ApplyUtils|MPSStream
     |MPSProfiler|OperationUtils|MKLDNNCommon|wrap_outputs|python_arg_\w+)(?:\.\w+)?$|/cpu/Reduce\.h$""",
+    re.X,
+)
+# Where operators are the work itself. Any other code calls them only on the side of its own job.
+_TENSOR_CODE = re.compile(
+    r"""/|aten/|tools/|torch/(?:nn/(?!parallel|modules/module\.)|ao/nn/|functional\.py|_tensor\.py|_lowrank|_lobpcg
+    |(?:optim|distributions|masked|signal|fft|linalg|special|sparse|nested|_native)/
+    |csrc/(?:autograd/python_(?:variable|torch)|utils/tensor_))""",
     re.X,
 )
 _PLUMBING_NAME = re.compile(
@@ -43,12 +51,16 @@ def _schema_tier(schema: str) -> int:
 
 def operator_tier(entry: OperatorEntry) -> int:
     """The tier of a call of an operator."""
-    return _schema_tier(entry.schema)
+    return Tier.PLUMBING if entry.op.startswith("profiler::") else _schema_tier(entry.schema)
 
 
 @lru_cache(maxsize=4096)
 def is_plumbing_file(path: str) -> bool:
     return bool(_PLUMBING_FILE.search(path))
+
+
+def is_tensor_code(path: str) -> bool:
+    return bool(_TENSOR_CODE.match(path))
 
 
 def converts_for_python(path: str) -> bool:

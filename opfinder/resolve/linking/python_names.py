@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
 from opfinder.aten.python_api import NAMESPACES
-from opfinder.indexers.facts import Definition
+from opfinder.aten.value_kinds import is_class
+from opfinder.indexers.facts import Definition, last_name
 from opfinder.resolve.linking.catalog import Catalog
 
 TENSOR_CLASS = "torch._tensor.Tensor"
@@ -20,6 +22,10 @@ _COMPILED = {
     "torch.ops": OPS,
     "torch._ops.ops": OPS,
 }
+# C++ makes these in a loop over dtypes and devices, and gives each the members of Tensor.
+_TYPED_TENSOR = re.compile(
+    r"torch\.(?:cuda\.|sparse\.)*(?:Bool|Byte|Char|Short|Int|Long|Half|BFloat16|Float|Double)Tensor"
+)
 _DEEPEST = 12  # aliases can form a loop
 
 
@@ -37,10 +43,13 @@ class WrittenName(NamedTuple):
     definition: Definition
 
 
+Target = WrittenName | CompiledName
+
+
 class Meaning(NamedTuple):
     """What a name stands for."""
 
-    target: WrittenName | CompiledName
+    target: Target
     aliases: tuple[WrittenName, ...] = ()  # the assignments that led to it
 
 
@@ -49,91 +58,157 @@ def scope_of(name: str) -> str:
     return name.rpartition(".")[0]
 
 
+def is_written(meaning: Meaning | None, *kinds: str) -> bool:
+    """Whether a meaning is a definition of one of these kinds."""
+    return (
+        meaning is not None
+        and isinstance(meaning.target, WrittenName)
+        and meaning.target.definition.kind in kinds
+    )
+
+
+def _owner(meaning: Meaning) -> str:
+    """The class in whose body a member stands."""
+    written = meaning.aliases[0] if meaning.aliases else meaning.target
+    return scope_of(written.definition.name) if isinstance(written, WrittenName) else ""
+
+
 class PythonNames:
     """Python's name lookup, on the index."""
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
-        self._members: dict[tuple[str, str], list[Meaning]] = {}
+        self._members: dict[tuple[str, str, str], Meaning | None] = {}
 
-    def lookup(self, dotted: str, scope: str = "", depth: int = 0) -> list[Meaning]:
-        """What a name means in a module or class: usually one thing, but two where a flag picks."""
+    def lookup(self, dotted: str, scope: str = "", depth: int = 0) -> Meaning | None:
+        """What a name means in a module or class."""
         first, *rest = dotted.split(".")
-        meanings = self._namespace("torch") if first == "torch" else []
-        while scope and not meanings:
-            meanings = self._defined(scope, first, depth)
+        meaning = self._module("torch") if first == "torch" else None
+        while scope and not meaning:
+            meaning = self._defined(scope, first, depth)
             scope = "" if scope == self.module_of(scope) else self.module_of(scope)
         for name in rest:
-            meanings = self.member(meanings[0].target, name, depth) if meanings else []
-        return meanings
+            meaning = self.member(meaning.target, name, depth) if meaning else None
+        return meaning
 
-    def tensor_member(self, name: str) -> list[Meaning]:
+    def tensor_member(self, name: str) -> Meaning:
         """A method or property of tensors."""
-        classes = [pair for pair in self._catalog.definitions[TENSOR_CLASS] if pair[1].kind == "class"]
-        found = self.member(WrittenName(*classes[0]), name) if classes else []
-        return found or [Meaning(CompiledName(METHODS, name))]
+        tensor = self.written(TENSOR_CLASS, "class")
+        return (tensor and self.member(tensor, name)) or Meaning(CompiledName(METHODS, name))
+
+    def written(self, name: str, kind: str) -> WrittenName | None:
+        """The definition of this kind that has exactly this name."""
+        return next(
+            (WrittenName(*pair) for pair in self._catalog.definitions[name] if pair[1].kind == kind), None
+        )
 
     def module_of(self, scope: str) -> str:
         """The module that a class is in; a module itself."""
-        while any(found.kind == "class" for _, found in self._catalog.definitions[scope]):
+        while self.written(scope, "class"):
             scope = scope_of(scope)
         return scope
 
-    def member(self, owner: WrittenName | CompiledName, name: str, depth: int = 0) -> list[Meaning]:
-        """What `owner.name` means."""
+    def member(self, owner: Target, name: str, depth: int = 0) -> Meaning | None:
+        """What `owner.name` means. A function stands for what it returns."""
         if isinstance(owner, CompiledName):
             inner = _COMPILED.get(f"torch._C.{name}") if owner == CompiledName(EXTENSION) else None
             if inner is not None:
-                return [Meaning(CompiledName(inner))]
-            return [Meaning(CompiledName(owner.owner, f"{owner.name}.{name}".lstrip(".")))]
-        key = (owner.definition.name, name)
+                return Meaning(CompiledName(inner))
+            return Meaning(CompiledName(owner.owner, f"{owner.name}.{name}".lstrip(".")))
+        key = (owner.definition.name, owner.definition.kind, name)
         if key not in self._members:
-            self._members[key] = []  # a loop of imports finds nothing
+            self._members[key] = None  # a loop of imports finds nothing
             self._members[key] = self._member(owner.definition, name, depth)
         return self._members[key]
 
-    def inherited(self, owner: Definition, name: str, depth: int = 0) -> list[Meaning]:
-        """A member of a class's bases, or of what a module imports with `*`. Compiled ones come last."""
-        scope = scope_of(owner.name)
+    def class_of(self, definition: Definition, depth: int = 0) -> Target | None:
+        """The class of a value, or of a function's result."""
+        if not is_class(definition.returns) or depth >= _DEEPEST:
+            return None
+        found = self.lookup(definition.returns, self.module_of(scope_of(definition.name)), depth + 1)
+        if found and isinstance(found.target, WrittenName) and found.target.definition.kind == "function":
+            return self.class_of(found.target.definition, depth + 1)
+        return found.target if found else None
+
+    def bases(self, owner: Definition, depth: int = 0) -> list[Target]:
+        """A class's bases, or what a module imports with `*`."""
+        scope = owner.name if owner.kind == "module" else scope_of(owner.name)
+        found = (self._exact_module(base) or self.lookup(base, scope, depth + 1) for base in owner.targets)
+        return [base.target for base in found if base]
+
+    def inherited(self, owner: Definition, name: str, depth: int = 0) -> Meaning | None:
+        """A member of the bases. Compiled ones come last."""
         found = [
-            meaning
-            for parent in owner.targets
-            for base in self.lookup(parent, scope, depth + 1)[:1]
-            for meaning in self.member(base.target, name, depth + 1)
+            meaning for base in self.bases(owner, depth) if (meaning := self.member(base, name, depth + 1))
         ]
         written = [meaning for meaning in found if isinstance(meaning.target, WrittenName) or meaning.aliases]
-        if written and written[0].aliases:
-            return written[:2]  # an alias may be one of two functions that a flag picks from
-        return written[:1] or found[:1]
+        if (
+            len(written) > 1 and owner.kind == "class"
+        ):  # a class comes before its bases, whichever is listed first
+            overridden = {base for meaning in written for base in self.lineage(_owner(meaning))[1:]}
+            written = [meaning for meaning in written if _owner(meaning) not in overridden]
+        return next(iter(written or found), None)
 
-    def _member(self, owner: Definition, name: str, depth: int) -> list[Meaning]:
-        if (compiled := _COMPILED.get(f"{owner.name}.{name}")) is not None:
-            return [Meaning(CompiledName(compiled))]
-        if name == "torch" and owner.kind == "module":  # nearly every module imports it, `torch` included
-            return self._namespace(name)
-        found = self._defined(owner.name, name, depth) or self.inherited(owner, name, depth)
-        if owner.name == "torch" and (not found or found[0].target == CompiledName(EXTENSION, name)):
-            return [Meaning(CompiledName(FUNCTIONS, name))]  # copied into `torch` by a loop
+    def lineage(self, name: str) -> list[str]:
+        """A class and all its bases in Python."""
+        found = [name]
+        for ancestor in found:  # grows as it goes
+            owner = self.written(ancestor, "class")
+            for base in self.bases(owner.definition) if owner else ():
+                if isinstance(base, WrittenName) and base.definition.name not in found:
+                    found.append(base.definition.name)
         return found
 
-    def _namespace(self, module: str) -> list[Meaning]:
-        found = [WrittenName(*pair) for pair in self._catalog.definitions[module] if pair[1].kind == "module"]
-        return [Meaning(found[0] if found else WrittenName("", Definition(module, "module", 0)))]
+    def _member(self, owner: Definition, name: str, depth: int) -> Meaning | None:
+        hides_module = owner.kind == "function" and last_name(owner.name) == last_name(scope_of(owner.name))
+        if hides_module and (found := self._defined(scope_of(owner.name), name, depth)):
+            return found
+        if owner.kind in ("value", "function"):
+            made = self.class_of(owner, depth)
+            return self.member(made, name, depth + 1) if made else None
+        dotted = f"{owner.name}.{name}"
+        if (compiled := _COMPILED.get(dotted)) is not None:
+            return Meaning(CompiledName(compiled))
+        if name == "torch" and owner.kind == "module":  # nearly every module imports it, `torch` included
+            return self._module(name)
+        if name.endswith("Tensor") and _TYPED_TENSOR.fullmatch(dotted):
+            tensor = self.written(TENSOR_CLASS, "class")
+            return Meaning(tensor) if tensor else None
+        found = self._defined(owner.name, name, depth) or self.inherited(owner, name, depth)
+        if owner.kind == "module" and is_written(found, "module"):  # `from .quantize import *` hides it too
+            starred = self._defined(dotted, name, depth) if dotted in owner.targets else None
+            found = starred or found
+        if owner.name == "torch" and (not found or found.target == CompiledName(EXTENSION, name)):
+            return Meaning(CompiledName(FUNCTIONS, name))  # copied into `torch` by a loop
+        return found
 
-    def _defined(self, scope: str, name: str, depth: int) -> list[Meaning]:
+    def _module(self, name: str) -> Meaning:
+        return Meaning(self.written(name, "module") or WrittenName("", Definition(name, "module", 0)))
+
+    def _exact_module(self, name: str) -> Meaning | None:
+        """The module that an import statement names, which no function of its package can hide."""
+        found = self.written(name, "module") if name not in _COMPILED else None
+        return Meaning(found) if found else None
+
+    def _defined(self, scope: str, name: str, depth: int) -> Meaning | None:
         if depth >= _DEEPEST:
-            return []
+            return None
         # What a package binds to a name hides its submodule of that name.
         rows = sorted(self._catalog.definitions[f"{scope}.{name}"], key=lambda pair: pair[1].kind == "module")
         for path, definition in rows:
             written = WrittenName(path, definition)
             if definition.kind not in ("import", "alias"):
-                return [Meaning(written)]
-            shown = (written,) if definition.kind == "alias" else ()
-            if found := [
-                Meaning(meaning.target, shown + meaning.aliases)
-                for target in definition.targets
-                for meaning in self.lookup(target, scope, depth + 1)
-            ]:
-                return found
-        return []
+                return Meaning(written)
+            target = definition.targets[0]
+            module = self._exact_module(scope_of(target)) if definition.kind == "import" else None
+            if module:
+                found = self.member(module.target, target.rpartition(".")[2], depth + 1)
+            else:
+                found = self.lookup(target, scope, depth + 1)
+            if found:
+                return (
+                    found if definition.kind == "import" else Meaning(found.target, (written, *found.aliases))
+                )
+            if definition.kind == "alias" and not target.startswith("torch."):  # of something outside PyTorch
+                return Meaning(written)
+        return None

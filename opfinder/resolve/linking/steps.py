@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Final, NamedTuple
+from typing import Final, Literal, NamedTuple
 
 from opfinder.indexers.facts import CallSite, Definition, Derivative, Function, Mark, OperatorEntry, last_name
 from opfinder.model import Role
 from opfinder.resolve.linking.devices import device_of_path
+from opfinder.resolve.values import Surprise
+
+# How a call passes its arguments. To an operator: `add(x, y)`, `x.add(y)`, `add_out(out, x, y)`,
+# `add_outf(x, y, out)`, or as Python's `torch.add` does. To other code: to a `member` of an object, or to
+# the `instance` of a class.
+CallForm = Literal["function", "method", "out", "outf", "python", "member", "instance"]
 
 
 class Tier:
@@ -63,6 +69,14 @@ class TrailStep:
         self.known_links = known_links or []  # those that no body shows, such as a generated binding's
 
     @property
+    def own_name(self) -> str:
+        """The name without its Python module."""
+        if self.role != "python":
+            return self.name
+        owner, _, name = self.name.rpartition(".")
+        return f"{last_name(owner)}.{name}" if last_name(owner).lstrip("_")[:1].isupper() else name
+
+    @property
     def is_dispatched(self) -> bool:
         """Whether it is an operator or a stub, which leads to another function on each device."""
         return self.role == "op" or self.role == "stub"
@@ -73,7 +87,7 @@ class Link(NamedTuple):
 
     step: TrailStep
     flags: int = 0  # of `Use`
-    depth: int = 0  # the number of branches around the call
+    depth: int = 0  # the number of open branches around the call
     line: int = 0  # of the call
     branch: int = 0
     inferred: bool = False
@@ -82,7 +96,11 @@ class Link(NamedTuple):
     device: str = ""  # the dispatch key, in lower case, that registers the step
     sites: int = 1  # the number of likely calls that it stands for
     tie: bool = False  # inferred only in which overload it is
-    mode: str = ""  # the string argument that selects it
+    site: CallSite | None = None
+    form: CallForm = "function"
+    surprise: int = Surprise.NONE  # that a call takes it
+    is_for_other_dtype: bool = False  # the version of a function for another dtype than float32
+    is_override: bool = False  # one of the methods that a virtual call may reach
 
     @property
     def is_call(self) -> bool:
@@ -103,17 +121,19 @@ def link_to(
     tier: int = Tier.WORK,
     flags: int = 0,
     tie: bool = False,
+    form: CallForm = "function",
 ) -> Link:
     """The link that a call makes. `tie` says that several overloads fit it equally."""
     return Link(
         step,
         flags=call.flags | flags,
-        depth=call.depth,
         line=call.line,
         branch=call.branch,
         inferred=inferred or tie,
         tier=tier,
         tie=tie and not inferred,
+        site=call,
+        form=form,
     )
 
 
@@ -161,6 +181,8 @@ def _role(function: Function) -> Role:
         return "meta"
     if function.marks & Mark.IMPL:
         return "impl"
+    if function.marks & Mark.BOUND_LAMBDA:
+        return "binding"
     return "kernel" if function.marks & (Mark.GLOBAL | Mark.FUNCTOR | Mark.JITERATOR) else "helper"
 
 

@@ -15,6 +15,7 @@ from opfinder.resolve.linking.libraries import library_of
 from opfinder.resolve.linking.plumbing import function_tier, is_plumbing_file
 from opfinder.resolve.linking.steps import Tier, TrailStep
 from opfinder.resolve.queries.start import QueryWords, Start
+from opfinder.resolve.values import NOTHING_KNOWN
 from opfinder.resolve.words import words_of
 
 MOST_DEFINITIONS: Final = 8
@@ -90,13 +91,15 @@ def functions_start(graph: Graph, found: list[Located]) -> Start | None:
 
 def internal_start(steps: list[TrailStep]) -> Start:
     """A start at C++ code, whose callers are part of the answer."""
-    return Start(steps[:MOST_DEFINITIONS], QueryWords(words_of(last_name(steps[0].name))), is_internal=True)
+    words = QueryWords(words_of(last_name(steps[0].name)))
+    return Start(steps[:MOST_DEFINITIONS], words, is_internal=True, given=NOTHING_KNOWN)
 
 
 def _functions_named(graph: Graph, name: str) -> list[Located]:
     qualifiers = [part for part in name.split("::")[:-1] if not _CAPABILITY_NAMESPACE.fullmatch(part)]
     functions = graph.catalog.functions
     found = [pair for pair in functions[last_name(name)] if _is_within(pair[1].scope.split("::"), qualifiers)]
+    found = [pair for pair in found if not pair[1].marks & (Mark.BOUND_LAMBDA | Mark.CONSTRUCTOR)] or found
     if any(function.marks & Mark.CLASS for _, function in found):
         # The work of a hand-written backward node is in its `apply`.
         applies = [pair for pair in functions["apply"] if last_name(pair[1].scope) == last_name(name)]

@@ -6,7 +6,9 @@ import re
 from typing import NamedTuple
 
 from opfinder.errors import NotFoundError
+from opfinder.indexers.corpus import wanted_folder
 from opfinder.resolve.linking.graph import Graph
+from opfinder.resolve.linking.python_names import WrittenName
 from opfinder.resolve.queries.expression import SpecialMethod
 from opfinder.resolve.queries.query import Assertion, CppNames, DtypeError, Location, OperatorName, Query
 from opfinder.resolve.queries.suggestions import near_names
@@ -59,6 +61,22 @@ def _unknown_name(graph: Graph, name: str, source: str) -> NotFoundError:
         if re.search(kernels.pattern, name):
             message = f"{shown} looks like a kernel inside {kernels.library}, whose source is not PyTorch's"
             return NotFoundError(message, [kernels.entry_point])
+    module = graph.names.lookup(name)
+    if module and isinstance(module.target, WrittenName) and module.target.path:
+        return NotFoundError(f"{shown} is the module {module.target.path}; ask for a name in it")
+    if package := _left_out(name):
+        return NotFoundError(
+            f"{package} is outside opfinder's index, which leaves out tests and vendored code"
+        )
     suggestions = near_names(graph.catalog, name)
     advice = "" if suggestions else "; to list the operators run: opfinder ops"
     return NotFoundError(f"found nothing named {shown} in {source}{advice}", suggestions)
+
+
+def _left_out(name: str) -> str:
+    """The package of a dotted name, if that is one of PyTorch's that is not indexed."""
+    parts = name.split(".")
+    for length in range(2, len(parts) + 1) if parts[0] in ("torch", "torchgen") else ():
+        if not wanted_folder("/".join(parts[:length])):
+            return ".".join(parts[:length])
+    return ""

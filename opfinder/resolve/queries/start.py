@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from opfinder.indexers.facts import OperatorEntry
-from opfinder.resolve.linking.steps import Tier, TrailStep
+from opfinder.resolve.linking.steps import CallForm, Tier, TrailStep
+from opfinder.resolve.values import DEFAULTS, Given
 from opfinder.resolve.words import Words
 
 
@@ -14,11 +15,19 @@ class QueryWords(NamedTuple):
     """The words of a query, which kernels are often named after."""
 
     name: Words = frozenset()  # of the name asked for
-    arguments: Words = frozenset()  # of its string arguments and indices: `floor`, `bilinear`, `slice`
+    arguments: Words = frozenset()  # for the operators that its indices become: `slice`, `select`
+    dimension: Words = frozenset()  # `3d`, where its lists have three items
 
     @property
     def all(self) -> Words:
-        return self.name | self.arguments
+        return self.name | self.arguments | self.dimension
+
+
+class Instance(NamedTuple):
+    """A Python class, and the arguments that an object of it is made with."""
+
+    of: TrailStep
+    given: Given = DEFAULTS
 
 
 @dataclass
@@ -34,6 +43,13 @@ class Start:
     specific: list[TrailStep] = field(default_factory=list)  # the roots whose callers count, if not all
     is_sparse: bool = False
     device: str = ""  # one that the query itself names
+    dtype: str = ""
+    given: Given = DEFAULTS
+    form: CallForm = "python"
+    instance: Instance | None = None  # the object whose method the root is
+    shows_constructor: bool = False
+    is_guess: bool = False  # the root is the likeliest of several that the query may mean
+    candidates: list[TrailStep] = field(default_factory=list)  # the others
 
     @property
     def entry(self) -> OperatorEntry | None:

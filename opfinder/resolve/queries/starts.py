@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from opfinder.aten.names import OpName, aten_op
 from opfinder.aten.value_kinds import UNKNOWN
-from opfinder.indexers.facts import GENERATED_PREFIX
+from opfinder.indexers.facts import GENERATED_PREFIX, Mark
 from opfinder.resolve.linking.cpp_operators import split_out_form
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.linking.overloads import Arguments
@@ -28,6 +28,7 @@ from opfinder.resolve.queries.query import (
 from opfinder.resolve.queries.start import Start
 from opfinder.resolve.queries.suggestions import respelled
 
+_MIRRORS_PYTHON = Mark.OUTER | Mark.METHOD | Mark.CLASS | Mark.BOUND_LAMBDA
 _CPP_API_NAMESPACES = ("at", "torch", "Tensor")
 
 
@@ -76,6 +77,9 @@ class Starts:
         graph, name = self._graph, query.name
         start = None if graph.stubs.find(name) else self._python.name(query)
         start = start or find_backward_node(graph, name) or find_cpp_name(graph, name)
+        # Classes and methods outside the kernels' code mostly mirror Python's, which is what people mean.
+        if not start or (start.is_internal and start.roots[0].marks & _MIRRORS_PYTHON):
+            start = self._python.anywhere(query) or start
         if not start and name.startswith(GENERATED_PREFIX):
             return self._python.name(PythonName(name.removeprefix(GENERATED_PREFIX)))
         return start

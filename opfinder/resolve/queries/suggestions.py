@@ -48,7 +48,7 @@ def completions(catalog: Catalog, prefix: str) -> list[str]:
 def respelled(catalog: Catalog, name: str) -> list[str]:
     """The name with each of its parts in the letter case that the source has; several if that differs."""
     *owners, last = name.lower().split(".")
-    known = {"tensor": "Tensor", "f": "F", "_c": "_C", "_vf": "_VF"}
+    known = {"torch": "torch", "tensor": "Tensor", "f": "F", "_c": "_C", "_vf": "_VF"}
     spellings: dict[str, dict[str, None]] = {}
     for found in (*public_names(catalog), "Tensor", *catalog.functions.names()):
         spellings.setdefault(last_name(found).lower(), {})[last_name(found)] = None

@@ -34,9 +34,19 @@ def arithmetic_below(search: Search, top: TrailStep) -> list[TrailStep]:
         found += (step for step in level if step.marks & Mark.GLOBAL)
         found += (step for step in level if step.role == "library" and not is_auxiliary(step.name))
 
-    def rank(step: TrailStep) -> float:
+    # A table from a string to a routine is not followed, but a library names its routine after that string.
+    libraries = [step for step in found if step.role == "library"]
+    callers = {
+        top,
+        *(caller for step in libraries for caller in search.way_to(step)[len(search.way_to(top)) :]),
+    }
+    frames = [search.visits[caller].frame for caller in callers] if len(libraries) > 1 else []
+    routines = {word for frame in frames for word in frame.known_words()}
+
+    def rank(step: TrailStep) -> tuple[bool, float]:
         unlikeness = _LIBRARY_NAME_PRICE if step.role == "library" else name_price(words, step.name)
-        return search.visits[step].cost + unlikeness
+        is_named = any(len(routine) > 3 and step.name.rstrip("_").endswith(routine) for routine in routines)
+        return not is_named, search.visits[step].cost + unlikeness
 
     return sorted(found, key=rank)
 

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
+
 from opfinder.aten.names import OpName
 from opfinder.aten.schema import parse_schema
 from opfinder.indexers.facts import Use
 from opfinder.resolve.linking.steps import Link, Tier, TrailStep
 from opfinder.resolve.ranking.search import Search, makes_the_result
+from opfinder.resolve.words import is_dimension, shared_words
 
 
 def composite_on(search: Search, way: list[TrailStep]) -> TrailStep | None:
@@ -20,11 +23,11 @@ def composite_on(search: Search, way: list[TrailStep]) -> TrailStep | None:
     function = caller if caller.role == "python" else dispatched_function(search, way[:position])
     if way[-2].entry and parse_schema(way[-2].entry.schema).returns_view:
         return function if search.link_to(function).role == "impl" else None  # it decides whether to make one
-    if (
-        len(_operators_beside(search, caller, link)) > 1
-        and link.tier == Tier.WORK
-        and function.role != "backward"
-    ):
+    calls = pairwise(way[way.index(function) : position + 1])
+    operators = {
+        name for step, callee in calls for name in _operators_beside(search, step, search.link_to(callee))
+    }
+    if len(operators) > 1 and link.tier == Tier.WORK and function.role != "backward":
         return function
     if caller.role == "python" and not makes_the_result(search, link.step):
         return way[0]
@@ -52,9 +55,16 @@ def _forward_of_layers(search: Search, root: TrailStep) -> TrailStep | None:
 def _first_foreign_operator(search: Search, way: list[TrailStep]) -> int | None:
     """The position of the first called operator that is not named as the query, unless a stub comes first."""
     for position, step in enumerate(way):
-        if step.is_dispatched and search.link_to(step).is_call and not search.is_named(step):
+        if step.is_dispatched and search.link_to(step).is_call and not _is_own(search, step):
             return position if step.role == "op" else None
     return None
+
+
+def _is_own(search: Search, step: TrailStep) -> bool:
+    """Whether a step has most of the query's words."""
+    words = [word for word in search.words.name if not is_dimension(word)]
+    shared = shared_words(search.words.all, step.name)
+    return shared > 0 and 2 * shared >= len(words)
 
 
 def _operators_beside(search: Search, caller: TrailStep, call: Link) -> set[str]:
@@ -64,11 +74,15 @@ def _operators_beside(search: Search, caller: TrailStep, call: Link) -> set[str]
     helpers = [
         link.step for link in links if link.step.role == "helper" and (link in beside or call.inferred)
     ]
-    beside += (link for helper in helpers for link in likely_work(search, helper) if not link.depth)
+    beside += (link for helper in helpers for link in likely_work(search, helper) if _is_certain(link))
     return {OpName.parse(link.step.name).functional.base for link in beside if link.step.role == "op"}
 
 
 def _runs_together(other: Link, call: Link) -> bool:
     if other.branch == call.branch:
         return True
-    return not other.branch and (other.line < call.line or not call.flags & Use.RETURNED)
+    return _is_certain(other) and (other.line < call.line or not call.flags & Use.RETURNED)
+
+
+def _is_certain(link: Link) -> bool:
+    return not link.depth and not link.surprise

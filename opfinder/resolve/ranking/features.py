@@ -24,17 +24,20 @@ UNLIKELY: Final = 100.0  # a way that costs this much is one that an ordinary ca
 NESTED_SHARE: Final = 0.3  # how much a choice counts inside an operator that another one calls
 
 # What the call rules out, or nearly so.
-RARE_BRANCH: Final = Feature("in a branch for rare input", UNLIKELY)
+RULED_OUT: Final = Feature("in a branch that the call rules out", 10 * UNLIKELY)
+RARE_BRANCH: Final = Feature("in a branch for unusual input or arguments", UNLIKELY)
 CHECK: Final = Feature("part of a check", UNLIKELY)
 OTHER_BUILD: Final = Feature("not in the official build", UNLIKELY)
+INCIDENTAL: Final = Feature("an operator on the side of code that is no kernel", UNLIKELY)
+SPECIAL_RECEIVER: Final = Feature("a method of a class for special tensors", UNLIKELY)
 CPU_FALLBACK: Final = Feature("a fallback to the CPU", UNLIKELY)
 
 # How the call is made.
 LINK: Final = Feature("one more step", 0.25)
 BRANCH: Final = Feature("in a branch that may go either way", 1.0)
+SECOND_CHOICE: Final = Feature("in a branch for what the first choice cannot take", 12.0)
 MINOR_TIER: Final = Feature("moves or allocates", 3.0)
 INFERRED: Final = Feature("the callee is inferred", 1.0)
-SPECIAL_RECEIVER: Final = Feature("a guess at a special class", 10.0)
 RESULT_UNUSED: Final = Feature("its result is not returned", 0.5)
 PART_OF_GPU_KERNEL: Final = Feature("only a part of a GPU kernel", 10.0)
 
@@ -46,8 +49,7 @@ PREPARES: Final = Feature("named as a preparation", 3.0)
 OTHER_DIMENSION: Final = Feature("for another number of dimensions", 4.0)
 UNASKED_DIMENSION: Final = Feature("for one number of dimensions only", 0.6)
 UNUSUAL_DIMENSION: Final = Feature("not for two dimensions", 0.3)
-LACKS_ARGUMENT_WORD: Final = Feature("not named after an argument of the query", 20.0)
-OTHER_MODE: Final = Feature("for another mode than the query's", 40.0)
+LACKS_ARGUMENT_WORD: Final = Feature("not the operator that the query's index becomes", 20.0)
 
 # Which of several operators a function is made of.
 FEW_CALL_SITES: Final = Feature("called from few branches", 6.0)

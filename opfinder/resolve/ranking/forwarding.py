@@ -1,4 +1,4 @@
-"""Tells a sparse, nested or quantized kernel that hands its tensors on from one that takes them apart."""
+"""Recognises kernels that only hand their arguments on to another operator."""
 
 import re
 
@@ -23,3 +23,19 @@ def only_forwards(graph: Graph, kernel: TrailStep, device: str) -> bool:
 def _calls_an_operator_of(graph: Graph, link: Link, device: str) -> bool:
     entry = link.step.entry
     return entry is not None and not link.flags & Use.PASSED and bool(graph.dispatcher.key_for(entry, device))
+
+
+def aliased_operator(graph: Graph, operator: TrailStep) -> TrailStep:
+    """The operator that an alias such as `divide` hands its call to; any other operator itself."""
+    seen = {operator}
+    while operator.entry and graph.dispatcher.is_implicit(operator.entry, "cpu"):
+        calls = [call for link in graph.links(operator, "cpu") for call in graph.links(link.step)]
+        if (
+            len(calls) != 1
+            or calls[0].step in seen
+            or not calls[0].step.entry
+            or not calls[0].flags & Use.RETURNED
+        ):
+            break
+        seen.add(operator := calls[0].step)
+    return operator

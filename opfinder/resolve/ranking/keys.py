@@ -6,15 +6,17 @@ from collections.abc import Sequence
 
 from opfinder.aten.dispatch_keys import DEFAULT_DEVICES, DispatchKey, backend
 from opfinder.resolve.linking.graph import Graph
+from opfinder.resolve.queries.operator_lookup import operator_start
 from opfinder.resolve.queries.start import Start
 from opfinder.resolve.ranking.features import UNLIKELY
-from opfinder.resolve.ranking.main_way import main_way
+from opfinder.resolve.ranking.forwarding import aliased_operator
 from opfinder.resolve.ranking.search import Search, best_search
-from opfinder.resolve.words import shared_words
 
 
 def searches_for(graph: Graph, start: Start, devices: Sequence[str]) -> dict[str, Search]:
     """A settled search for each device. An operator for MPS alone, say, also gets one for that."""
+    if start.entry and start.roots[0].role != "backward":
+        _name_after_aliased_operator(graph, start)
     searches = {device: _search(graph, start, device) for device in devices}
     if start.entry and tuple(devices) == DEFAULT_DEVICES and not any(one.best for one in searches.values()):
         keys = graph.dispatcher.keys(start.entry)
@@ -31,6 +33,14 @@ def lacks_kernel(graph: Graph, start: Start, search: Search) -> bool:
     return not graph.dispatcher.key_for(start.entry, search.device)
 
 
+def _name_after_aliased_operator(graph: Graph, start: Start) -> None:
+    """Ranks an alias as the operator that it stands for, so that both get one answer."""
+    aliased = aliased_operator(graph, start.operators[0])
+    if aliased is not start.operators[0]:
+        like = operator_start([aliased], [aliased], [])
+        start.words, start.tier = start.words._replace(name=like.words.name), like.tier
+
+
 def _search(graph: Graph, start: Start, device: str) -> Search:
     """Searches a device, or its sparse, nested or quantized key if the call is only for such tensors."""
     entry = start.entry
@@ -38,14 +48,11 @@ def _search(graph: Graph, start: Start, device: str) -> Search:
         sparse = str(DispatchKey("sparse", device))
         if graph.dispatcher.key_for(entry, sparse):
             device = sparse
-    search = best_search(graph, start.roots, device, start.words, start.tier)
-    if start.words.arguments and not _follows_argument_words(search):
-        start.words = start.words._replace(arguments=frozenset())  # they name no branch
-        search = best_search(graph, start.roots, device, start.words, start.tier)
+    search = best_search(graph, start, device)
     if search.found_work or device not in DEFAULT_DEVICES or not entry:
         return search
     key = _key_of_dead_end(graph, search)
-    return best_search(graph, start.roots, key, start.words, start.tier) if key else search
+    return best_search(graph, start, key) if key else search
 
 
 def _key_of_dead_end(graph: Graph, search: Search) -> str | None:
@@ -56,8 +63,3 @@ def _key_of_dead_end(graph: Graph, search: Search) -> str | None:
                 if key.backend == search.device and not key.functionality.startswith("autograd"):
                     return str(key)
     return None
-
-
-def _follows_argument_words(search: Search) -> bool:
-    links = map(search.link_to, main_way(search))
-    return any(shared_words(search.words.arguments, link.mode or link.step.name) for link in links)

@@ -11,10 +11,13 @@ from opfinder.resolve.ranking.features import UNLIKELY
 from opfinder.resolve.ranking.search import Search
 from opfinder.resolve.ranking.tail_calls import tail_calls
 
+_KERNEL_ROLES = ("impl", "kernel", "library", "backward")
+
 
 class ShownWay(NamedTuple):
     steps: list[TrailStep]
     ends_at_composite: bool = False
+    runs_kernel: bool = True
 
 
 def main_way(search: Search) -> list[TrailStep]:
@@ -30,8 +33,9 @@ def main_way(search: Search) -> list[TrailStep]:
     if first and search.link_to(first).tier != Tier.WORK and not search.is_named(first):
         # A view or a copy made on the way is not the job of code that bears the query's name.
         tail = tail_calls(search)
-        ends_in_view = way[0].role == "binding" and search.link_to(best).role == "impl" and len(tail) > 2
-        if all(step.role != "op" for step in tail) and (ends_in_view or any(map(search.is_named, tail[1:]))):
+        if all(step.role != "op" for step in tail) and (
+            not search.words.all or any(map(search.is_named, tail[1:]))
+        ):
             return tail
     return way
 
@@ -39,6 +43,8 @@ def main_way(search: Search) -> list[TrailStep]:
 def shown_way(search: Search) -> ShownWay:
     """The main way, cut short where a composite on it calls its operators."""
     way = main_way(search)
+    if not runs_kernel(search):
+        return ShownWay(way, runs_kernel=False)
     composite = composite_on(search, way) if search.best in way else None
     if not composite or search.tier != Tier.WORK:
         return ShownWay(way)
@@ -48,6 +54,16 @@ def shown_way(search: Search) -> ShownWay:
         if any(link.step.role == "op" and link.is_call for link in likely_work(search, way[position])):
             return ShownWay(way[: position + 1], ends_at_composite=True)
     return ShownWay(way)
+
+
+def runs_kernel(search: Search) -> bool:
+    """Whether the main way passes the dispatcher or reaches a device's own code."""
+    return any(
+        step.is_dispatched
+        or step.role in _KERNEL_ROLES
+        or (step.device and step.path and "/native/" in step.path)
+        for step in main_way(search)
+    )
 
 
 def _has_likely_operator(search: Search) -> bool:

@@ -9,20 +9,22 @@ from typing import NamedTuple
 from opfinder.aten.dispatch_keys import backend
 from opfinder.aten.schema import parse_schema
 from opfinder.indexers.facts import Mark, OperatorEntry, Use
+from opfinder.resolve.evaluation.frame import Frame
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.linking.libraries import is_auxiliary
+from opfinder.resolve.linking.plumbing import is_tensor_code
 from opfinder.resolve.linking.steps import Link, TrailStep
 from opfinder.resolve.queries.start import QueryWords
 from opfinder.resolve.ranking import features
 from opfinder.resolve.ranking.features import Charge, Feature
 from opfinder.resolve.ranking.name_likeness import name_charges
-from opfinder.resolve.words import Words, shared_words, words_of
+from opfinder.resolve.values import Surprise
+from opfinder.resolve.words import Words, shared_words
 
 WORKS_ITSELF = Mark.LOOPS | Mark.GLOBAL | Mark.JITERATOR
-# Words that name a rare path. A query or device that has one is asking for that path.
-_RARE_WORDS = re.compile(
-    r"transpose|sparse|[bc]s[rc]|complex|quantized|nested|dilated|depthwise|miopen|mps|fused"
-)
+# Words for a special kind of tensor. A query or device that has one is asking for that kind.
+_SPECIAL_WORDS = re.compile(r"sparse|[bc]s[rc]|quantized|nested")
+_BY_SURPRISE = {Surprise.UNUSUAL: features.RARE_BRANCH, Surprise.IMPOSSIBLE: features.RULED_OUT}
 _MOST_COUNTED_SITES = 4
 
 
@@ -35,6 +37,9 @@ class Visit(NamedTuple):
     share: float  # how much the choices below it count
     words: Words  # the query's, and those of the nearest operator above
     unwrapped: bool  # inside a sparse, nested or quantized kernel that takes its tensors apart
+    frame: Frame
+    is_below_operator: bool  # or below a backward node
+    is_aside: bool  # a call on the way is for something else than the result
 
 
 class Pricing:
@@ -45,29 +50,40 @@ class Pricing:
         self._device = device
         self._backend = backend(device)
         self._words = words
-        named = words.name if "conv" in words.name else words.name - {"transpose"}  # rare only there
-        self._asked_for = words.arguments.union(_RARE_WORDS.findall(" ".join([*named, device])))
-        self._not_here = {"cpu": Use.NOT_CPU, "cuda": Use.NOT_CUDA}.get(self._backend, Use.RARE)
+        self._asked_for = frozenset(_SPECIAL_WORDS.findall(" ".join([*words.name, device])))
 
     def is_named(self, step: TrailStep) -> bool:
         """Whether a step's name has a word of the query's."""
-        return bool(shared_words(self._words.all, step.name))
+        return bool(shared_words(self._words.all, step.own_name))
 
     def is_asked_for(self, name: str) -> bool:
-        """Whether a name is that of a rare path, and the query or the device names that path."""
-        rare_words = _RARE_WORDS.findall(name)
-        return bool(shared_words(self._asked_for, name)) and self._asked_for.issuperset(rare_words)
+        """Whether a name is for a special kind of tensor, and the query or the device names that kind."""
+        special = _SPECIAL_WORDS.findall(name)
+        return bool(special) and self._asked_for.issuperset(special)
 
     def link_charges(self, visit: Visit, link: Link) -> list[Charge] | None:
         """The features of a link out of a visited step; None if it leads to another device's code."""
         caller, device = visit.link.step, link.step.device
-        if device and device != self._backend and not link.device:
+        if device and device != self._backend and (link.is_call or not link.device):
             falls_back = device == "cpu" and caller.device == self._backend
             return [(features.CPU_FALLBACK, 1)] if falls_back else None
         charges = self._choice_charges(visit, link)
         if visit.share != 1:
             charges = [(feature, times * visit.share) for feature, times in charges]
+        if link.step.role in ("op", "library") and self._is_incidental(visit, link):
+            charges.append((features.INCIDENTAL, 1))
         return self._rarity_charges(link) + charges
+
+    def is_aside(self, link: Link) -> bool:
+        """Whether a call neither makes its caller's result nor is named as the query."""
+        return link.is_call and not link.flags & Use.RETURNED and not self.is_named(link.step)
+
+    def _is_incidental(self, visit: Visit, link: Link) -> bool:
+        """Modules and optimizers also work in place. Other code that does so has another job."""
+        caller = visit.link.step
+        if visit.is_below_operator or not link.is_call or self.is_named(link.step):
+            return False
+        return not is_tensor_code(caller.path or "") and (visit.is_aside or self.is_aside(link))
 
     def ending_charges(self, visit: Visit, likely: Sequence[Link]) -> list[Charge] | None:
         """The features of ending a way here, given the step's likely links; None if it does no work."""
@@ -88,7 +104,7 @@ class Pricing:
         link, step = visit.link, visit.link.step
         if step.role == "library":
             return _library_ending(step, visit.words)
-        if step.generated or not step.path:
+        if step.generated or not step.path or step.marks & Mark.PLACEHOLDER:
             return None
         if link.role == "kernel":
             return features.REGISTERED_KERNEL
@@ -112,8 +128,12 @@ class Pricing:
 
     def _rarity_charges(self, link: Link) -> list[Charge]:
         charges: list[Charge] = []
-        if link.flags & self._not_here == self._not_here and not self.is_asked_for(link.step.name):
-            charges.append((features.RARE_BRANCH, 1))
+        is_for_index = self._words.arguments and shared_words(self._words.arguments, link.step.name)
+        if link.surprise in _BY_SURPRISE and not is_for_index:  # the kinds of index are not evaluated
+            charges.append((_BY_SURPRISE[link.surprise], 1))
+        is_special = (link.is_guess or link.is_override) and _SPECIAL_WORDS.search(link.step.name.lower())
+        if is_special and not self.is_asked_for(link.step.name.lower()):
+            charges.append((features.SPECIAL_RECEIVER, 1))
         if link.flags & Use.CHECK:
             charges.append((features.CHECK, 1))
         if link.flags & Use.OTHER_BUILD:
@@ -122,9 +142,10 @@ class Pricing:
 
     def _choice_charges(self, visit: Visit, link: Link) -> list[Charge]:
         charges: list[Charge] = [(features.LINK, 1)]
-        passes_mode = link.mode.lower() in self._words.name  # a wrapper that is named after a mode passes it
-        if link.depth and not passes_mode:
+        if link.depth:
             charges.append((features.BRANCH, link.depth))
+        if link.surprise == Surprise.SECOND_CHOICE:
+            charges.append((features.SECOND_CHOICE, 1))
         if link.tier:
             charges.append((features.MINOR_TIER, link.tier))
         if link.inferred:
@@ -141,8 +162,6 @@ class Pricing:
             charges.append((features.RESULT_UNUSED, 1))
         if visit.link.step.marks & Mark.GLOBAL:
             charges.append((features.PART_OF_GPU_KERNEL, 1))
-        if link.is_guess and _RARE_WORDS.search(step.name.lower()):
-            charges.append((features.SPECIAL_RECEIVER, 1))
         if (
             visit.unwrapped
             and step.role == "op"
@@ -153,8 +172,6 @@ class Pricing:
 
     def _callee_charges(self, visit: Visit, link: Link) -> list[Charge]:
         step, argument_words = link.step, self._words.arguments
-        if link.mode and argument_words:
-            return [] if words_of(link.mode) == argument_words else [(features.OTHER_MODE, 1)]
         if not step.is_dispatched and link.role != "kernel":
             return []
         charges = list(name_charges(visit.words, step.name))

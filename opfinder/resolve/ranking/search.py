@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container
+from itertools import pairwise
 from typing import Final, NamedTuple
 
 from opfinder.aten.dispatch_keys import backend
+from opfinder.aten.dtypes import find_dtype
 from opfinder.indexers.facts import Mark, Use
+from opfinder.resolve.evaluation.branches import judged_links
+from opfinder.resolve.evaluation.comparison import Comparer
+from opfinder.resolve.evaluation.entry import entry_frame
+from opfinder.resolve.evaluation.profile import FLOAT32, CallProfile
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.linking.steps import Link, Tier, TrailStep
-from opfinder.resolve.queries.start import QueryWords
+from opfinder.resolve.queries.start import Start
 from opfinder.resolve.ranking import features
-from opfinder.resolve.ranking.features import NESTED_SHARE, UNLIKELY, price
+from opfinder.resolve.ranking.features import NESTED_SHARE, UNLIKELY, Charge, price
 from opfinder.resolve.ranking.forwarding import only_forwards
 from opfinder.resolve.ranking.pricing import WORKS_ITSELF, Pricing, Visit
 from opfinder.resolve.words import words_of
@@ -37,11 +43,10 @@ class Ending(NamedTuple):
 class Search:
     """One search. `settle` finds the answer, and `explore` goes on for the whole trail."""
 
-    def __init__(
-        self, graph: Graph, roots: Iterable[TrailStep], device: str, words: QueryWords, tier: int
-    ) -> None:
+    def __init__(self, graph: Graph, start: Start, device: str, tier: int) -> None:
+        self.start = start
         self.device = device
-        self.words = words
+        self.words = words = start.words
         self.tier = tier
         self.visits: dict[TrailStep, Visit] = {}  # parents before their children
         self.followed: dict[TrailStep, list[PricedLink]] = {}
@@ -49,10 +54,14 @@ class Search:
         self.best: TrailStep | None = None
         self.best_score = float("inf")
         self.below_wrapper: TrailStep | None = None  # where the work is, if the best ending is only a wrapper
-        self._graph = graph
+        self.graph = graph
         self._pricing = Pricing(graph, device, words)
+        profile = CallProfile(device, find_dtype(start.dtype) or FLOAT32, words.name)
+        self._comparer = Comparer(graph.catalog, profile)
+        self._dense_comparer = Comparer(graph.catalog, profile.dense())
+        self._calls: dict[TrailStep, dict[TrailStep, list[Link]]] = {}  # by caller, then by callee
         self._queue: list[tuple[float, int, TrailStep | None, Link]] = [
-            (float(position), position, None, Link(root)) for position, root in enumerate(roots)
+            (float(position), position, None, Link(root)) for position, root in enumerate(start.roots)
         ]
         self._pushed = len(self._queue)  # breaks ties in the order of the source
 
@@ -79,6 +88,22 @@ class Search:
         while self._queue and len(self.visits) < most:
             self._visit_next(stop_at)
         return self
+
+    def all_endings(self) -> list[Ending]:
+        """Also those that lost by far, cheapest first."""
+        endings = filter(None, map(self._ending, self.explore().visits.values()))
+        return sorted(endings, key=lambda ending: ending.score)
+
+    def charges_to(self, ending: TrailStep) -> list[Charge]:
+        """Every feature of the way to an ending."""
+        visits = [self.visits[step] for step in self.way_to(ending)]
+        found = [self._pricing.link_charges(above, visit.link) for above, visit in pairwise(visits)]
+        found.append(self._pricing.ending_charges(visits[-1], self.likely_links(ending)))
+        return [charge for charges in found for charge in charges or ()]
+
+    def direct_callees(self, step: TrailStep) -> list[PricedLink]:
+        """The links out of a visited step, plumbing and all."""
+        return self._priced_links(self.visits[step], Tier.PLUMBING)[0]
 
     def forget_endings(self) -> None:
         self.best, self.best_score, self.endings = None, float("inf"), []
@@ -107,11 +132,20 @@ class Search:
         return self._pricing.is_named(step)
 
     def _run_to(self, margin: float) -> None:
+        """Visits what costs at most `margin` more than the best way. It shrinks as the prices do."""
+        put_off = []
         while self._queue and len(self.visits) < _MOST_STEPS:
-            if self._queue[0][0] > min(self.best_score + margin, 2 * UNLIKELY):
+            cost, _, parent, _ = self._queue[0]
+            if cost > min(self.best_score + margin, 2 * UNLIKELY):
                 break
-            if visit := self._visit_next(()):
-                self._try_ending(visit)
+            if parent and cost > self.best_score + margin * self.visits[parent].share:
+                put_off.append(heapq.heappop(self._queue))
+            elif (visit := self._visit_next(())) and (ending := self._ending(visit)):
+                self.endings.append(ending)
+                if ending.score < self.best_score:
+                    self.best_score, self.best = ending
+        for entry in put_off:
+            heapq.heappush(self._queue, entry)
 
     def _works_itself(self, step: TrailStep) -> bool:
         """False for a wrapper that only calls other operators."""
@@ -127,7 +161,9 @@ class Search:
         if step in self.visits:
             return None
         visit = self.visits[step] = self._arrival(cost, parent, link)
-        self.followed[step] = [] if step in stop_at else self._priced_links(visit)
+        self.followed[step], self._calls[step] = (
+            ([], {}) if step in stop_at else self._priced_links(visit, self.tier)
+        )
         for link_price, onward in self.followed[step]:
             if onward.step not in self.visits:
                 self._pushed += 1
@@ -137,43 +173,54 @@ class Search:
     def _arrival(self, cost: float, parent: TrailStep | None, link: Link) -> Visit:
         step = link.step
         share, words, unwrapped = 1.0, self.words.all, False
+        is_below_operator, is_aside = step.role in ("op", "backward"), self._pricing.is_aside(link)
         if parent:
             above = self.visits[parent]
+            is_below_operator, is_aside = (
+                is_below_operator or above.is_below_operator,
+                is_aside or above.is_aside,
+            )
             share, words, unwrapped = above.share, above.words, above.unwrapped
         if not unwrapped and link.device == self.device != backend(self.device):
-            unwrapped = not only_forwards(self._graph, step, self.device)
+            unwrapped = not only_forwards(self.graph, step, self.device)
         if step.role == "op" and link.is_call:
             share *= NESTED_SHARE
-            words = words_of(step.name) | (self.words.all if self.is_named(step) else self.words.arguments)
+            words = words_of(step.name) | (
+                self.words.all if self.is_named(step) else self.words.all - self.words.name
+            )
             if self._pricing.is_asked_for(step.name):  # `_sparse_addmm` is still sparse
                 unwrapped = False
-        return Visit(cost, parent, link, share, words, unwrapped)
+        if parent:
+            comparer = self._dense_comparer if unwrapped and step.role == "op" else None
+            frame = self.visits[parent].frame.enter(self._calls[parent][step], comparer)
+        else:
+            frame = entry_frame(self.graph, self._comparer, self.start, step)
+        return Visit(cost, parent, link, share, words, unwrapped, frame, is_below_operator, is_aside)
 
-    def _priced_links(self, visit: Visit) -> list[PricedLink]:
-        priced = []
-        for link in self._graph.links(visit.link.step, self.device, visit.unwrapped):
-            if link.tier <= self.tier and (charges := self._pricing.link_charges(visit, link)):
-                priced.append(PricedLink(price(charges), link))
-        return priced
+    def _priced_links(self, visit: Visit, tier: int) -> tuple[list[PricedLink], dict[TrailStep, list[Link]]]:
+        """The link to each callee up to a tier, and all the calls that it stands for."""
+        links = self.graph.links(visit.link.step, self.device, visit.unwrapped)
+        calls = judged_links(visit.frame, [link for link in links if link.tier <= tier])
+        priced = [
+            PricedLink(price(charges), link)
+            for link, *_ in calls.values()
+            if (charges := self._pricing.link_charges(visit, link))
+        ]
+        return priced, calls
 
-    def _try_ending(self, visit: Visit) -> None:
+    def _ending(self, visit: Visit) -> Ending | None:
         step = visit.link.step
-        if charges := self._pricing.ending_charges(visit, self.likely_links(step)):
-            score = visit.cost + price(charges)
-            self.endings.append(Ending(score, step))
-            if score < self.best_score:
-                self.best, self.best_score = step, score
+        charges = self._pricing.ending_charges(visit, self.likely_links(step))
+        return Ending(visit.cost + price(charges), step) if charges else None
 
 
-def best_search(
-    graph: Graph, roots: Sequence[TrailStep], device: str, words: QueryWords, tier: int
-) -> Search:
+def best_search(graph: Graph, start: Start, device: str) -> Search:
     """Searches at one tier, and lets in copies and then allocation only while no real work is found."""
-    best = Search(graph, roots, device, words, tier).settle()
-    for wider in range(tier + 1, Tier.PLUMBING + 1):
+    best = Search(graph, start, device, start.tier).settle()
+    for wider in range(start.tier + 1, Tier.PLUMBING + 1):
         if best.found_work:
             break
-        other = Search(graph, roots, device, words, wider).settle()
+        other = Search(graph, start, device, wider).settle()
         if other.best and not makes_the_result(other, other.best):
             other.forget_endings()
         if (other.found_work or best.best_score >= UNLIKELY) and other.best_score <= best.best_score:

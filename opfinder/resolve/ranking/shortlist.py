@@ -20,7 +20,7 @@ def shortlist(search: Search) -> list[TrailStep]:
     """The answer for one device, best first."""
     way, best = main_way(search), search.best
     if not best or best not in way:
-        return _end_without_kernel(way)
+        return _end_without_kernel(search, way)
     way = search.way_to(best)
     composite = composite_on(search, way)
     lead = [composite] if composite else []
@@ -37,13 +37,15 @@ def shortlist(search: Search) -> list[TrailStep]:
     return list(distinct.values())[:MOST_ANSWERS]
 
 
-def _end_without_kernel(way: list[TrailStep]) -> list[TrailStep]:
-    """For code that runs no kernel: the Python that was asked for, or the C++ in which it ends."""
-    if not way:
-        return []
-    step = way[0] if way[-1].role == "python" else way[-1]
-    is_written_code = step.path and not step.generated and step.role not in ("op", "stub", "backward")
-    return [step] if is_written_code else []
+def _end_without_kernel(search: Search, way: list[TrailStep]) -> list[TrailStep]:
+    """For code that runs no kernel: the Python that was asked for, and the C++ in which it ends."""
+    python = [step for step in way if step.role == "python"]
+    defined = [step for step in python if step.definition]
+    end = [step for step in way[-1:] if step.role not in ("python", "op", "stub", "backward")]
+    end = [step for step in end if step.path and not step.generated]
+    if python and end and not search.is_named(end[0]):  # only a part of the job
+        end = [step for step in way if search.link_to(step).role == "binding" and search.is_named(step)][:1]
+    return (defined[:1] + end) or python[:1]
 
 
 def _alternatives(search: Search, way: list[TrailStep]) -> Iterator[TrailStep]:

@@ -11,10 +11,17 @@ from opfinder.indexers.facts import OperatorEntry
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.linking.steps import TrailStep
 from opfinder.resolve.ranking.features import UNLIKELY
-from opfinder.resolve.ranking.main_way import shown_way
+from opfinder.resolve.ranking.main_way import runs_kernel, shown_way
 from opfinder.resolve.ranking.search import Search
 
 _MOST_NODES = 12
+_WITHOUT_GRADIENT = (
+    "torch/optim/",
+    "torch/nn/init.py",
+    "torch/nn/utils/",
+    "torch/amp/",
+    "torch/distributed/",
+)
 
 
 class BackwardNode(NamedTuple):
@@ -27,16 +34,24 @@ class BackwardNode(NamedTuple):
 
 def backward_nodes(graph: Graph, searches: Sequence[Search]) -> list[BackwardNode]:
     """The nodes for the operators that the searches found likely, those of the main ways first."""
-    recorded = [node for search in searches for node in _recorded(graph, search)]
+    recorded = [node for search in searches if _makes_tensor(search) for node in _recorded(graph, search)]
     distinct: dict[TrailStep, BackwardNode] = {}
     for node in sorted(recorded, key=lambda node: (not node.main, node.cost)):
         distinct.setdefault(node.step, node)
     return list(distinct.values())[:_MOST_NODES]
 
 
+def _makes_tensor(search: Search) -> bool:
+    """False for code that runs no kernel, or that only works in place, as an optimizer does."""
+    if not search.best or not runs_kernel(search):
+        return search.start.entry is not None
+    python = [step for step in search.way_to(search.best) if step.role == "python"]
+    return not any(step.path and step.path.startswith(_WITHOUT_GRADIENT) for step in python)
+
+
 def _recorded(graph: Graph, search: Search) -> Iterator[BackwardNode]:
     """Autograd sees an operator only if every operator above it is an implicit composite."""
-    way, ends_at_composite = shown_way(search)
+    way, ends_at_composite, _ = shown_way(search)
     seen_by_autograd: set[TrailStep | None] = {None}
     for step, visit in search.visits.items():
         if visit.parent not in seen_by_autograd or visit.cost >= UNLIKELY or step.role == "backward":

@@ -44,6 +44,10 @@ class Callers:
         links = [link for link in self._towards.values() if link and link.step is target and link.role]
         return Link(target, role=links[0].role, device=links[0].device) if links else Link(target)
 
+    def nearest(self, target: TrailStep) -> TrailStep | None:
+        """The first function that was found to call a target."""
+        return next((caller for caller, link in self._towards.items() if link and link.step is target), None)
+
     def trees(self, expanded: set[TrailStep], most: int) -> list[Subtree]:
         """The way down from each origin. One that joins an earlier way ends where it joins."""
         found = []
@@ -78,10 +82,13 @@ class Callers:
         candidates = self._delegating_overloads(step) if delegates_only else self._candidates(step)
         for candidate in dict.fromkeys(candidates):
             for device in self._devices(candidate):
-                for link in self._graph.links(candidate, device):
-                    if link.step is step:
-                        yield candidate, link
-                    elif link.step.generated:  # it is in no file, so no candidate of its own
+                links = self._graph.links(candidate, device)
+                if calls := [link for link in links if link.step is step]:
+                    yield candidate, calls[0]._replace(sites=len(calls))
+                for link in links:
+                    if (
+                        link.step.generated and link.step is not step
+                    ):  # it is in no file, so no candidate of its own
                         yield from (
                             (link.step, inner) for inner in link.step.known_links if inner.step is step
                         )

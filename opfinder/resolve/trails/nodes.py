@@ -10,12 +10,20 @@ from opfinder.indexers.facts import Mark
 from opfinder.model import ConditionKind, Node, NoteKind, Role
 from opfinder.resolve.linking.steps import Link, TrailStep
 from opfinder.resolve.trails.tree import Subtree
+from opfinder.resolve.values import Surprise
 from opfinder.workspace.snapshot import Workspace
 
 _CONDITION = re.compile(
     r"\bcase\s+(?P<label>(?:[^:]|::)+):|\b(?P<default>default)\s*:|\b(?:el)?if\b\s*(?:constexpr\s*)?"
 )
 _LONGEST_CONDITION_LINES = 12
+_REMARKS: dict[NoteKind, str] = {
+    "repeated": "shown elsewhere",
+    "chooses": "chooses the branch",
+    "override": "an override",
+    "caller": "makes that call",
+    "candidate": "another candidate",
+}
 
 
 class BranchCondition(NamedTuple):
@@ -39,7 +47,12 @@ class NodeMaker:
     def tree(self, tree: Subtree, parent: TrailStep | None = None) -> Node:
         children = tuple([self.tree(child, tree.link.step) for child in tree.children])
         return self.node(
-            tree.link, tree.devices, parent=parent, children=children, main=tree.main, repeated=tree.repeated
+            tree.link,
+            tree.devices,
+            parent=parent,
+            children=children,
+            main=tree.main,
+            remark=tree.remark or ("repeated" if tree.repeated else None),
         )
 
     def node(
@@ -50,7 +63,7 @@ class NodeMaker:
         parent: TrailStep | None = None,
         children: tuple[Node, ...] = (),
         main: bool = False,
-        repeated: bool = False,
+        remark: NoteKind | None = None,
         dtypes: tuple[str, ...] | None = None,
     ) -> Node:
         step, path = link.step, link.step.path
@@ -58,7 +71,7 @@ class NodeMaker:
         role: Role = link.role or step.role
         if not devices and step.device and (role in ("kernel", "library") or step.generated):
             devices = (step.device,)
-        note, note_kind = _note(step, repeated)
+        note, note_kind = _note(step, remark or ("override" if link.is_override else None))
         condition = (
             self._condition(parent.path, link.branch) if link.branch and parent and parent.path else None
         )
@@ -85,6 +98,7 @@ class NodeMaker:
             note_kind=note_kind,
             condition_kind=condition.kind if condition else None,
             called_elsewhere=condition is not None and link.sites > 1,
+            ruled_out=link.surprise == Surprise.IMPOSSIBLE,
         )
 
     def _condition(self, path: str, branch: int) -> BranchCondition | None:
@@ -106,11 +120,11 @@ class NodeMaker:
         return self._lines[path]
 
 
-def _note(step: TrailStep, repeated: bool) -> tuple[str | None, NoteKind | None]:
+def _note(step: TrailStep, remark: NoteKind | None) -> tuple[str | None, NoteKind | None]:
     if step.note:
         return step.note, "undefined" if step.undefined else None
-    if repeated:
-        return "shown elsewhere", "repeated"
+    if remark:
+        return _REMARKS[remark], remark
     return _remark(step), None
 
 

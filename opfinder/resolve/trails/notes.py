@@ -1,9 +1,10 @@
-"""The notes of an answer that are about dispatch keys and overrides."""
+"""The notes of an answer that are about dispatch keys, dtypes and overrides."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from opfinder.model import Node
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.operators import describe
 from opfinder.resolve.queries.start import Start
@@ -22,6 +23,16 @@ def key_notes(graph: Graph, start: Start, searches: dict[str, Search]) -> Iterat
         yield f"{start.entry.op} has no kernel for {' or '.join(missing).upper()}; {others}"
     if shown := [search.device for device, search in searches.items() if search.device != device]:
         yield f"shown for the dispatch key {' and '.join(shown)}; to pick another, use --device"
+
+
+def dtype_notes(dtype: str, answer: Mapping[str, Sequence[Node]]) -> Iterator[str]:
+    """Says where the kernel's dtype switch lacks the dtype that was asked for."""
+    for device, nodes in answer.items() if dtype else ():
+        if nodes and nodes[0].dtypes and dtype not in nodes[0].dtypes:
+            yield (
+                f"the dtype switch of {nodes[0].name} has no {dtype}, "
+                f"so on {device.upper()} the input is converted first or the call fails"
+            )
 
 
 def override_notes(graph: Graph, searches: Iterable[Search]) -> Iterator[str]:

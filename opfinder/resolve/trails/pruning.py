@@ -38,6 +38,8 @@ def _is_work(search: Search, step: TrailStep) -> bool:
     link, parent = visit.link, visit.parent
     if link.role or step.role in ("library", "meta", "backward") or step.marks & _WORKING or parent is None:
         return True
+    if parent.role == "binding" and not link.is_call:  # what pybind11 binds
+        return True
     if step.is_dispatched:
         return search.visits[parent].parent is None  # elsewhere, one with no kernel here is another device's
     if link.flags & Use.ELEMENT and link.tier == Tier.WORK and parent.marks & _WORKING:

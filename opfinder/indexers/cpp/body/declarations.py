@@ -1,31 +1,69 @@
 """Reads what brings variables into a body: parameters, declarations, range loops and lambdas."""
 
 import re
+from functools import partial
 
 from tree_sitter import Node
 
 from opfinder.aten.value_kinds import INT, TENSOR, UNKNOWN, Kind, cpp_kind, is_class
+from opfinder.indexers.cpp.body.control_flow import read_loop
 from opfinder.indexers.cpp.body.expressions import element_of
 from opfinder.indexers.cpp.body.invocations import read_misparsed_arguments
 from opfinder.indexers.cpp.body.names import read_type
+from opfinder.indexers.cpp.body.values import term_of
 from opfinder.indexers.cpp.body.walker import NodeReaders, Walker
 from opfinder.indexers.facts import Use, Value
+from opfinder.indexers.terms import OPAQUE, Op
 
 
-def read_parameters(walker: Walker, parameter_list: Node | None) -> list[Kind]:
+def read_parameters(walker: Walker, parameter_list: Node | None, of_lambda: bool = False) -> list[Kind]:
     """Makes the parameters known as variables, and returns their kinds."""
     if parameter_list is None:
         return []
     kinds = []
-    for parameter in parameter_list.named_children:
-        kind = cpp_kind(walker.source(parameter.child_by_field_name("type")))
+    for position, parameter in enumerate(parameter_list.named_children):
+        written = walker.source(parameter.child_by_field_name("type"))
+        kind = cpp_kind(written)
         if declarator := parameter.child_by_field_name("declarator"):
             is_pointer = declarator.type != "identifier" and "*" in walker.source(declarator)
             if is_pointer and kind != TENSOR and not is_class(kind):
                 kind = UNKNOWN  # `float*` is an array, not a number
-            walker.variables[walker.source(_declared_name(declarator))] = kind
+            name = walker.source(_declared_name(declarator))
+            walker.variables[name] = kind
+            _declare(
+                walker, name, written, OPAQUE if of_lambda else _parameter(walker, parameter, position, name)
+            )
         kinds.append(kind)
     return kinds
+
+
+def read_template_parameters(walker: Walker, definition: Node) -> None:
+    """Makes known the flags, numbers and enumerators that a function's template takes."""
+    template = definition.parent
+    if not template or not (parameters := template.child_by_field_name("parameters")):
+        return
+    for position, parameter in enumerate(parameters.named_children):
+        if declarator := parameter.child_by_field_name("declarator"):
+            name = walker.source(declarator)
+            walker.flow.declare(name, walker.flow.terms.add(Op.TEMPLATE_PARAMETER, (position, name)))
+        elif parameter.type == "template_template_parameter_declaration":  # it hides any function of its name
+            walker.variables[walker.source(parameter).split()[-1]] = UNKNOWN
+
+
+def _parameter(walker: Walker, parameter: Node, position: int, name: str) -> int:
+    terms = walker.flow.terms
+    if parameter.type == "variadic_parameter_declaration":
+        return terms.add(Op.REST, position)
+    if parameter.type == "optional_parameter_declaration":
+        default = term_of(walker, parameter.child_by_field_name("default_value"))
+        return terms.add(Op.PARAMETER, (position, name), default)
+    return terms.add(Op.PARAMETER, (position, name))
+
+
+def _declare(walker: Walker, name: str, written_type: str, value: int) -> None:
+    walker.flow.declare(name, value)
+    if "ptional" in written_type:
+        walker.optionals.add(name)
 
 
 def _declared_name(declarator: Node) -> Node:
@@ -50,7 +88,8 @@ def _declaration(walker: Walker, node: Node) -> Value:
         since = walker.log.mark()
         if arguments := declarator.child_by_field_name("parameters"):
             read_misparsed_arguments(walker, arguments)
-        value = walker.read(declarator.child_by_field_name("value"))
+        initializer = declarator.child_by_field_name("value")
+        value = walker.read(initializer)
         target = declarator.child_by_field_name("declarator") or declarator
         declared = walker.source(target)
         if "[" in declared and not kind:  # auto [a, b] = ...
@@ -61,7 +100,17 @@ def _declaration(walker: Walker, node: Node) -> Value:
         for variable in variables:
             walker.variables[variable] = kind or value
             walker.log.assigned(variable, since)
+        if walker.is_in_build(node):
+            term = _initial_value(walker, kind, declarator, initializer) if len(variables) == 1 else OPAQUE
+            for variable in variables:
+                _declare(walker, variable, walker.source(written), term)
     return UNKNOWN
+
+
+def _initial_value(walker: Walker, kind: Kind, declarator: Node, initializer: Node | None) -> int:
+    if declarator.type == "identifier" and kind == TENSOR:
+        return walker.flow.terms.constant(None)  # an undefined tensor
+    return term_of(walker, initializer)
 
 
 def _range_for(walker: Walker, node: Node) -> Value:
@@ -72,7 +121,8 @@ def _range_for(walker: Walker, node: Node) -> Value:
     kind = cpp_kind(walker.source(node.child_by_field_name("type")))
     for name in re.findall(r"\w+", walker.source(node.child_by_field_name("declarator"))):
         walker.variables[name] = kind or element
-    return walker.read(node.child_by_field_name("body"))
+        walker.flow.declare(name, OPAQUE)
+    return read_loop(walker, node, node.named_children[-1:])
 
 
 def _lambda(walker: Walker, node: Node) -> Value:
@@ -80,11 +130,15 @@ def _lambda(walker: Walker, node: Node) -> Value:
     outer_variables, outer_return = dict(walker.variables), walker.first_return
     walker.first_return = None
     declarator = node.child_by_field_name("declarator")
-    kinds = read_parameters(walker, declarator.child_by_field_name("parameters")) if declarator else []
-    context = walker.log.context
-    if kinds and TENSOR not in kinds:
-        context = context.flagged(Use.ELEMENT)
-    walker.read_within(context, node.named_children[-1])
+
+    def read_inside() -> Value:
+        parameters = declarator.child_by_field_name("parameters") if declarator else None
+        kinds = read_parameters(walker, parameters, of_lambda=True)
+        if kinds and TENSOR not in kinds:
+            walker.flow.context = walker.flow.context.flagged(Use.ELEMENT)
+        return walker.read(node.named_children[-1])
+
+    walker.results[node.id] = walker.flow.read_closure(walker.flow.context, read_inside)
     returns_tensor = walker.first_return == TENSOR or walker.source(declarator).endswith("Tensor")
     walker.variables, walker.first_return = outer_variables, outer_return
     return TENSOR if returns_tensor else UNKNOWN
@@ -94,8 +148,9 @@ def _definition(walker: Walker, node: Node) -> Value:
     """A local class's method or, in the first column, the next function after a parse error."""
     if node.start_point[1] == 0:
         walker.stray_definitions.append(node)
-        return UNKNOWN
-    return walker.read(node.child_by_field_name("body"))
+    else:
+        walker.flow.read_closure(walker.flow.context, partial(walker.read, node.child_by_field_name("body")))
+    return UNKNOWN
 
 
 READERS: NodeReaders = {

@@ -7,11 +7,14 @@ from tree_sitter import Node
 from opfinder.aten.value_kinds import BOOL, ELEMENT_KINDS, FLOAT, INT, SCALAR, TENSOR, UNKNOWN
 from opfinder.indexers.calls import may_hold_tensor, sequence_kind
 from opfinder.indexers.cpp.body.names import read_type
+from opfinder.indexers.cpp.body.values import condition_of, term_of
 from opfinder.indexers.cpp.body.walker import NodeReaders, Walker
 from opfinder.indexers.facts import Value
+from opfinder.indexers.terms import OPAQUE
 
 _COMPARISONS = {"==", "!=", "<", ">", "<=", ">="}
 _NOT_ARITHMETIC = {"&&", "||", "<<", ">>", "and", "or"}
+_FIRST_NAME = re.compile(r"^\W*(\w+)")
 
 
 def element_of(walker: Walker, container: Value, at: Node) -> Value:
@@ -76,7 +79,45 @@ def _assignment(walker: Walker, node: Node) -> Value:
     variables = re.findall(r"\w+", name) if "tie" in name else [name]  # std::tie(a, b) = ...
     for variable in variables:
         walker.log.assigned(variable, since)
+    if len(variables) > 1:
+        walker.flow.forget(variables)
+    elif walker.is_in_build(node):
+        _store(walker, left, operator.type, children[-1])
     return target
+
+
+def _store(walker: Walker, target: Node, operator: str, source: Node) -> None:
+    """Follows an assignment to a variable or its field. One to a part of a variable makes that unknown."""
+    flow, terms = walker.flow, walker.flow.terms
+    name = walker.source(target)
+    owner, _, field = name.partition(".")
+    if not flow.holds(owner) or (field and not field.isidentifier()):
+        flow.forget(_FIRST_NAME.findall(name))
+        return
+    if operator == "=":
+        value = term_of(walker, source)
+    elif operator in ("&=", "|="):
+        join = terms.both if operator == "&=" else terms.either
+        value = join(term_of(walker, target), condition_of(walker, source))
+    else:
+        value = OPAQUE
+    if field:
+        flow.assign_field(owner, field, value)
+    else:
+        flow.assign(owner, value)
+
+
+def _update(walker: Walker, node: Node) -> Value:
+    """`++x` and the like."""
+    walker.flow.forget([walker.source(node.child_by_field_name("argument"))])
+    return UNKNOWN
+
+
+def _pointer(walker: Walker, node: Node) -> Value:
+    operand = node.named_children[-1]
+    if walker.text[node.start_byte] == "&":
+        walker.flow.forget([walker.source(operand)])
+    return walker.read(operand)
 
 
 def _list(walker: Walker, node: Node) -> Value:
@@ -97,6 +138,8 @@ READERS: NodeReaders = {
     "binary_expression": _binary,
     "unary_expression": _unary,
     "assignment_expression": _assignment,
+    "update_expression": _update,
+    "pointer_expression": _pointer,
     "initializer_list": _list,
     "cast_expression": _conversion,
     "compound_literal_expression": _conversion,

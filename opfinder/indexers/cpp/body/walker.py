@@ -1,13 +1,15 @@
 """The state of a walk through one function body, and the step from a node to the function that reads it."""
 
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Mapping, Sequence
+from typing import NamedTuple
 
 from tree_sitter import Node
 
 from opfinder.aten.value_kinds import BOOL, INT, STRING, UNKNOWN
-from opfinder.indexers.calls import BranchContext, CallLog
+from opfinder.indexers.calls import CallLog
 from opfinder.indexers.cpp.macros import MacroUse
 from opfinder.indexers.facts import Use, Value
+from opfinder.indexers.flow import BranchContext
 
 NodeReaders = Mapping[str, Callable[["Walker", Node], Value]]  # by tree-sitter's type of node
 
@@ -22,12 +24,17 @@ _LEAVES = {
     "null": UNKNOWN,
     "this": UNKNOWN,
     "type_descriptor": UNKNOWN,
-    "throw_statement": UNKNOWN,
-    "update_expression": UNKNOWN,
     "static_assert_declaration": UNKNOWN,
     "using_declaration": UNKNOWN,
-    "break_statement": UNKNOWN,
 }
+
+
+class BoundLambda(NamedTuple):
+    """A lambda that pybind11 gives to Python, with its name there and the line of that name."""
+
+    name: str
+    line: int
+    node: Node
 
 
 class Walker:
@@ -43,11 +50,16 @@ class Walker:
         self.text = text  # as it was parsed, so that a node's offsets index it
         self.other_build = other_build
         self.log = CallLog()
+        self.flow = self.log.flow
         self.variables: dict[str, Value] = {}
+        self.optionals: set[str] = set()  # the variables that a condition tests for having a value
+        self.results: dict[int, int] = {}  # the term for each call and lambda that was read, by its node's id
+        self.is_method = False
+        self.follows_values = True  # no query reaches into the arguments of a GPU kernel's own calls
         self.has_tensors = True  # without any, arithmetic is not worth recording
         self.first_return: Value | None = None  # of the innermost lambda or function
-        self.empty_case: BranchContext | None = None  # a `case` that falls through to the next
         self.stray_definitions: list[Node] = []  # functions that a parse error put inside this one
+        self.bound_lambdas: list[BoundLambda] = []
         self._readers = readers
         self._macro_uses = macro_uses
         self._first_copies: dict[tuple[int, str], int] = {}
@@ -71,13 +83,22 @@ class Walker:
 
     def read_within(self, context: BranchContext, node: Node | None) -> Value:
         """Reads a node that stands in another branch than the current one."""
-        outer = self.log.context
-        self.log.context = context
+        outer, self.flow.context = self.flow.context, context
         value = self.read(node)
-        self.log.context = outer
+        self.flow.context = outer
         return value
 
-    def add_call(self, name: str, at: Node, args: list[Value], template: str = "", flags: int = 0) -> int:
+    def add_call(
+        self,
+        name: str,
+        at: Node,
+        args: list[Value],
+        template: str = "",
+        flags: int = 0,
+        *,
+        values: Sequence[int] = (),
+        template_values: Sequence[int] = (),
+    ) -> int:
         """Logs a call, and returns its position, which stands for its result."""
         line = at.start_point[0] + 1
         if line in self.other_build:
@@ -85,4 +106,9 @@ class Walker:
         if use := self._macro_uses.get(line):
             # Only the first copy of a macro's argument is on the line where it is written.
             line = self._first_copies.setdefault((use.line, name), line)
-        return self.log.add(name, line, args, flags=flags, template=template)
+        return self.log.add(
+            name, line, args, flags=flags, values=values, template=template, template_values=template_values
+        )
+
+    def is_in_build(self, node: Node) -> bool:
+        return node.start_point[0] + 1 not in self.other_build

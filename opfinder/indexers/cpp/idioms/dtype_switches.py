@@ -37,7 +37,9 @@ _SWITCH = re.compile(
     re.X,
 )
 _STRING = re.compile(r'"([^"]*)"')
-_AUXILIARY_INPUT = re.compile(r"(?:ind(?:ex|ices)|mask|offsets|target)\w*\s*(?:\.|->)\s*scalar_type")
+_AUXILIARY_INPUT = re.compile(
+    r"(?:ind(?:ex|ices)|mask|offsets|target)\w*(?:\.|->)(?:value\(\)\.)?scalar_type"
+)
 # A kernel often takes these out of its switch, to compute them in float.
 _SPECIAL_CASE = re.compile(
     r"if \(\(?[\w.]*type(?:\(\))? == (?:at::)?(?:k|ScalarType::)(Half|BFloat16|ComplexHalf)\)"
@@ -47,13 +49,16 @@ _SPECIAL_CASE = re.compile(
 
 def _index_switches(file: CppFile) -> None:
     lines, functions = Lines(file.text), file.functions
+    is_auxiliary = False  # the dtype of indices or a mask is not the operator's
     for switch in _SWITCH.finditer(file.text):
         line = lines.at(switch.start())
         if (position := file.function_at(line)) is None:
             continue
         head = _STRING.sub("", switch["head"])
         dtypes = _admitted_dtypes(switch, head)
-        if not _AUXILIARY_INPUT.search(head):  # the dtype of indices or a mask is not the operator's
+        if not switch["suffix"].startswith("CASE"):  # a case belongs to the switch before it
+            is_auxiliary = bool(_AUXILIARY_INPUT.search("".join(head.split())))
+        if not is_auxiliary:
             functions[position] = _admitting(functions[position], dtypes)
         if label := "".join(_STRING.findall(switch["head"])):
             file.found.add(DTYPE_LABELS, label, ErrorSite(line, functions[position].name, dtypes))

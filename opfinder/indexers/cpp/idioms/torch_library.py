@@ -17,7 +17,7 @@ _KEY = re.compile(r"DispatchKey::(\w+)|\bk(CPU|CUDA)\b")
 _NOT_A_KERNEL = re.compile(r"^\{|[Ff]allthrough|tags")
 # Bookkeeping for tensor features, hundreds of lines each and no kernel among them.
 _BOOKKEEPING = re.compile(
-    r"Named|Conjugate|Negative|ZeroTensor|Autocast|Batched|Vmap|Tracer|Functionalize|Python"
+    r"Named|Conjugate|Negative|ZeroTensor|Autocast|Batched|Vmap|Tracer|Functionalize|Python|FuncTorch"
 )
 _DEFAULT_KEY = "CompositeImplicitAutograd"
 

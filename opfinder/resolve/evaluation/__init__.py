@@ -1,0 +1,1 @@
+"""Evaluates the conditions in the source against what a query says."""

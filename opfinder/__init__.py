@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from opfinder.api import where as where
     from opfinder.changes.compare import diff as diff
     from opfinder.kernels.harness import run as run
+    from opfinder.profiles.hotspots import profile as profile
     from opfinder.tracing.api import trace as trace
 
 # Loaded on first use: `where` must start fast, and workers import this package under other interpreters.
@@ -18,6 +19,7 @@ _HOMES = {
     "where": "opfinder.api",
     "trace": "opfinder.tracing.api",
     "run": "opfinder.kernels.harness",
+    "profile": "opfinder.profiles.hotspots",
     "diff": "opfinder.changes.compare",
 }
 __all__ = sorted(_HOMES)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -11,11 +12,15 @@ from typing import TYPE_CHECKING
 from opfinder.aten.dispatch_keys import DEFAULT_DEVICES, is_device, named_devices
 from opfinder.aten.dtypes import DTYPES, find_dtype
 from opfinder.aten.names import OpName
+from opfinder.aten.python_api import NICKNAMES, TENSOR_NAMESPACE, operator_of
 from opfinder.errors import NotFoundError, UsageError
 from opfinder.model import Answer, Node, Operator
 from opfinder.resolve.operators import describe
 from opfinder.resolve.queries.operator_lookup import find_operator
+from opfinder.resolve.queries.query import as_report
+from opfinder.resolve.queries.reports import read_report
 from opfinder.resolve.resolver import Request, Resolver
+from opfinder.support.pasted import pasted_code, plain, unwrapped
 from opfinder.workspace.snapshot import Progress, open_workspace
 
 if TYPE_CHECKING:
@@ -63,6 +68,11 @@ class Finder:
         """The ways from operators down to a stub, a C++ function or another operator."""
         return self._resolver.callers(name)
 
+    def raised(self, text: str, call: str = "") -> tuple[Node, ...]:
+        """The lines that can have made an error or a warning, the likeliest first. `call` is what failed."""
+        report = read_report(plain(text)) or as_report(text)
+        return self._resolver.raised(report._replace(call=call))
+
     def kernels(self, op: str, device: str) -> tuple[Node, ...]:
         """The shortlist for one overload, such as `aten::div.Tensor`, on one device."""
         if not (start := find_operator(self._graph, OpName.parse(op))):
@@ -92,6 +102,7 @@ class Finder:
         from opfinder.resolve.listing import all_operators, tensor_methods
 
         keys = self._devices([device]) if device else ()
+        pattern = pattern and _operator_pattern(pattern)
         listing = tensor_methods if methods else all_operators
         return tuple(
             operator
@@ -138,10 +149,21 @@ def _dtype_name(written: str | None) -> str:
     return dtype.name
 
 
+def _operator_pattern(pasted: str) -> str:
+    """A part of a name or a glob, without the Python module that it was asked for in."""
+    pattern = pasted.strip()
+    if not re.fullmatch(r"[\w.:*?\[\]!-]*[\w*?\]]", pattern):
+        pattern = unwrapped(pasted_code(unwrapped(plain(pasted)))).removesuffix("()")
+    owner, _, name = pattern.rpartition(".")
+    owner = NICKNAMES.get(owner, owner if owner.startswith("torch") else f"torch.{owner}")
+    op = operator_of(f"{owner}.{name}") if "." in pattern and owner != TENSOR_NAMESPACE.path else None
+    return (op.base if op else pattern).lower().removeprefix("torch.")
+
+
 def _matches(op: str, pattern: str | None) -> bool:
     if not pattern:
         return True
-    op, pattern = op.lower(), pattern.lower().removeprefix("torch.")
+    op = op.lower()
     if not any(sign in pattern for sign in "*?["):
         return pattern in op
     name = OpName.parse(op.removeprefix("tensor."))

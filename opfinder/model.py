@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-Role = Literal["python", "binding", "op", "meta", "impl", "stub", "kernel", "helper", "library", "backward"]
+Role = Literal[
+    "python", "binding", "op", "meta", "impl", "stub", "kernel", "helper", "library", "backward", "raise"
+]
 SourceKind = Literal["bundled", "folder", "tarball", "checkout", "fetched"]
 TraitKind = Literal["scalar-branch", "scalar-reciprocal", "vectorized", "parallel", "atomic", "tf32"]
 NoteKind = Literal[
@@ -16,6 +18,7 @@ NoteKind = Literal[
     "macro",  # it is the definition of a macro
     "chooses",  # its result picks among its siblings
     "override",  # one of the methods that a virtual call may reach
+    "frame",  # the innermost function of PyTorch's in a traceback
     "caller",  # the function in which a library's call stands
     "candidate",  # another thing that the query may mean
 ]
@@ -44,6 +47,13 @@ class Trait(NamedTuple):
 
     kind: TraitKind
     line: int
+
+
+class PrintedValue(NamedTuple):
+    """An expression that a message prints, and what stood in its place in a paste."""
+
+    expression: str
+    value: str
 
 
 class Place(NamedTuple):
@@ -77,6 +87,7 @@ class Node:
     condition_kind: ConditionKind | None = None
     called_elsewhere: bool = False  # the parent also calls it outside the branch in `condition`
     ruled_out: bool = False  # the query's arguments keep its parent from calling it
+    values: tuple[PrintedValue, ...] = ()  # of a message; needs the source on disk
 
 
 Identity = tuple[str, str | None, int | None]
@@ -142,10 +153,12 @@ class Answer:
     operators: tuple[Operator, ...] = ()  # the overloads that the query names, the one taken first
     reached_from: tuple[str, ...] = ()  # for a stub or C++ function: the operators that reach it
     notes: tuple[str, ...] = ()
+    raised: tuple[Node, ...] = ()  # for a message: the lines that can have made it, the likeliest first
+    file: str | None = None  # for a path: the file. `operators` then has those that it implements
     is_device_specific: bool = True  # False for code that is no kernel, and the same on every device
     why: Mapping[str, tuple[Ranked, ...]] = field(default_factory=dict)  # per device, if it was asked for
 
     @property
     def best(self) -> tuple[Node, ...]:
-        """Each device's first hit; if there is none, where the call enters."""
-        return tuple(nodes[0] for nodes in self.answer.values() if nodes) or self.nodes[:1]
+        """The line that made a message, or else each device's first hit, or else where the call enters."""
+        return self.raised[:1] or tuple(nodes[0] for nodes in self.answer.values() if nodes) or self.nodes[:1]

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Annotated
+from contextlib import contextmanager, suppress
+from typing import Annotated, BinaryIO
 
 import typer
 
 from opfinder.api import Finder
 from opfinder.cli.progress import progress_bar
-from opfinder.errors import NotFoundError, OpfinderError
+from opfinder.errors import NotFoundError, OpfinderError, UsageError
 from opfinder.index.store import Index, bundled_layer
 from opfinder.render.json import error_json, json_line
 from opfinder.render.terminal import printable
 from opfinder.resolve.linking.catalog import Catalog
+from opfinder.support.pasted import LONGEST_PASTE, within_limit
 
 SourceOption = Annotated[
     str | None,
@@ -30,13 +31,12 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, one object
 
 def notice(message: str) -> None:
     """Tells the user something on stderr."""
-
-    print(f"opfinder: {printable(message)}", file=sys.stderr)
+    with suppress(OSError):  # a full or closed stderr must not cost the answer
+        print(f"opfinder: {printable(message)}", file=sys.stderr)
 
 
 def report_error(error: OpfinderError, as_json: bool, **json_fields: object) -> None:
     """Prints an error on stderr, and for a script also as JSON on stdout."""
-
     if as_json:
         print(json_line({**json_fields, **error_json(error)}))
     notice(str(error))
@@ -52,6 +52,19 @@ def reporting_errors(as_json: bool = False) -> Iterator[None]:
     except OpfinderError as error:
         report_error(error, as_json)
         raise typer.Exit(error.exit_code) from None
+
+
+def open_stdin() -> BinaryIO:
+    if not sys.stdin:
+        raise UsageError("standard input is closed; give the text as an argument, or pipe it in")
+    return sys.stdin.buffer
+
+
+def pasted_argument(argument: str) -> str:
+    """The argument, or for `-` what comes on standard input."""
+    if argument != "-":
+        return argument
+    return within_limit(open_stdin().read(4 * LONGEST_PASTE + 4).decode("utf-8-sig", "replace"))
 
 
 def open_quietly(source: str | None, extra: list[str] | None) -> Finder:

@@ -4,7 +4,14 @@ from typing import Annotated
 
 import typer
 
-from opfinder.cli.common import ExtraOption, JsonOption, SourceOption, open_finder, reporting_errors
+from opfinder.cli.common import (
+    ExtraOption,
+    JsonOption,
+    SourceOption,
+    open_finder,
+    pasted_argument,
+    reporting_errors,
+)
 from opfinder.cli.output import print_rendering
 from opfinder.errors import NotFoundError
 from opfinder.render.json import json_line, operator_json
@@ -36,7 +43,12 @@ def ops(
     with reporting_errors(as_json):
         finder = open_finder(source, extra)
         found = finder.operators(
-            pattern, mutating=mutating, views=views, has_out=has_out, methods=methods, device=device
+            pattern and pasted_argument(pattern),
+            mutating=mutating,
+            views=views,
+            has_out=has_out,
+            methods=methods,
+            device=device,
         )
         if not found:
             raise NotFoundError("no operator matches; try a shorter pattern or fewer filters")

@@ -14,6 +14,7 @@ from opfinder.cli.common import (
     complete_operator,
     notice,
     open_finder,
+    pasted_argument,
     reporting_errors,
 )
 from opfinder.cli.output import print_rendering, view_options
@@ -147,6 +148,7 @@ def run(
         shared["timeout"] = timeout
     result: Run | Sweep
     with reporting_errors(as_json):
+        op = op and pasted_argument(op)
         files = _parse_inputs(inputs or [])
         check_outputs({"--report": report, "--save": save}, read=[against, *files.values()])
         if every or is_pattern(op or ""):

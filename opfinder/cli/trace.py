@@ -9,8 +9,17 @@ from typing import Annotated
 
 import typer
 
-from opfinder.cli.common import ExtraOption, JsonOption, SourceOption, notice, open_finder, reporting_errors
+from opfinder.cli.common import (
+    ExtraOption,
+    JsonOption,
+    SourceOption,
+    notice,
+    open_finder,
+    open_stdin,
+    reporting_errors,
+)
 from opfinder.errors import UsageError
+from opfinder.support.pasted import LONGEST_PASTE
 
 EXAMPLES = """\b
 Examples:
@@ -130,7 +139,7 @@ def _read_code(code: str | None, file: Path | None) -> str:
     if (code is None) == (file is None):
         raise UsageError('give one of CODE, - or -f SCRIPT; for example: opfinder trace "x[0,1]=1"')
     if code == "-" or file == Path("-"):
-        return decode(sys.stdin.buffer.read(), "the input")
+        return decode(open_stdin().read(4 * LONGEST_PASTE + 4), "the input")
     if file is None:
         if code and code.endswith(".py") and os.path.isfile(code):
             raise UsageError(f"{code} is a file; to trace it, run: opfinder trace -f {shlex.quote(code)}")

@@ -1,21 +1,26 @@
 """`opfinder where` and `opfinder callers`."""
 
+import sys
 from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
+from opfinder.api import Finder
 from opfinder.cli.common import (
     ExtraOption,
     JsonOption,
     SourceOption,
     complete_operator,
     open_finder,
+    open_stdin,
+    pasted_argument,
     report_error,
     reporting_errors,
 )
 from opfinder.cli.output import print_listings, print_rendering, view_options
 from opfinder.errors import NotFoundError, OpfinderError, UsageError
+from opfinder.render.json import json_line
 from opfinder.render.where.formats import FORMATS
 
 WHERE_EXAMPLES = """\b
@@ -25,7 +30,9 @@ Examples:
   opfinder where 'torch.div(a, b, rounding_mode="floor")' --show
   opfinder where F.conv2d --backward
   opfinder where add --device sparse
-  opfinder where "\\"addmm_impl_cpu_\\" not implemented for 'Half'"
+  opfinder where "mat1 and mat2 shapes cannot be multiplied (2x3 and 4x5)"
+  python train.py 2>&1 | opfinder where -
+  opfinder where --profile trace.json.gz
 """
 CALLERS_EXAMPLES = """\b
 Examples:
@@ -47,13 +54,13 @@ FormatOption = Annotated[
 
 def where(
     queries: Annotated[
-        list[str],
+        list[str] | None,
         typer.Argument(
             metavar="QUERY...",
-            help="A name, a call, an operator, a kernel, path:line or an error message.",
+            help="A name, a call, an operator, a kernel, a path, an error or a traceback; - for stdin.",
             autocompletion=complete_operator,
         ),
-    ],
+    ] = None,
     everything: Annotated[bool, typer.Option("--all", help="Show the whole trail.")] = False,
     backward: Annotated[
         bool, typer.Option("--backward", help="Show the backward instead of the forward.")
@@ -69,6 +76,12 @@ def where(
         str | None, typer.Option("--dtype", metavar="T", help="The tensors' dtype, if it is not float32.")
     ] = None,
     why: Annotated[bool, typer.Option("--why", help="Show what put the first answer ahead.")] = False,
+    profile: Annotated[
+        str | None,
+        typer.Option(
+            "--profile", metavar="FILE", help="List the costliest kernels of a trace, table or CSV."
+        ),
+    ] = None,
     format_name: FormatOption = "terminal",
     open_best: Annotated[
         bool, typer.Option("--open", help="Open the best hit in $EDITOR or a browser.")
@@ -80,7 +93,13 @@ def where(
     """Show where an operator is implemented, from its binding to its kernels."""
     format_name = _chosen_format(format_name, as_json)
     with reporting_errors(format_name == "json"):
+        if profile is not None and (queries or format_name not in ("terminal", "json")):
+            raise UsageError("--profile takes no query, and prints for the terminal or with --json")
+        if profile is None and not queries:
+            queries = [pasted_argument("-") if sys.stdin and not sys.stdin.isatty() else ""]
         finder = open_finder(source, extra)
+        if profile is not None:
+            _show_profile(profile, finder, everything, as_json=format_name == "json")
     output, options = FORMATS[format_name], view_options(everything)
 
     def present(query: str) -> None:
@@ -97,7 +116,7 @@ def where(
 
             open_node(answer.best[0], answer.source)
 
-    _present_each(queries, present, format_name)
+    _present_each(queries or [], present, format_name)
 
 
 def callers(
@@ -124,6 +143,14 @@ def callers(
     )
 
 
+def _show_profile(file: str, finder: Finder, everything: bool, as_json: bool) -> None:
+    from opfinder.profiles.hotspots import profile
+    from opfinder.render.where.profile import profile_json, profile_lines
+
+    found = profile(open_stdin() if file == "-" else file, top=100 if everything else 10, finder=finder)
+    print_rendering(json_line(profile_json(found)) if as_json else profile_lines(found, view_options().width))
+
+
 def _chosen_format(name: str, as_json: bool) -> str:
     with reporting_errors(as_json):
         if name not in FORMATS:
@@ -138,10 +165,17 @@ def _present_each(queries: list[str], present: Callable[[str], None], format_nam
         if turn and FORMATS[format_name].blank_line_between_answers:
             print()
         try:
-            present(query)
+            present(_query_text(query))
         except OpfinderError as error:
             report_error(error, format_name == "json", query=query)
             exit_code = max(exit_code, error.exit_code)
             if not isinstance(error, NotFoundError | UsageError):
                 break
     raise typer.Exit(exit_code)
+
+
+def _query_text(argument: str) -> str:
+    """A lone `-` is standard input, unless that is a terminal or empty: then it is the minus operator."""
+    if argument != "-" or not sys.stdin or sys.stdin.isatty():
+        return argument
+    return pasted_argument(argument) or argument

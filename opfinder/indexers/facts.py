@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Final, Generic, Literal, NamedTuple, TypeVar, overload
 
@@ -106,7 +104,7 @@ class Includes(NamedTuple):
 
 
 class ErrorSite(NamedTuple):
-    """A line that an error message can be traced back to: a dtype switch or a device assertion."""
+    """A dtype switch, which its error message can be traced back to."""
 
     line: int
     function: str
@@ -301,7 +299,6 @@ FUNCTIONS: Final = FactKind("fn", Function)  # by unqualified name
 CLASSES: Final = FactKind("class", ClassLayout)  # by unqualified name
 INCLUDES: Final = FactKind("includes", Includes)  # by path
 DTYPE_LABELS: Final = FactKind("label", ErrorSite)  # by what a dtype switch's error calls the operator
-ASSERTIONS: Final = FactKind("assert", ErrorSite)  # by `assertion_checksum`
 ENUMERATIONS: Final = FactKind("enum", Enumeration)  # by unqualified name
 STUBS: Final = FactKind("stub", Stub)
 STUB_KERNELS: Final = FactKind("kernel", Registration)  # by stub
@@ -333,8 +330,3 @@ def calls_in(fact: Fact) -> Sequence[CallSite]:
 def last_name(name: str) -> str:
     """`at::native::foo`, `.foo` and `F.foo` all give `foo`."""
     return name[max(name.rfind(":"), name.rfind(".")) + 1 :]
-
-
-def assertion_checksum(condition: str) -> str:
-    """Stands for an assertion's condition, since the bundled index holds no source text."""
-    return f"{zlib.crc32(re.sub(r'[^!-~]', '', condition).encode()):x}"

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import cache
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -23,7 +24,7 @@ from opfinder.kernels.options import Files, RunOptions, parse_options
 from opfinder.kernels.pool import RunPool
 from opfinder.kernels.programs.functions import functions_named
 from opfinder.kernels.programs.subject import Subject, parse_subject
-from opfinder.kernels.results import Axis, Run, TargetReport, Verdict, worst_verdict
+from opfinder.kernels.results import LOST, Axis, Failure, Run, TargetReport, Verdict, worst_verdict
 from opfinder.kernels.storage.output_file import check_outputs
 from opfinder.kernels.storage.saved import RunHeading, SavedRun, saving
 from opfinder.kernels.storage.vetting import vet
@@ -227,7 +228,7 @@ class Harness:
                 replace(finding, causes=tuple(map(kernels.located, finding.causes)))
                 for finding in findings(measurement.groups, self._pool, options)
             ),
-            failures=tuple(measurement.failures),
+            failures=tuple(self._with_checks(measurement.failures, subject)),
             random=measurement.random,
             seeded=tuple(measurement.seeded),
             uninitialised=measurement.uninitialised,
@@ -237,6 +238,12 @@ class Harness:
             parting=kernels.parting(),
             source_notes=kernels.notes(),
         )
+
+    def _with_checks(self, failures: Iterable[Failure], subject: Subject) -> Iterator[Failure]:
+        check_behind = cache(KernelLinks(self._finder).check_behind)
+        for failure in failures:
+            is_error = failure.kind not in LOST
+            yield replace(failure, raised=check_behind(failure.message, subject.text) if is_error else None)
 
     def _problems(self, measurement: Measurement, verdicts: Mapping[Axis, Verdict]) -> list[str]:
         """Why `--check` fails."""

@@ -159,6 +159,7 @@ class Failure:
     dtype: str
     message: str
     everywhere: bool = False  # no target ran the case, so the targets agree
+    raised: Node | None = None  # the check in PyTorch that made the message
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,7 @@ def node_json(node: Node) -> dict[str, Any]:
         "condition_kind": node.condition_kind,
         "called_elsewhere": node.called_elsewhere,
         "ruled_out": node.ruled_out,
+        "values": [value._asdict() for value in node.values],
     }
     return {
         "role": node.role,
@@ -60,7 +61,11 @@ def _ranked_json(ranked: Ranked) -> dict[str, Any]:
 
 
 def answer_json(answer: Answer) -> dict[str, Any]:
-    optional = {"why": {device: list(map(_ranked_json, ranked)) for device, ranked in answer.why.items()}}
+    optional = {
+        "file": answer.file,
+        "raised": [node_json(node) for node in answer.raised],
+        "why": {device: list(map(_ranked_json, ranked)) for device, ranked in answer.why.items()},
+    }
     return {
         "query": answer.query,
         "source": source_json(answer.source),

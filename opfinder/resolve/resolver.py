@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
 
 from opfinder.aten.dispatch_keys import COMPOSITE_KEYS, DEFAULT_DEVICES, backend, named_devices
 from opfinder.errors import NotFoundError
@@ -11,6 +13,8 @@ from opfinder.model import Answer, Node, Ranked
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.linking.steps import Link, Tier, TrailStep
 from opfinder.resolve.operators import describe
+from opfinder.resolve.queries.query import as_report, parse_query
+from opfinder.resolve.queries.reports import Report
 from opfinder.resolve.queries.start import QueryWords, Start
 from opfinder.resolve.queries.starts import Starts
 from opfinder.resolve.ranking.keys import lacks_kernel, searches_for
@@ -26,6 +30,9 @@ from opfinder.resolve.trails.tree import Subtree, TrailBuilder
 from opfinder.resolve.values import NOTHING_KNOWN
 from opfinder.resolve.words import words_of
 from opfinder.workspace.snapshot import Workspace
+
+if TYPE_CHECKING:
+    from opfinder.resolve.reports import Reports
 
 # The forward trail and one of the others stay under the 1,000 nodes that an answer may have.
 _FORWARD_NODES = 640
@@ -57,7 +64,65 @@ class Resolver:
 
     def where(self, query: str, request: Request) -> Answer:
         """Each device's kernels, and the trail to them."""
-        start, devices = self.starts.find(query), request.devices
+        parsed = parse_query(query)
+        if isinstance(parsed, Report):
+            return self._report(query, parsed, request)
+        try:
+            start = self.starts.find(parsed)
+        except NotFoundError:
+            report = as_report(query)  # a few plain words may be a name or a message
+            if " " in report.messages[0].text and self.raised(report):
+                return self._report(query, report, request)
+            raise
+        return self._file(query, start) if start.file else self._call(query, start, request)
+
+    def raised(self, report: Report) -> tuple[Node, ...]:
+        """The lines that can have made a report's message."""
+        return self._reports.places(report)
+
+    @cached_property
+    def _reports(self) -> Reports:
+        from opfinder.resolve.reports import Reports  # no other query needs the messages
+
+        return Reports(self.graph, self.starts, self._nodes)
+
+    def _report(self, query: str, report: Report, request: Request) -> Answer:
+        if not (raised := self._reports.answer(report)):
+            start = self.starts.find(report)
+            if report.messages:
+                start.notes.append("no message of PyTorch's has these words; this is its innermost frame")
+            return self._call(query, start, request)
+        if raised.subject:
+            raised.subject.notes += raised.notes
+            return replace(self._call(query, raised.subject, request), raised=raised.places)
+        return Answer(
+            query,
+            self._source,
+            answer={},
+            nodes=raised.trail,
+            reached_from=raised.reached_from,
+            notes=raised.notes,
+            raised=raised.places,
+        )
+
+    def _file(self, query: str, start: Start) -> Answer:
+        """The ways from operators into a file; for Python, or if there are none, what it defines."""
+        callers = Callers(self.graph, [step for step in start.roots if step.role != "python"])
+        origins = callers.origins
+        trees = [Subtree(Link(step), main=not origins) for step in start.roots[:_CALLER_NODES]]
+        trees += callers.trees(set(start.roots), _FORWARD_NODES)
+        return Answer(
+            query,
+            self._source,
+            answer={},
+            nodes=tuple(map(self._nodes.tree, trees)),
+            operators=tuple(describe(self.graph, step) for step in origins if step.role == "op"),
+            reached_from=tuple(step.name for step in callers.origins),
+            file=start.file,
+        )
+
+    def _call(self, query: str, start: Start, request: Request) -> Answer:
+        devices = request.devices
         start.dtype = request.dtype or start.dtype
         if start.device and tuple(devices) == DEFAULT_DEVICES:
             devices = named_devices([start.device])
@@ -98,7 +163,12 @@ class Resolver:
 
     def callers(self, query: str) -> Answer:
         """The ways from operators down to what a query names."""
-        start = self.starts.find(query, prefer_internal=True)
+        parsed = parse_query(query)
+        if isinstance(parsed, Report) and parsed.messages:
+            return self._report(query, parsed, Request(DEFAULT_DEVICES))
+        start = self.starts.find(parsed, prefer_internal=True)
+        if start.file:
+            return self._file(query, start)
         targets = (start.specific or start.roots) if start.is_internal else start.operators[:1]
         if not targets:
             raise NotFoundError(

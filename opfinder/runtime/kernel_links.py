@@ -19,6 +19,7 @@ from opfinder.model import Answer, Node, identity, walk
 if TYPE_CHECKING:
     from opfinder.api import Finder
 
+_LONGEST_MESSAGE = 10_000
 MOST_KERNELS: Final = 5  # listed for one operator on one device
 
 
@@ -51,6 +52,11 @@ class KernelLinks:
         nodes += [node for node in own if node.role == "impl"][:1]
         distinct = {identity(node): node for node in nodes}.values()
         return tuple(sorted(distinct, key=lambda node: not was_entered(node, entered)))[:MOST_KERNELS]
+
+    def check_behind(self, message: str, op: str | None = None) -> Node | None:
+        """The line that made an error; of several with its words, the one that the operator reaches."""
+        places = self._finder.raised(message[:_LONGEST_MESSAGE], call=op or "")
+        return places[0] if places else None
 
     def _knows(self, op: OpName) -> bool:
         """Whether the source has this overload."""

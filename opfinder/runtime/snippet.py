@@ -2,16 +2,11 @@
 
 import ast
 import importlib.util
-import re
 import warnings
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from opfinder.errors import UsageError
-
-_FIRST_CODE = re.compile(r"^([ \t]*)[^\s#].*", re.MULTILINE)
-_PROMPT = re.compile(r"\s*(?:>>>|In \[\d*\]:)(?:[ \xa0]|$)(.*)")
-_CONTINUATION = re.compile(r"\s*\.\.\.:?(?:[ \xa0]|$)(.*)")
+from opfinder.support.pasted import pasted_code
 
 
 @dataclass(frozen=True)
@@ -45,12 +40,8 @@ def decode(data: bytes, name: str) -> str:
 
 
 def parse_snippet(text: str, filename: str) -> Snippet:
-    """Parses code, also with prompts or indented. Raises SyntaxError if Python would refuse to run it."""
-    text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
-    if (first := _FIRST_CODE.search(text)) and _PROMPT.match(first[0]):
-        text = "\n".join(_typed_lines(text))
-    if first := _FIRST_CODE.search(text):
-        text = "\n".join(line.removeprefix(first[1]) for line in text.split("\n"))
+    """Parses code, also as it is pasted. Raises SyntaxError if Python would refuse to run it."""
+    text = pasted_code(text)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the worker compiles it again, and its warnings are shown
@@ -59,14 +50,6 @@ def parse_snippet(text: str, filename: str) -> Snippet:
     except (ValueError, RecursionError, MemoryError) as error:  # a null byte, a surrogate, deep nesting
         raise SyntaxError(str(error) or "the code is nested too deeply") from None
     return Snippet(filename, text, tuple(tree.body))
-
-
-def _typed_lines(log: str) -> Iterator[str]:
-    """The lines of a pasted console log without their prompts. Its output becomes blank lines."""
-    typed = None
-    for line in log.split("\n"):
-        typed = _PROMPT.match(line) or (typed and _CONTINUATION.match(line))
-        yield typed[1] if typed else ""
 
 
 def is_torch_namespace(node: ast.expr) -> bool:

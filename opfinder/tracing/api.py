@@ -157,6 +157,8 @@ def _with_recorded_steps(
         failure = locate(raised, programs, statements[started[-1]] if started else None)
         if raised.from_native_code and raised.kind == "exception" and steps:
             failure = blame(failure, steps[-1], linker)
+        if raised.kind == "exception":
+            failure = replace(failure, raised=linker.links.check_behind(raised.message, failure.op))
     notes = [debugger.NO_SYMBOLS] if report.symbols == 0 else []
     if linker.missing and result.torch:
         lacking = f"PyTorch {finder.source.version} lacks {', '.join(linker.missing)}"

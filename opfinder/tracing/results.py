@@ -143,6 +143,7 @@ class Failure:
     op: str | None = None
     places: tuple[Node, ...] = ()  # where that op is declared and implemented
     hint: str | None = None
+    raised: Node | None = None  # the check in PyTorch that made the message
 
     def __str__(self) -> str:
         where = f"`{self.code}`: " if self.code else ""

@@ -8,6 +8,7 @@ import sys
 import numpy as np
 import pytest
 
+import opfinder
 from tests.processes import is_running
 from tests.tracing.checks import all_names, eventually, kernels, kinds, linux_only, names, shown
 
@@ -157,3 +158,8 @@ def test_a_write_to_a_read_only_mapping_is_stopped(failed, tmp_path, code, state
     stopped = trace.steps[-1].ops[-1]
     assert (stopped.op, stopped.raised, trace.steps[-1].effects) == (op, True, ())
     assert kernels(stopped)
+
+
+def test_a_failure_names_the_check():
+    failure = opfinder.trace("torch.addmm(torch.ones(1), torch.ones(2, 3), torch.ones(4, 5))").failure
+    assert (failure.raised.name, failure.raised.path) == ("addmm", "aten/src/ATen/native/LinearAlgebra.cpp")

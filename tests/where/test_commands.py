@@ -75,7 +75,7 @@ def test_show_without_a_source_says_how_to_get_one(cli):
 @pytest.mark.parametrize(
     ("arguments", "exit_code", "cause"),
     [
-        (["where", "[bold]dvi\x1b[2J"], 1, "[bold]dvi\\x1b[2J"),
+        (["where", "[bold]dvi\x1b[2J"], 1, "[bold]dvi"),
         (["where", "div", "--device", "toaster"], 2, "no dispatch key is named toaster"),
         (["where", "div", "--source", "no/such/folder"], 2, "no/such/folder"),
         (["callers", "nn.Linear"], 1, "Python code"),

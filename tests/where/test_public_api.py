@@ -4,6 +4,7 @@ import pytest
 
 from opfinder.errors import NotFoundError
 from opfinder.model import walk
+from opfinder.resolve.queries.query import parse_query
 from tests.trees import finder_for
 from tests.where.documented_names import documented_names
 from tests.where.trails import line_of, names, node
@@ -154,7 +155,7 @@ def test_what_is_not_indexed_is_not_said_to_be_missing(bundled, query, message):
 def test_the_names_in_pytorchs_documentation_resolve(bundled, real_tree):
     def resolves(name):
         try:
-            return not bundled._resolver.starts.find(name).notes or "Tensor" in name
+            return not bundled._resolver.starts.find(parse_query(name)).notes or "Tensor" in name
         except NotFoundError as error:
             return "is the module" in str(error)
 

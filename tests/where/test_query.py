@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from opfinder.errors import NotFoundError, OpfinderError, UsageError
-from opfinder.resolve.queries.query import LONGEST_QUERY, parse_query
+from opfinder.resolve.queries.query import LONGEST_CODE, parse_query
+from opfinder.support.pasted import LONGEST_PASTE
 from tests.where.trails import best
 
 PIECES = [
@@ -126,7 +127,9 @@ def test_query_is_never_executed(mini, tmp_path):
     assert "outermost call" in answer.notes[0]
 
 
-@pytest.mark.parametrize(("query", "cause"), [("", "empty"), ("x" * (LONGEST_QUERY + 1), "over the limit")])
+@pytest.mark.parametrize(
+    ("query", "cause"), [("", "empty"), ("x" * (LONGEST_PASTE + 1), "over the limit")], ids=["empty", "huge"]
+)
 def test_empty_or_huge_query_is_refused(query, cause):
     with pytest.raises(UsageError, match=cause):
         parse_query(query)
@@ -135,7 +138,7 @@ def test_empty_or_huge_query_is_refused(query, cause):
 @pytest.mark.parametrize("piece", ["(", "-", "x[", "x+", "x.", "a::", "<", "x(y)", "Assertion `", "a/"])
 def test_longest_query_of_one_repeated_piece_ends(mini, piece):
     try:
-        assert mini.where((piece * LONGEST_QUERY)[: LONGEST_QUERY - 1] + "x").nodes
+        assert mini.where((piece * LONGEST_CODE)[: LONGEST_CODE - 1] + "x").nodes
     except OpfinderError as error:
         assert len(str(error)) < 300
 

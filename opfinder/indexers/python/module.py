@@ -15,6 +15,7 @@ from opfinder.indexers.facts import (
     last_name,
 )
 from opfinder.indexers.python.body import FunctionNode, assigned_targets, read_body
+from opfinder.indexers.python.messages import index_messages
 from opfinder.indexers.python.overrides import index_overrides
 from opfinder.indexers.python.parameters import annotated_kind, parameter_kinds
 from opfinder.indexers.python.parsing import parse_module
@@ -29,6 +30,7 @@ def index_module(path: str, text: str, found: Extraction) -> None:
         return
     for definition in _ModuleReader(path).definitions(module):
         found.add(DEFINITIONS, definition.name, definition)
+    index_messages(module, found)
     if path.startswith("torch/_native/"):
         index_overrides(module, found)
 

@@ -12,6 +12,7 @@ from opfinder.errors import UsageError
 from opfinder.kernels.programs import syntax
 from opfinder.kernels.programs.functions import NAMESPACE_BY_PATH, functions_named, in_full, method
 from opfinder.runtime.snippet import Snippet, parse_snippet
+from opfinder.support.pasted import plain, unwrapped, within_limit
 
 _NAME = r"[^\W\d]\w*"
 
@@ -38,7 +39,9 @@ def is_pattern(text: str) -> bool:
 
 def parse_subject(typed: str) -> Subject:
     """Reads an operator's name in any of its spellings, or else Python code."""
-    text = typed.strip()
+    text = within_limit(typed).strip()
+    if "\n" not in text and re.fullmatch(r"[\w.:]+", name := unwrapped(plain(text))):  # one that is no Python
+        text = name
     if not text:
         raise UsageError('nothing to run; name an operator or an expression, such as div or "x / 3"')
     name = text if _is_method_call(text) else text.removesuffix("()")

@@ -5,7 +5,16 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import Any
 
-from opfinder.kernels.results import ULP_BINS, Comparison, Finding, Run, Sweep, SweepEntry, TargetReport
+from opfinder.kernels.results import (
+    ULP_BINS,
+    Comparison,
+    Failure,
+    Finding,
+    Run,
+    Sweep,
+    SweepEntry,
+    TargetReport,
+)
 from opfinder.render.json import node_json, source_json
 
 
@@ -29,7 +38,7 @@ def run_json(run: Run) -> dict[str, Any]:
             {**vars(note), "node": node_json(note.node), "measured": False} for note in run.source_notes
         ],
         "findings": [_finding(finding) for finding in run.findings],
-        "failures": [asdict(failure) for failure in run.failures],
+        "failures": [_failure(failure) for failure in run.failures],
         "random": run.random,
         "seeded": [_comparison(comparison) for comparison in run.seeded],
         "uninitialised": run.uninitialised,
@@ -48,7 +57,11 @@ def sweep_json(sweep: Sweep) -> dict[str, Any]:
 
 def _entry(entry: SweepEntry) -> dict[str, Any]:
     worst, failure = entry.worst, entry.failure
-    return {**vars(entry), "worst": worst and _comparison(worst), "failure": failure and asdict(failure)}
+    return {**vars(entry), "worst": worst and _comparison(worst), "failure": failure and _failure(failure)}
+
+
+def _failure(failure: Failure) -> dict[str, Any]:
+    return {**vars(failure), "raised": failure.raised and node_json(failure.raised)}
 
 
 def _target(target: TargetReport) -> dict[str, Any]:

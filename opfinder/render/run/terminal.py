@@ -26,6 +26,8 @@ def run_lines(run: Run, options: ViewOptions) -> list[Text]:
     screen.targets(run.targets)
     for failure in words.failure_lines(run):
         screen.wrapped("", failure.text, "red" if failure.targets_disagree else "yellow", margin=0)
+        if failure.raised and run.source:
+            screen.node("", failure.raised, run.source, 0, "  raised by ")
     for remark in words.exclusions(run):
         screen.wrapped("", remark, margin=0)
     hidden = _add_axes(screen, run, verbose) if run.comparisons else 0

@@ -23,6 +23,7 @@ from opfinder.kernels.results import (
     SweepEntry,
     TargetReport,
 )
+from opfinder.model import Node
 from opfinder.runtime.targets import DEFAULT_TARGETS
 
 UNKNOWN_CAUSE = "Unknown: no experiment explains it."
@@ -36,6 +37,7 @@ class FailureLine(NamedTuple):
 
     text: str
     targets_disagree: bool  # another target ran the case
+    raised: Node | None = None
 
 
 def counted(count: int, noun: str) -> str:
@@ -206,10 +208,16 @@ def failure_lines(run: Run) -> Iterator[FailureLine]:
     refused = [failure for failure in run.failures if failure.everywhere and failure.kind == "unsupported"]
     if refused:
         dtypes = ", ".join(dict.fromkeys(failure.dtype for failure in refused))
-        yield FailureLine(f"No target supports {dtypes} ({refused[0].message}).", targets_disagree=False)
+        yield FailureLine(
+            f"No target supports {dtypes} ({refused[0].message}).",
+            targets_disagree=False,
+            raised=refused[0].raised,
+        )
     for failure in run.failures:
         if failure not in refused:
-            yield FailureLine(failure_text(failure), targets_disagree=not failure.everywhere)
+            yield FailureLine(
+                failure_text(failure), targets_disagree=not failure.everywhere, raised=failure.raised
+            )
 
 
 def exclusions(run: Run) -> Iterator[str]:

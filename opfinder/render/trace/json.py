@@ -32,7 +32,8 @@ def _if_set(**fields: object) -> dict[str, object]:
 
 
 def _failure(failure: Failure) -> dict[str, Any]:
-    return {**vars(failure), "places": [node_json(node) for node in failure.places]}
+    places = [node_json(node) for node in failure.places]
+    return {**vars(failure), "places": places, "raised": failure.raised and node_json(failure.raised)}
 
 
 def _step(step: Step) -> dict[str, Any]:

@@ -137,6 +137,9 @@ class _TraceView:
             yield self._row("at", Text(printable(f"{_failed_line(failure)}: {failure.code}")))
         if failure.op and failure.kind == "exception":
             yield self._row("raised by", Text(printable(failure.op), "bold"))
+        if failure.raised:
+            yield from self._located("check", failure.raised)
+            yield from self._prose("requires", [failure.raised.condition] if failure.raised.condition else [])
         for node in failure.places:
             yield from self._located(node.role, node)
         yield from self._prose("hint", [failure.hint] if failure.hint else [])

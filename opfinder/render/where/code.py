@@ -10,6 +10,7 @@ from opfinder.model import Answer, Node, Source
 from opfinder.render.terminal import place, printable
 
 _MOST_LINES = 120
+_LINES_BEFORE_A_CHECK = 6
 _LEXERS = {".py": "python", ".yaml": "yaml", ".cu": "cuda", ".cuh": "cuda", ".mm": "objective-c++"}
 
 
@@ -35,6 +36,7 @@ def _listing(node: Node, end: int | None, source: Source) -> Iterator[Text | Syn
     except OSError as error:
         yield Text(f"cannot read it: {error.strerror}")
         return
+    first = max(first - _LINES_BEFORE_A_CHECK, 1) if node.role == "raise" else first
     last = end or next((n for n in range(first, len(lines)) if not lines[n - 1].endswith("\\")), first)
     code = printable("\n".join(lines[first - 1 : last][:_MOST_LINES]))
     lexer = _LEXERS.get(Path(path).suffix, "cpp")

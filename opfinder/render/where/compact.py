@@ -10,11 +10,16 @@ from opfinder.render.where.wording import node_marks
 _MAX_TRAIL_LINES = 80
 _MAX_TRAIL_LINES_OF_EVERYTHING = 400
 _MAX_OVERLOADS = 20
+_MAX_QUERY_CHARACTERS = 300
 _MAX_ORIGINS = 60
 
 
 def compact_answer(answer: Answer, everything: bool = False) -> str:
-    lines = [f"{answer.query} in {_describe(answer.source, answer.nodes)}"]
+    lines = [f"{answer.query[-_MAX_QUERY_CHARACTERS:]} in {_describe(answer.source, answer.nodes)}"]
+    for node in answer.raised:
+        facts = [f"requires {node.condition}"] if node.condition else []
+        facts += (f"{expression} was {value}" for expression, value in node.values)
+        lines.append("; ".join([f"raised: {_node(node)}", *facts]))
     lines += (f"{device}: {_node(node)}" for device, nodes in answer.answer.items() for node in nodes)
     trail = [f"{' ' * depth}{node.role} {_node(node)}" for depth, node in outline(answer.nodes, everything)]
     lines += ["trail:", *_capped(trail, _MAX_TRAIL_LINES_OF_EVERYTHING if everything else _MAX_TRAIL_LINES)]

@@ -12,7 +12,8 @@ from opfinder.render.where.wording import node_marks
 
 def markdown(answer: Answer, options: ViewOptions) -> str:
     blocks = [f"**{_code(answer.query)}** in PyTorch {_prose(answer.source.version)}"]
-    best = [
+    best = [f"- **Raised** in {_linked(node, answer.source)}{_condition(node)}" for node in answer.raised]
+    best += [
         f"- **{_prose(device.upper())}**: {_linked(node, answer.source)}"
         for device, nodes in answer.answer.items()
         for node in nodes
@@ -28,6 +29,10 @@ def markdown(answer: Answer, options: ViewOptions) -> str:
     if answer.reached_from:
         blocks.append("Reached from: " + ", ".join(map(_code, answer.reached_from)))
     return "\n\n".join([*blocks, *(f"Note: {_prose(note)}" for note in answer.notes)])
+
+
+def _condition(node: Node) -> str:
+    return f", unless {_code(node.condition)}" if node.condition else ""
 
 
 def _code(text: str) -> str:

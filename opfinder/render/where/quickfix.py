@@ -8,7 +8,8 @@ from opfinder.render.where.wording import node_marks
 
 def quickfix(answer: Answer, options: ViewOptions) -> str:
     """`path:line: text`, best first and each place once. Paths are absolute if the files are on disk."""
-    best = [(device.upper(), node) for device, node in _best_first(answer)]
+    best = [("raise", node) for node in answer.raised]
+    best += [(device.upper(), node) for device, node in _best_first(answer)]
     trail = [(node.role, node) for _, node in outline(answer.nodes, options.everything)]
     lines: dict[Identity, str] = {}
     for label, node in (*best, *trail):

@@ -12,6 +12,7 @@ from opfinder.model import Answer, Identity, Node, Source, identity
 from opfinder.render.terminal import place, printable
 from opfinder.render.views import ViewOptions
 from opfinder.render.where.layout import LABEL_WIDTH, labelled, row
+from opfinder.render.where.raised import raised_lines
 from opfinder.render.where.reasons import reason_lines
 from opfinder.render.where.trail import TrailDrawing
 from opfinder.render.where.wording import dtype_summary, node_marks, operator_summary
@@ -34,11 +35,17 @@ def answer_lines(answer: Answer, options: ViewOptions) -> Iterator[Text]:
     options = options._replace(width=min(options.width, _WIDEST))
     hits = list(_hits(answer, options.everything))
     yield from _title(answer, options.width)
+    if answer.raised:
+        yield from raised_lines(answer.raised, answer.source, options.width, options.everything)
+        yield from [Text()] if hits else []
     yield from _headline(hits, answer.source, options.width)
-    yield Text()
     drawing = TrailDrawing(answer.source, options, in_headline={identity(hit.node) for hit in hits})
     indent = "  " if options.everything and len(answer.nodes) > 1 else ""
-    for root in answer.nodes if options.everything else _main_roots(answer):
+    roots = [
+        root for root in (answer.nodes if options.everything else _main_roots(answer)) if root.role != "raise"
+    ]
+    yield from [Text()] if roots else []
+    for root in roots:
         yield from drawing.lines(root, lead="", indent=indent)
     if footer := list(_footer(answer, options)):
         yield Text()
@@ -46,10 +53,18 @@ def answer_lines(answer: Answer, options: ViewOptions) -> Iterator[Text]:
 
 
 def _title(answer: Answer, width: int) -> Iterator[Text]:
-    query = textwrap.shorten(printable(answer.query), max(width - _VERSION_WIDTH, 20), placeholder="...")
+    query = textwrap.shorten(
+        printable(_last_line(answer)), max(width - _VERSION_WIDTH, 20), placeholder="..."
+    )
     if query == "...":  # even its first word is too long
-        query = printable(answer.query[:_UNBROKEN_QUERY_LENGTH]) + "..."
+        query = printable(_last_line(answer)[:_UNBROKEN_QUERY_LENGTH]) + "..."
     return row(Text(query, "bold"), Text(f"PyTorch {answer.source.version}", "dim"), width)
+
+
+def _last_line(answer: Answer) -> str:
+    """A traceback is told by its end."""
+    lines = answer.query.strip().splitlines() or [""]
+    return lines[-1][-1000:] if answer.raised and "Traceback" in lines[0] else answer.query[:1000]
 
 
 def _hits(answer: Answer, everything: bool) -> Iterator[_Hit]:
@@ -105,6 +120,9 @@ def _main_roots(answer: Answer) -> list[Node]:
 
 
 def _footer(answer: Answer, options: ViewOptions) -> Iterator[Text]:
+    if answer.file:
+        yield from labelled("runs for", [", ".join(answer.reached_from)], options.width)
+        return
     if not options.everything:  # the whole trail shows these itself
         yield from _backward(answer, options.width)
         yield from labelled("dtypes", _dtypes(answer), options.width)

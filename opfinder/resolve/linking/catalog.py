@@ -75,6 +75,5 @@ class Catalog:
         self.definitions = FactTable(index, facts.DEFINITIONS)
         self.generators = FactTable(index, facts.GENERATORS)
         self.dtype_labels = FactTable(index, facts.DTYPE_LABELS)
-        self.assertions = FactTable(index, facts.ASSERTIONS)
         self.includes = FactTable(index, facts.INCLUDES)
         self.unknown_keys = FactTable(index, facts.UNKNOWN_KEYS)

@@ -54,7 +54,7 @@ _LIBRARIES = (
 # Handles, descriptors, plans and workspace sizes compute nothing.
 _SETUP = (
     r"Create|Destroy|[SG]et[A-Z]|Descr|[bB]ufferSize|_t$|Find|Init|Finalize|Preference|Heuristic"
-    r"|Search|Derive|Restore|Query|workEstimation|analysis|_create_|_export_"
+    r"|Search|Derive|Restore|Query|workEstimation|analysis|_create_|_[sg]et_|_export_"
 )
 _AUXILIARY = ("curand", "thrust::", "cub::", "std::", "emcpy", "emset", "Rng", "fbgemm::Float")
 

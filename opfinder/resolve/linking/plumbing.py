@@ -24,7 +24,7 @@ _PLUMBING_FILE = re.compile(
 _TENSOR_CODE = re.compile(
     r"""/|aten/|tools/|torch/(?:nn/(?!parallel|modules/module\.)|ao/nn/|functional\.py|_tensor\.py|_lowrank|_lobpcg
     |(?:optim|distributions|masked|signal|fft|linalg|special|sparse|nested|_native)/
-    |csrc/(?:autograd/python_(?:variable|torch)|utils/tensor_))""",
+    |csrc/(?:autograd/python_(?:variable|torch)|utils/tensor_new))""",
     re.X,
 )
 _PLUMBING_NAME = re.compile(

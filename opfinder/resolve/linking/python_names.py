@@ -85,7 +85,10 @@ class PythonNames:
         first, *rest = dotted.split(".")
         meaning = self._module("torch") if first == "torch" else None
         while scope and not meaning:
-            meaning = self._defined(scope, first, depth)
+            compiled = _COMPILED.get(f"{scope}.{first}")
+            meaning = (
+                self._defined(scope, first, depth) if compiled is None else Meaning(CompiledName(compiled))
+            )
             scope = "" if scope == self.module_of(scope) else self.module_of(scope)
         for name in rest:
             meaning = self.member(meaning.target, name, depth) if meaning else None

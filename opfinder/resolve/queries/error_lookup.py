@@ -1,49 +1,63 @@
-"""Finds the function that raised a dtype error or failed a device assertion."""
+"""Finds what an error message names beside its own line: a dtype switch, an operator or a backward node."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
-from posixpath import basename
 
-from opfinder.indexers.facts import ErrorSite, assertion_checksum
+from opfinder.aten.dtypes import BY_SCALAR_TYPE
+from opfinder.aten.names import OpName
+from opfinder.indexers.facts import ErrorSite
 from opfinder.resolve.linking.graph import Graph
-from opfinder.resolve.queries.cpp_lookup import MOST_DEFINITIONS, find_cpp_name, functions_start
-from opfinder.resolve.queries.query import Assertion, DtypeError
+from opfinder.resolve.queries.cpp_lookup import (
+    MOST_DEFINITIONS,
+    find_backward_node,
+    find_cpp_name,
+    functions_start,
+)
+from opfinder.resolve.queries.operator_lookup import find_operator
+from opfinder.resolve.queries.reports import Message
 from opfinder.resolve.queries.start import Start
 
-
-def find_dtype_error(graph: Graph, query: DtypeError) -> Start | None:
-    """The functions whose dtype switch has the error's label."""
-    sites = graph.catalog.dtype_labels[query.label]
-    start = _start_at_sites(graph, sites) or find_cpp_name(graph, query.label)
-    if not start:
-        return None
-    for path, site in sites[:MOST_DEFINITIONS]:
-        if site.dtypes:
-            start.notes.append(f"the dtype switch at {path}:{site.line} admits {', '.join(site.dtypes)}")
-    return start
+_DTYPE_ERROR = r""""?([\w:./-]{1,200})"? not implemented for '?(\w+)"""
+_MISSING_KERNEL = (
+    r"(?:Could not run|The operator) ['\"](\w+::[\w.]+)['\"](?:.*?(?:from the '(\w+)'|for the (\w+) device))?"
+)
+_BACKWARD_NODE = r"(?:Function '?|output \d+ of |Error detected in )(\w+Backward\w*)"
 
 
-def find_assertion(graph: Graph, query: Assertion) -> Start | None:
-    """The function that the message names, or else those that assert its condition."""
-    if query.function and (start := find_cpp_name(graph, query.function)):
+def dtype_switches(graph: Graph, message: Message) -> list[tuple[str, ErrorSite]]:
+    """The switches that have the label of a "not implemented for" error, first those that lack its dtype."""
+    if not (found := re.search(_DTYPE_ERROR, message.text)):
+        return []
+    dtype = BY_SCALAR_TYPE.get(found[2])
+    sites = graph.catalog.dtype_labels[found[1]]
+    return sorted(sites, key=lambda pair: bool(dtype and dtype.name in pair[1].dtypes))
+
+
+def find_subject(graph: Graph, message: Message) -> Start | None:
+    """The code that a message is about, whose trail is part of the answer."""
+    if found := re.search(_DTYPE_ERROR, message.text):
+        sites = dtype_switches(graph, message)
+        start = start_at_lines(graph, ((path, site.function, site.line) for path, site in sites))
+        for path, site in sites[:MOST_DEFINITIONS]:
+            if start and site.dtypes:
+                start.notes.append(f"the dtype switch at {path}:{site.line} admits {', '.join(site.dtypes)}")
+        return start or find_cpp_name(graph, found[1])
+    if found := re.search(_MISSING_KERNEL, message.text):
+        if start := find_operator(graph, OpName.parse(found[1])):
+            start.device = found[2] or found[3] or ""
         return start
-    sites = graph.catalog.assertions[assertion_checksum(query.condition)]
-    if not (location := query.location):
-        return _start_at_sites(graph, sites)
-    # The message may come from another version, whose lines differ: the text counts for more.
-    in_file = [pair for pair in sites if basename(pair[0]) == basename(location.path)]
-    in_file.sort(key=lambda pair: abs(pair[1].line - location.line))
-    if in_file and in_file[0][1].line == location.line:
-        in_file = in_file[:1]
-    return _start_at_sites(graph, in_file or sites)
+    found = re.search(_BACKWARD_NODE, message.text)
+    return find_backward_node(graph, found[1]) if found else None
 
 
-def _start_at_sites(graph: Graph, sites: Iterable[tuple[str, ErrorSite]]) -> Start | None:
+def start_at_lines(graph: Graph, lines: Iterable[tuple[str, str, int]]) -> Start | None:
+    """A start at the functions that these paths, names and lines are in."""
     functions = [
         (path, function)
-        for site_path, site in sites
-        for path, function in graph.catalog.functions[site.function]
-        if path == site_path and function.line <= site.line <= function.end_line
+        for site_path, name, line in lines
+        for path, function in graph.catalog.functions[name]
+        if path == site_path and function.line <= line <= function.end_line
     ]
     return functions_start(graph, functions)

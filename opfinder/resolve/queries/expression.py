@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import ast
 import re
-import warnings
 from typing import NamedTuple
 
 from opfinder.aten.python_syntax import SYMBOLS, TENSOR_ONLY_SYMBOLS, dotted, special_method
 from opfinder.aten.value_kinds import INT, TENSOR, UNKNOWN
+from opfinder.errors import UsageError
 from opfinder.resolve.linking.overloads import VARIABLE, Arguments
 from opfinder.resolve.queries.arguments import WrittenCall, kind_of, written_call
+from opfinder.support.pasted import parsed
 
 _BUILTINS = ("abs", "len", "float", "int", "bool", "complex", "reversed", "iter", "repr", "pow")
 _BARE_SYMBOL = re.compile(r"(?:[-+*/%@&|^<>]|\*\*|//|<<|>>)=?|[=!]=")
@@ -24,7 +25,7 @@ class PythonName(NamedTuple):
     name: str  # dotted; `.name` for a member of an expression
     call: WrittenCall = WrittenCall()
     assigning: bool = False
-    nested: bool = False  # the expression has other calls too
+    nested: bool = False  # the text has other calls too
     made_by: PythonName | None = None  # the call that `.name` is a member of
     is_called: bool = False
 
@@ -47,15 +48,31 @@ def parse_expression(text: str) -> PythonName | SpecialMethod | None:
         return PythonName(text.replace(" ", ""))
     if _BLOCK_HEAD.fullmatch(text) and (text.endswith(":") or ":" not in text):
         text = text.removesuffix(":") + ": pass"
+    tree = parsed(text) or parsed(text + _closing_brackets(text))
+    if not tree:
+        return _unreadable_call(text)
+    statements = [node for node in tree.body if not isinstance(node, ast.Import | ast.ImportFrom)]
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            statements = ast.parse(text).body
-        return _statement(statements[-1]) if statements else None
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        # A signature from the docs, or half a call.
-        unclosed = re.fullmatch(r"([A-Za-z_][\w.]*)\s*\(.*", text, re.S)
-        return PythonName(unclosed[1]) if unclosed else None
+        found = _statement(statements[-1]) if statements else None
+    except RecursionError:
+        return None
+    return found._replace(nested=True) if found and len(statements) > 1 else found
+
+
+def _closing_brackets(text: str) -> str:
+    """What half a call lacks."""
+    return "]" * (text.count("[") - text.count("]")) + ")" * (text.count("(") - text.count(")"))
+
+
+def _unreadable_call(text: str) -> PythonName | None:
+    """A signature from the documentation is its name. Of any other call, no argument may be passed over."""
+    if "::" in text or not (call := re.fullmatch(r"([A-Za-z_][\w.]*)\s*\((.*)", text, re.S)):
+        return None
+    if re.search(r"\) *(?:->|\u2192)|(?:^|, *)[*/] *[,)]|\w: [A-Za-z]", call[2]):
+        return PythonName(call[1])
+    raise UsageError(
+        f"the arguments of {call[1][:80]} are not valid Python; mend them, or give the name alone"
+    )
 
 
 def _statement(node: ast.stmt) -> PythonName | SpecialMethod | None:

@@ -2,48 +2,37 @@
 
 from __future__ import annotations
 
-import re
-from typing import NamedTuple
-
 from opfinder.errors import NotFoundError
 from opfinder.indexers.corpus import wanted_folder
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.linking.python_names import WrittenName
 from opfinder.resolve.queries.expression import SpecialMethod
-from opfinder.resolve.queries.query import Assertion, CppNames, DtypeError, Location, OperatorName, Query
+from opfinder.resolve.queries.kernel_names import completions
+from opfinder.resolve.queries.query import CppNames, CutName, OperatorName, Query
+from opfinder.resolve.queries.reports import Location, Report
 from opfinder.resolve.queries.suggestions import near_names
 
 _LONGEST_SHOWN_NAME = 100
-
-
-class _LibraryKernels(NamedTuple):
-    """What a profiler shows for a call into a library, and one function by which PyTorch makes such calls."""
-
-    library: str
-    pattern: str
-    entry_point: str
-
-
-_LIBRARY_KERNELS = (
-    _LibraryKernels(
-        "cuDNN",
-        r"^cudnn::|implicit_(?:gemm|convolve)|xmma_(?:fprop|[dw]grad)|_s?cudnn_",
-        "cudnnBackendExecute",
-    ),
-    _LibraryKernels(
-        "cuBLAS", r"^(?:ampere|volta|turing|maxwell|sm\d+|cutlass)\w*gemm|^nvjet|^gemv2", "cublasSgemm"
-    ),
-)
+_LONGEST_SHOWN_TEXT = 60
+_MOST_COMPLETIONS = 8
 
 
 def not_found(graph: Graph, query: Query, version: str) -> NotFoundError:
     """The error for a query that no reading fits."""
     source = f"PyTorch {version}"
     match query:
-        case Assertion() | DtypeError() | Location():
+        case Location(path):
+            return NotFoundError(f"{source} defines nothing in {path[-_LONGEST_SHOWN_NAME:]}")
+        case Report(messages, _, symbols):
+            shown = "".join(messages[0].text if messages else symbols[:1])[:_LONGEST_SHOWN_TEXT]
             return NotFoundError(
-                f"nothing in {source} raises this error; if it is from another version, run: opfinder fetch"
+                f"{shown!r} is no name or call, and no message of {source} has these words; "
+                "if it is from another version, run: opfinder fetch"
             )
+        case CutName(start):
+            names = completions(graph, start)
+            count = f"{len(names)} names start" if names else f"no name in {source} starts"
+            return NotFoundError(f"{count} with {start[:_LONGEST_SHOWN_NAME]}", names[:_MOST_COMPLETIONS])
         case SpecialMethod(method):
             return NotFoundError(f"Tensor has no {method} in {source}")
         case OperatorName(op):
@@ -57,10 +46,6 @@ def not_found(graph: Graph, query: Query, version: str) -> NotFoundError:
 
 def _unknown_name(graph: Graph, name: str, source: str) -> NotFoundError:
     shown = name.lstrip(".")[:_LONGEST_SHOWN_NAME]
-    for kernels in _LIBRARY_KERNELS:
-        if re.search(kernels.pattern, name):
-            message = f"{shown} looks like a kernel inside {kernels.library}, whose source is not PyTorch's"
-            return NotFoundError(message, [kernels.entry_point])
     module = graph.names.lookup(name)
     if module and isinstance(module.target, WrittenName) and module.target.path:
         return NotFoundError(f"{shown} is the module {module.target.path}; ask for a name in it")

@@ -1,22 +1,36 @@
-"""Finds the definition at a line of a file."""
+"""Finds what a file defines, or the definition at one of its lines."""
 
 from __future__ import annotations
 
+from posixpath import basename
+
 from opfinder.errors import NotFoundError
-from opfinder.indexers.facts import Mark
+from opfinder.indexers.facts import Mark, last_name
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.linking.steps import TrailStep
 from opfinder.resolve.queries.cpp_lookup import internal_start
-from opfinder.resolve.queries.query import Location
+from opfinder.resolve.queries.reports import Location
 from opfinder.resolve.queries.start import Start
 
 _LONGEST_ENTRY_LINES = 40
+# The folders by which a path from another machine is known to be PyTorch's, and what they are in its tree.
+_ROOTS = {
+    "/ATen/": "aten/src/ATen/",
+    "/c10/": "c10/",
+    "/torch/": "torch/",
+    "/tools/autograd/": "tools/autograd/",
+}
 
 
 def find_location(graph: Graph, query: Location) -> Start:
     """The innermost definition around the line, in each file that the path can mean."""
-    paths = _indexed_paths(graph, query.path)
-    steps = [step for path in paths if (step := _enclosing(graph, path, query.line))]
+    if not (paths := indexed_paths(graph, query)):
+        raise NotFoundError(
+            f"no indexed file is {query.path[-200:]}; for an extension's file, add --extra DIR"
+        )
+    if not query.line and not query.function:
+        return _whole_file(graph, paths)
+    steps = [step for path in paths if (step := definition_at(graph, path, query.line, query.function))]
     if not steps:
         raise NotFoundError(
             f"no definition is at line {query.line} of {' or '.join(paths[:3])}; "
@@ -28,23 +42,42 @@ def find_location(graph: Graph, query: Location) -> Start:
     return start
 
 
-def _indexed_paths(graph: Graph, given: str) -> list[str]:
-    """The indexed files that share the longest tail with a path from another machine."""
-    parts = given.split("/")
-    paths = [path for path in graph.catalog.index.paths() if path.rpartition("/")[2] == parts[-1]]
-    if not paths:
-        raise NotFoundError(f"no indexed file is named {parts[-1]}; for an extension's file, add --extra DIR")
-    for first in range(len(parts)):
-        tail = "/" + "/".join(parts[first:])
-        if found := [path for path in paths if f"/{path}".endswith(tail)]:
+def indexed_paths(graph: Graph, location: Location) -> list[str]:
+    """The indexed files that a path from any machine means. A file that only shares its name is none."""
+    given = "/" + location.path.lower().removeprefix("./")
+    name = basename(given)
+    paths = [path for path in graph.catalog.index.paths() if basename(path).lower() == name]
+    if found := [path for path in paths if given.endswith("/" + path.lower().lstrip("/"))]:
+        return found
+    for folder, root in _ROOTS.items():
+        _, inside, tail = given.rpartition(folder.lower())
+        if found := [path for path in paths if inside and path.lower() == root.lower() + tail]:
             return found
-    return paths
+    return [] if location.is_frame else [path for path in paths if f"/{path.lower()}".endswith(given)]
 
 
-def _enclosing(graph: Graph, path: str, line: int) -> TrailStep | None:
-    steps = [step for row in graph.catalog.index.in_file(path) if (step := graph.step_of(row))]
+def definition_at(graph: Graph, path: str, line: int, function: str = "") -> TrailStep | None:
+    """The innermost definition around a line. A name counts for more, as lines differ by version."""
+    steps = _definitions(graph, path)
+    if named := [step for step in steps if last_name(step.name) == function]:
+        return min(named, key=lambda step: max(step.line - line, line - step.end_line, 0))
     if path.endswith(".yaml"):  # an entry runs until the next one
         around = [step for step in steps if line - _LONGEST_ENTRY_LINES < step.line <= line]
     else:
         around = [step for step in steps if step.line <= line <= (step.end_line or step.line)]
     return max(around, key=lambda step: (step.line, not step.marks & Mark.CLASS), default=None)
+
+
+def _definitions(graph: Graph, path: str) -> list[TrailStep]:
+    return [step for row in graph.catalog.index.in_file(path) if (step := graph.step_of(row))]
+
+
+def _whole_file(graph: Graph, paths: list[str]) -> Start:
+    if len(paths) > 1:
+        raise NotFoundError(f"{len(paths)} files are named {basename(paths[0])}; add a folder", paths)
+    steps = _definitions(graph, paths[0])
+    if paths[0].endswith(".py"):
+        steps = [step for step in steps if step.own_name.isidentifier() and step.own_name[0] != "_"] or steps
+    if not steps or paths[0].endswith(".yaml"):
+        raise NotFoundError(f"{paths[0]} defines no function; to list operators run: opfinder ops")
+    return Start(steps, file=paths[0])

@@ -106,7 +106,8 @@ class PythonLookup:
         first, _, rest = query.name.partition(".")
         owner, _, last = query.name.rpartition(".")
         if not first:
-            return self._member_of_result(last, query) or self._member(last, "", query)
+            receiver = last_name(query.made_by.name) if query.made_by else ""
+            return self._member_of_result(last, query) or self._member(last, receiver, query)
         if first in _OTHER_LIBRARIES:
             return None
         full = f"{_NICKNAMES[first]}.{rest}" if first in _NICKNAMES else self._completed(first, rest)

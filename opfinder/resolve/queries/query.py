@@ -3,31 +3,33 @@
 from __future__ import annotations
 
 import re
-import unicodedata
 from collections.abc import Callable
 from typing import NamedTuple
 
 from opfinder.aten.mangling import mentioned_names
 from opfinder.aten.names import OpName
-from opfinder.errors import NotFoundError, UsageError
+from opfinder.errors import UsageError
 from opfinder.resolve.queries.expression import PythonName, SpecialMethod, parse_expression
+from opfinder.resolve.queries.reports import Location, Message, Report, read_report, without_boilerplate
+from opfinder.support.pasted import has_prompt, parsed, plain, typed_code, unwrapped, within_limit
 
-LONGEST_QUERY = 8192  # a profiler's kernel names reach about 2,000 characters
+LONGEST_CODE = 8192  # a profiler's kernel names reach about 2,000 characters; only a report can be longer
 
-_QUOTES = {"'": "'", '"': '"', "`": "`", "\u2018": "\u2019", "\u201c": "\u201d"}
 # Left uncompiled: most queries are plain names, and need none of these.
-_DTYPE_ERROR = r"""["\u201c]?([\w:./-]+)["\u201d]?\s+not implemented for\s+['"\u2018]?(\w+)"""
-_MISSING_KERNEL = (
-    r"(?s)(?:Could not run|The operator) ['\"](\w+::[\w.]+)['\"]"
-    r"(?:.*?(?:from the '(\w+)'|for the (\w+) device))?"
+_PLAIN_NAME = r"[A-Za-z_][\w.]{0,200}(?<!\.)"
+_BACKWARD = r"(?:<|autograd::[\w:]*::)?(?:[\w:]*:\s*)?(\w+Backward\w*)(?: object at \w+)?>?"
+_SUFFIXES = ("cpp", "cc", "cu", "cuh", "h", "hpp", "mm", "py", "yaml", "metal")
+_ALSO_MEMBERS = ("h", "mm")  # `x.mm` and `self.h` are code
+_LOCATION = (
+    rf"""(?:^|(?<=[\s"'(]))([\w./\\:~+@-]+\.({"|".join(_SUFFIXES)}))(?:(?::|#L|"?, line |\()(\d{{1,9}})|$)"""
 )
-_ASSERTION = r"(?s)Assertion [`'](.+?)[`']\s+failed"
-_BACKWARD = r"(?:<|autograd::[\w:]*::|Function ')?(?:[\w:]*:\s*)?(\w+Backward\w*)\b"
-_LOCATION = r"""([^\s"'(]*\.(?:cpp|cc|cu|cuh|h|hpp|mm|py|yaml))(?::|#L|", line |\()(\d{1,9})"""
 _OPERATOR = r"(?s)(\w+::\w+(?:\.\w+)?)\s*(?:\(.*)?"
 _CPP_NAME = r"[A-Za-z_]\w*(?:::[A-Za-z_]\w*)*"
 _ANONYMOUS = r"(?:\(anonymous namespace\)|<unnamed>|\{anonymous\}|_GLOBAL__N_\w*)::"
-_CPP_SIGNATURE = r"(?s)void\s+\w|\w+<.*>\s*(?:\(.*)?$"
+_CPP_SIGNATURE = r"(?s)void\s+\w|[\w:]+<.*>\s*(?:\(.*)?$|(?:\w+ )?\w+::[\w:~]+[(<]"
+# The columns after a name in a profiler's table.
+_MEASURE = r"-?[\d.,]+(?:%|[mun]?s| ?[KMG]?[bB])?|\[.*|--"
+_PROSE = r"(?:^|\s)[A-Za-z]+:?,? [A-Za-z]+,? [A-Za-z\d'\"(\[]"
 
 
 class OperatorName(NamedTuple):
@@ -49,60 +51,73 @@ class BackwardName(NamedTuple):
     name: str
 
 
-class Location(NamedTuple):
-    """A line of a file, whose path may be from another machine."""
+class CutName(NamedTuple):
+    """The start of a name that a table cut off with `...`."""
 
-    path: str
-    line: int
-
-
-class DtypeError(NamedTuple):
-    """`"label" not implemented for 'dtype'`."""
-
-    label: str
-    dtype: str
+    start: str
+    before: tuple[str, ...] = ()  # the whole names in front of it
 
 
-class Assertion(NamedTuple):
-    """A failed assertion of a GPU kernel."""
-
-    condition: str
-    location: Location | None
-    function: str = ""
-
-
-Query = (
-    PythonName | SpecialMethod | OperatorName | CppNames | BackwardName | Location | DtypeError | Assertion
-)
+Query = PythonName | SpecialMethod | OperatorName | CppNames | BackwardName | CutName | Location | Report
 
 
 def parse_query(text: str) -> Query:
-    """The first reading that fits the text."""
-    if len(text) > LONGEST_QUERY:
-        raise UsageError(
-            f"the query has {len(text):,} characters, over the limit of {LONGEST_QUERY:,}; paste less"
-        )
-    if not (text := cleaned(text)):
+    """The first reading that fits the text. What no other fits is taken for a message."""
+    if re.fullmatch(_PLAIN_NAME, within_limit(text)):
+        return _name_or_code(text) or as_report(text)
+    text = plain(text)
+    bare = unwrapped(text)
+    if not bare:
         raise UsageError("the query is empty; name an operator, such as: opfinder where torch.div")
-    for read in _READERS:
-        if query := read(text):
-            return query
-    raise NotFoundError(f"cannot read {text[:60]!r}; give a name or one call, such as torch.div or 'x / y'")
+    if report := read_report(bare if "\n" not in bare else text):
+        return report
+    code = unwrapped(typed_code(bare)) if has_prompt(bare) else bare
+    if len(code) > LONGEST_CODE and parsed(code):
+        raise UsageError(
+            f"the code has over {LONGEST_CODE:,} characters; give one call, or use: opfinder trace"
+        )
+    return (_name_or_code(_tidy(code)) if len(code) <= LONGEST_CODE else None) or as_report(code)
 
 
-def cleaned(text: str) -> str:
-    """The text without the quotes, prompt and punctuation around it."""
-    text = unicodedata.normalize("NFKC", re.sub("[\u200b-\u200f\ufeff]", "", text)).strip()
-    while _is_quoted(text):
-        text = text[1:-1].strip()
-    text = re.sub(r"^(?:>>>|In \[\d+\]:)\s*", "", text).rstrip(";,? \t")
-    return re.sub(r"(?<=\w) +::", "::", text).replace(":: ", "::")
+def as_report(text: str) -> Report:
+    """Text as a message that has no exception's name before it."""
+    return Report((without_boilerplate(Message(unwrapped(plain(text)))),))
 
 
-def _is_quoted(text: str) -> bool:
-    if len(text) < 2 or _QUOTES.get(text[0]) != text[-1]:
-        return False
-    return text[-1] not in text.strip(text[0] + text[-1])
+def parse_symbol(symbol: str) -> Query | None:
+    """The function of a line in a C++ stack, without its arguments and address."""
+    symbol = re.sub(_ANONYMOUS, "", symbol[:LONGEST_CODE])
+    symbol = re.split(r" \+ 0x| \(\) | from | at ", symbol)[0]
+    if symbol.startswith("_Z"):
+        return _mangled_name(symbol)
+    name = re.search(rf"({_CPP_NAME}) ?[(<]", f"{symbol}(")
+    return CppNames((name[1],)) if name and name[1] != "unknown" else None
+
+
+def _tidy(text: str) -> str:
+    """Without the spaces around `::`, and without the figures of a profiler's row."""
+    text = re.sub(r"(?<=\w) +::", "::", text).replace(":: ", "::")
+    name, *columns = re.split(r" {2,}|\t", text)
+    is_row = columns and all(re.fullmatch(_MEASURE, column.strip()) for column in columns[:3])
+    return name if is_row else text
+
+
+def _name_or_code(text: str) -> Query | None:
+    return next(filter(None, (read(text) for read in _READERS)), None)
+
+
+def _location(text: str) -> Location | None:
+    found = re.search(_LOCATION, text) if any(f".{suffix}" in text for suffix in _SUFFIXES) else None
+    if not found:
+        return None
+    path = found[1].replace("\\", "/")
+    is_short = path.count("/") < 2 and not path.rpartition("/")[2][:1].isupper()
+    if found[2] in _ALSO_MEMBERS and is_short and parsed(text) and ":" not in text:
+        return None
+    is_in_code = "(" in text and "/" not in path and not path[:1].isupper() and parsed(text)
+    if found[1] != text and (not found[3] or is_in_code or re.search(_PROSE, text)):
+        return None
+    return Location(path, int(found[3] or 0))
 
 
 def _plain_name(text: str) -> PythonName | None:
@@ -110,44 +125,27 @@ def _plain_name(text: str) -> PythonName | None:
     return PythonName(text) if is_plain and "Backward" not in text and not text.startswith("_Z") else None
 
 
-def _assertion(text: str) -> Assertion | None:
-    if not (found := re.search(_ASSERTION, text)):
+def _cut_name(text: str) -> CutName | None:
+    if not text.endswith("..."):
         return None
-    function = re.search(r":\d+: (\w+): block", text)
-    return Assertion(found[1], _location(text), function[1] if function else "")
-
-
-def _dtype_error(text: str) -> DtypeError | None:
-    found = re.search(_DTYPE_ERROR, text) if "not implemented for" in text else None
-    return DtypeError(found[1], found[2]) if found else None
-
-
-def _missing_kernel(text: str) -> OperatorName | None:
-    found = re.search(_MISSING_KERNEL, text)
-    return OperatorName(OpName.parse(found[1]), found[2] or found[3] or "") if found else None
-
-
-def _location(text: str) -> Location | None:
-    found = re.search(_LOCATION, text)
-    return Location(found[1].replace("\\", "/"), int(found[2])) if found else None
+    text = re.sub(_ANONYMOUS, "", text[:-3]).removeprefix("autograd::engine::evaluate_function: ")
+    if not re.match(r"void \w|[\w:]+(?:<|$)", text):
+        return None
+    names = [name for name in re.findall(_CPP_NAME, text) if name != "void"]
+    return CutName(names[-1], tuple(names[:-1])) if names and text.endswith(names[-1]) else None
 
 
 def _backward_name(text: str) -> BackwardName | None:
     if found := re.search(r"grad_fn\s*=\s*<(\w+)", text):
         return BackwardName(found[1])
-    if "Backward" not in text:
-        return None
-    start = max(text.find("Function '"), 0)
-    found = re.compile(_BACKWARD).match(text, start)
-    if found and (start or re.fullmatch(r"(?: object at \w+)?>?", text[found.end() :])):
-        return BackwardName(found[1])
-    return None
+    found = re.fullmatch(_BACKWARD, text) if "Backward" in text else None
+    return BackwardName(found[1]) if found else None
 
 
 def _name_with_spaces(text: str) -> PythonName | None:
     """`cross entropy`."""
     is_words = re.fullmatch(r"[a-z]+(?: [a-z\d]+){1,4}", text.lower())
-    if is_words and not {"in", "not", "void"} & set(text.split()):
+    if is_words and not {"in", "not", "void", "with"} & set(text.split()):
         return PythonName(text.replace(" ", "_"))
     return None
 
@@ -159,9 +157,17 @@ def _mangled_name(text: str) -> CppNames | None:
 def _code(text: str) -> Query | None:
     """An operator's name, a Python expression, or C++."""
     text = re.sub(_ANONYMOUS, "", text)
+    is_signature = re.match(_CPP_SIGNATURE, text)
+    is_prose = re.search(_PROSE, re.sub(r"\b(?:const|unsigned|long|int|bool|char|void)\b", "", text))
+    if (
+        is_prose
+        and ") -> " not in text
+        and not parsed(text)
+        and not text.startswith(("with ", "for ", "if ", "void "))
+    ):
+        return None
     if (found := re.fullmatch(_OPERATOR, text)) and not found[1][0].isdigit():
         return OperatorName(OpName.parse(found[1]))
-    is_signature = re.match(_CPP_SIGNATURE, text)
     if not is_signature and (expression := parse_expression(text)):
         return expression
     if is_signature or "::" in text:
@@ -171,11 +177,9 @@ def _code(text: str) -> Query | None:
 
 # One for each form of query, in the order in which they are tried.
 _READERS: tuple[Callable[[str], Query | None], ...] = (
-    _plain_name,
-    _assertion,
-    _dtype_error,
-    _missing_kernel,
     _location,
+    _plain_name,
+    _cut_name,
     _backward_name,
     _name_with_spaces,
     _mangled_name,

@@ -41,6 +41,7 @@ class Start:
     notes: list[str] = field(default_factory=list)
     is_internal: bool = False  # a stub or C++ function, whose callers are part of the answer
     specific: list[TrailStep] = field(default_factory=list)  # the roots whose callers count, if not all
+    file: str = ""  # the file that was asked for, whose definitions are the roots
     is_sparse: bool = False
     device: str = ""  # one that the query itself names
     dtype: str = ""

@@ -2,33 +2,37 @@
 
 from __future__ import annotations
 
+import re
+
 from opfinder.aten.names import OpName, aten_op
 from opfinder.aten.value_kinds import UNKNOWN
-from opfinder.indexers.facts import GENERATED_PREFIX, Mark
+from opfinder.indexers.facts import GENERATED_PREFIX, Mark, last_name
 from opfinder.resolve.linking.cpp_operators import split_out_form
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.linking.overloads import Arguments
 from opfinder.resolve.queries.cpp_lookup import find_backward_node, find_cpp_name, find_signature
-from opfinder.resolve.queries.error_lookup import find_assertion, find_dtype_error
 from opfinder.resolve.queries.expression import PythonName, SpecialMethod
+from opfinder.resolve.queries.kernel_names import completions, find_made_kernel
 from opfinder.resolve.queries.not_found import not_found
 from opfinder.resolve.queries.operator_lookup import find_operator
-from opfinder.resolve.queries.place_lookup import find_location
+from opfinder.resolve.queries.place_lookup import definition_at, find_location, indexed_paths
 from opfinder.resolve.queries.python_lookup import PythonLookup
 from opfinder.resolve.queries.query import (
-    Assertion,
     BackwardName,
     CppNames,
-    DtypeError,
-    Location,
+    CutName,
     OperatorName,
     Query,
     parse_query,
+    parse_symbol,
 )
+from opfinder.resolve.queries.reports import Location, Report
 from opfinder.resolve.queries.start import Start
 from opfinder.resolve.queries.suggestions import respelled
 
 _MIRRORS_PYTHON = Mark.OUTER | Mark.METHOD | Mark.CLASS | Mark.BOUND_LAMBDA
+_THROWS = re.compile(r"Exception\w*\.|Logging\.|Backtrace\.")
+_MOST_FRAMES = 200
 _CPP_API_NAMESPACES = ("at", "torch", "Tensor")
 
 
@@ -40,16 +44,15 @@ class Starts:
         self._version = version
         self._python = PythonLookup(graph)
 
-    def find(self, text: str, prefer_internal: bool = False) -> Start:
+    def find(self, query: Query, prefer_internal: bool = False) -> Start:
         """With `prefer_internal`, a C++ function wins over Python code of the same name."""
-        query = parse_query(text)
-        start = self._look_up(query) or self._in_another_case(query)
+        start = self._look_up(query) or self._made_kernel(query) or self._in_another_case(query)
         if prefer_internal and isinstance(query, PythonName) and not (start and start.operators):
             start = find_cpp_name(self._graph, query.name) or start
         if not start:
             raise not_found(self._graph, query, self._version)
         if isinstance(query, PythonName | SpecialMethod) and query.nested:
-            start.notes.append("this is the outermost call; to see them all, use: opfinder trace")
+            start.notes.append("this is the last, outermost call; to see them all, use: opfinder trace")
         return start
 
     def _look_up(self, query: Query) -> Start | None:
@@ -64,13 +67,50 @@ class Starts:
             case BackwardName(name):
                 return find_backward_node(graph, name) or find_cpp_name(graph, name)
             case CppNames(names):
-                return self._cpp(names)
-            case DtypeError():
-                return find_dtype_error(graph, query)
-            case Assertion():
-                return find_assertion(graph, query)
+                return find_made_kernel(graph, names) or self._cpp(names)
+            case CutName():
+                return self._cut(query)
             case Location():
                 return find_location(graph, query)
+            case Report():
+                return self._stack(query)
+
+    def _made_kernel(self, query: Query) -> Start | None:
+        if isinstance(query, PythonName):
+            return find_made_kernel(self._graph, (query.name,))
+        return find_made_kernel(self._graph, (str(query.op),)) if isinstance(query, OperatorName) else None
+
+    def _cut(self, query: CutName) -> Start | None:
+        names = completions(self._graph, query.start)
+        if made := find_made_kernel(self._graph, (*query.before, query.start)):
+            return made
+        # Where the others only add to the first name, they are its variants.
+        if not names or not all(name.startswith(names[0]) for name in names):
+            return self._cpp(query.before) if query.before else None
+        whole = parse_query(names[0])
+        start = self._cpp((*query.before, names[0])) if query.before else self._look_up(whole)
+        if start and len(names) > 1:
+            start.is_guess = True
+            start.notes.append(
+                f"the name is cut short; it may also be {', '.join(map(last_name, names[1:5]))}"
+            )
+        return start
+
+    def _stack(self, report: Report) -> Start | None:
+        """The innermost frame that is PyTorch's, and more than its error handling."""
+        graph = self._graph
+        for symbol in filter(None, map(parse_symbol, report.symbols[:_MOST_FRAMES])):
+            start = self._look_up(symbol)
+            if start and (len(report.symbols) == 1 or not _THROWS.search(start.roots[0].path or "")):
+                return start
+        frames = (*(frame for message in report.messages for frame in message.frames), *report.frames)
+        for frame in frames[:_MOST_FRAMES]:
+            paths = indexed_paths(graph, frame)
+            if paths and definition_at(graph, paths[0], frame.line, frame.function):
+                return find_location(graph, frame)
+        if report.frames and not report.messages:
+            return find_location(graph, report.frames[0])  # which says that the file is not PyTorch's
+        return None
 
     def _identifier(self, query: PythonName) -> Start | None:
         """One word may be Python's, a backward node's, a C++ function's or a generated binding's."""
@@ -103,7 +143,10 @@ class Starts:
 
     def _cpp(self, names: tuple[str, ...]) -> Start | None:
         if names and names[0].startswith("torch::"):
-            # The C++ frontend mirrors Python's names: `torch::nn::functional::relu`.
+            # A module of the C++ frontend is a handle for a class that has `Impl` after its name.
+            if found := find_cpp_name(self._graph, f"{names[0]}Impl::forward"):
+                return found
+            # The rest mirrors Python's names: `torch::nn::functional::relu`.
             mirrored = PythonName(names[0].replace("::", "."))
             return find_cpp_name(self._graph, names[0]) or self._python.name(mirrored)
         return find_cpp_name(self._graph, names[0]) if len(names) == 1 else find_signature(self._graph, names)

@@ -43,6 +43,7 @@ PART_OF_GPU_KERNEL: Final = Feature("only a part of a GPU kernel", 10.0)
 
 # How the callee's name compares with the query.
 UNLIKE_NAME: Final = Feature("shares few words with the query", 6.0)
+MISSING_WORD: Final = Feature("lacks a word of the query", 0.3)
 EXTRA_WORD: Final = Feature("a variant, by a word that the query lacks", 0.8)
 UNRELATED_WORD: Final = Feature("a word in a name that is unlike the query", 0.2)
 PREPARES: Final = Feature("named as a preparation", 3.0)

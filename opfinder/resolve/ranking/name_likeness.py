@@ -22,6 +22,8 @@ def name_charges(words: Words, name: str) -> tuple[Charge, ...]:
     charges: list[Charge] = [(features.UNLIKE_NAME, 1 / (1 + _SHARED_WORD_GAIN * shared))]
     if extra := min(len(added - dimensions), _MOST_EXTRA_WORDS):
         charges.append((features.EXTRA_WORD if shared else features.UNRELATED_WORD, extra))
+    if shared and (missing := len([word for word in words if not is_dimension(word)]) - shared):
+        charges.append((features.MISSING_WORD, missing))
     if added & _PREPARATIONS:
         charges.append((features.PREPARES, 1))
     if dimensions and any(map(is_dimension, words)):

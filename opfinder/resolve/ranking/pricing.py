@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from opfinder.aten.dispatch_keys import backend
 from opfinder.aten.schema import parse_schema
-from opfinder.indexers.facts import Mark, OperatorEntry, Use
+from opfinder.indexers.facts import Mark, OperatorEntry, Use, last_name
 from opfinder.resolve.evaluation.frame import Frame
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.linking.libraries import is_auxiliary
@@ -76,14 +76,17 @@ class Pricing:
 
     def is_aside(self, link: Link) -> bool:
         """Whether a call neither makes its caller's result nor is named as the query."""
-        return link.is_call and not link.flags & Use.RETURNED and not self.is_named(link.step)
+        is_named = shared_words(self._words.all, last_name(link.step.name))
+        return link.is_call and not link.flags & Use.RETURNED and not is_named
 
     def _is_incidental(self, visit: Visit, link: Link) -> bool:
         """Modules and optimizers also work in place. Other code that does so has another job."""
         caller = visit.link.step
-        if visit.is_below_operator or not link.is_call or self.is_named(link.step):
+        if visit.is_below_operator or not link.is_call or is_tensor_code(caller.path or ""):
             return False
-        return not is_tensor_code(caller.path or "") and (visit.is_aside or self.is_aside(link))
+        if caller.role == "python" and self.is_named(link.step):
+            return False
+        return visit.is_aside or not link.flags & Use.RETURNED
 
     def ending_charges(self, visit: Visit, likely: Sequence[Link]) -> list[Charge] | None:
         """The features of ending a way here, given the step's likely links; None if it does no work."""

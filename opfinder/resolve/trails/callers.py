@@ -20,20 +20,22 @@ _ORIGINS = ("op", "backward")
 class Callers:
     """The callers of some steps. Each is a candidate from the index, confirmed by following its links."""
 
-    def __init__(self, graph: Graph, targets: Sequence[TrailStep]) -> None:
+    def __init__(self, graph: Graph, targets: Sequence[TrailStep], most: int = _MOST_STEPS) -> None:
         self._graph = graph
         self._towards: dict[TrailStep, Link | None] = dict.fromkeys(targets)  # the next link to a target
-        self.origins: list[TrailStep] = []  # the operators and backward nodes, nearest first
+        self.origins: list[TrailStep] = []  # operators, backward nodes or public Python; nearest first
         backends = set[str]()
-        pending = deque(targets)
-        while pending and len(self._towards) < _MOST_STEPS:
+        self.origins += (step for step in targets if _is_public_python(step))
+        pending = deque(step for step in targets if step not in self.origins)
+        while pending and len(self._towards) < most + len(targets):
             step = pending.popleft()
             for caller, link in self._callers(step, delegates_only=step.role == "op" and step not in targets):
                 backends.add(backend(link.device))
                 if caller not in self._towards:
                     self._towards[caller] = link
-                    pending.append(caller)
-                    if caller.role in _ORIGINS:
+                    if not _is_public_python(caller):
+                        pending.append(caller)
+                    if caller.role in _ORIGINS or _is_public_python(caller):
                         self.origins.append(caller)
         self.is_cut_short = bool(pending)
         self.backends = set(filter(is_device, backends))  # on which a target is reached; none for shared code
@@ -79,6 +81,9 @@ class Callers:
     def _callers(self, step: TrailStep, delegates_only: bool) -> Iterator[tuple[TrailStep, Link]]:
         if step.role == "backward":
             return
+        if step.role == "python":
+            yield from self._python_callers(step)
+            return
         candidates = self._delegating_overloads(step) if delegates_only else self._candidates(step)
         for candidate in dict.fromkeys(candidates):
             for device in self._devices(candidate):
@@ -92,6 +97,12 @@ class Callers:
                         yield from (
                             (link.step, inner) for inner in link.step.known_links if inner.step is step
                         )
+
+    def _python_callers(self, step: TrailStep) -> Iterator[tuple[TrailStep, Link]]:
+        rows = self._graph.catalog.index.mentioning(last_name(step.name))
+        for caller in filter(None, map(self._graph.step_of, rows)):
+            links = self._graph.links(caller) if caller.role == "python" and caller is not step else []
+            yield from [(caller, link) for link in links if link.step is step][:1]
 
     def _devices(self, step: TrailStep) -> list[str]:
         if step.entry:
@@ -127,3 +138,8 @@ class Callers:
         if not catalog.definitions.holds(row) and f'{name}"' in row.payload:
             return [graph.step_of(row)]
         return []
+
+
+def _is_public_python(step: TrailStep) -> bool:
+    name = last_name(step.name)
+    return step.role == "python" and (not name.startswith("_") or name.endswith("__"))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from opfinder.indexers.facts import Mark
@@ -21,6 +22,7 @@ _REMARKS: dict[NoteKind, str] = {
     "repeated": "shown elsewhere",
     "chooses": "chooses the branch",
     "override": "an override",
+    "frame": "the traceback's last frame in PyTorch",
     "caller": "makes that call",
     "candidate": "another candidate",
 }
@@ -77,12 +79,11 @@ class NodeMaker:
         )
         if dtypes is None:
             dtypes = tuple(function.dtypes) if function else ()
-        return Node(
+        node = Node(
             role=role,
             name=step.name,
             path=path,
             line=step.line or None,
-            url=self._workspace.permalink(path, step.line) if path else None,
             devices=tuple(devices),
             generated=step.generated,
             inferred=link.inferred,
@@ -100,17 +101,25 @@ class NodeMaker:
             called_elsewhere=condition is not None and link.sites > 1,
             ruled_out=link.surprise == Surprise.IMPOSSIBLE,
         )
+        return self.placed(node)
+
+    def placed(self, node: Node) -> Node:
+        """The node with its link."""
+        return replace(node, url=self._workspace.permalink(node.path, node.line or 0)) if node.path else node
 
     def _condition(self, path: str, branch: int) -> BranchCondition | None:
         if (path, branch) not in self._conditions:
             line = abs(branch) - 1
-            found = condition_at("\n".join(self._source(path)[line : line + _LONGEST_CONDITION_LINES]), path)
+            found = condition_at(
+                "\n".join(self.source_lines(path)[line : line + _LONGEST_CONDITION_LINES]), path
+            )
             if found and branch < 0:
                 found = BranchCondition("else", f"not ({found.text})")
             self._conditions[path, branch] = found
         return self._conditions[path, branch]
 
-    def _source(self, path: str) -> list[str]:
+    def source_lines(self, path: str) -> list[str]:
+        """A file's text, if it is on disk."""
         if path not in self._lines:
             file = self._workspace.source.local_file(path)
             try:

@@ -1,11 +1,11 @@
 """The idioms that the C++ indexer knows."""
 
 from opfinder.indexers.cpp.idioms import (
-    assertions,
     bindings,
     dtype_switches,
     enumerations,
     jiterator,
+    messages,
     module_attributes,
     pybind,
     structured,
@@ -26,7 +26,7 @@ IDIOMS = (
     structured.IDIOM,
     enumerations.IDIOM,
     traits.IDIOM,
-    assertions.IDIOM,
+    messages.IDIOM,
     dtype_switches.IDIOM,
 )
 

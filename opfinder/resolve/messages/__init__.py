@@ -1,0 +1,1 @@
+"""From a pasted error or warning to the line that makes it."""

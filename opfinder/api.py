@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
 from collections.abc import Sequence
+from copy import copy
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,8 +22,10 @@ from opfinder.resolve.queries.operator_lookup import find_operator
 from opfinder.resolve.queries.query import as_report
 from opfinder.resolve.queries.reports import read_report
 from opfinder.resolve.resolver import Request, Resolver
+from opfinder.sources.choice import for_torch
+from opfinder.sources.wheel import torch_at
 from opfinder.support.pasted import pasted_code, plain, unwrapped
-from opfinder.workspace.snapshot import Progress, open_workspace
+from opfinder.workspace.snapshot import Progress, Workspace, open_choice, open_workspace
 
 if TYPE_CHECKING:
     from opfinder.resolve.coverage import Coverage
@@ -37,7 +41,22 @@ class Finder:
         extra: Sequence[str | os.PathLike[str]] = (),
         progress: Progress | None = None,
     ) -> None:
-        self.workspace = open_workspace(source, [Path(folder) for folder in extra], progress)
+        self._answer_from(open_workspace(source, [Path(folder) for folder in extra], progress))
+
+    def for_interpreter(self, python: str | None) -> Finder:
+        """A finder for the torch that another Python runs. It is this one, if the user chose its source."""
+        command = shutil.which(os.path.expanduser(python)) if python else None
+        if not command or self.workspace.choice.is_named:
+            return self
+        folder = Path(command).absolute().parent
+        if not (torch := torch_at(folder.parent) or torch_at(folder)):
+            return self
+        other = copy(self)
+        other._answer_from(open_choice(for_torch(torch), self.source.extras, torch))
+        return other
+
+    def _answer_from(self, workspace: Workspace) -> None:
+        self.workspace = workspace
         self.source = self.workspace.source
         self._resolver = Resolver(self.workspace)
         self._graph = self._resolver.graph

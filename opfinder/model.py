@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 Role = Literal[
     "python", "binding", "op", "meta", "impl", "stub", "kernel", "helper", "library", "backward", "raise"
 ]
-SourceKind = Literal["bundled", "folder", "tarball", "checkout", "fetched"]
+SourceKind = Literal["bundled", "folder", "tarball", "checkout", "fetched", "installed"]
 TraitKind = Literal["scalar-branch", "scalar-reciprocal", "vectorized", "parallel", "atomic", "tf32"]
 NoteKind = Literal[
     "repeated",  # its children are at another mention
@@ -34,11 +34,15 @@ class Source:
     root: Path | None = None  # None for the bundled index, which has no files on disk
     reason: str = ""  # why this source was chosen
     extras: tuple[Path, ...] = ()
+    # Of an installed torch, which ships some files, and not where the repository has them.
+    shipped_file: Callable[[str], Path | None] | None = field(default=None, compare=False, repr=False)
 
     def local_file(self, path: str) -> Path | None:
         """The file on disk behind a node's path. Paths in extras are absolute."""
         if Path(path).is_absolute():
             return Path(path)
+        if self.shipped_file:
+            return self.shipped_file(path)
         return self.root / path if self.root else None
 
 
@@ -88,6 +92,10 @@ class Node:
     called_elsewhere: bool = False  # the parent also calls it outside the branch in `condition`
     ruled_out: bool = False  # the query's arguments keep its parent from calling it
     values: tuple[PrintedValue, ...] = ()  # of a message; needs the source on disk
+    # Of an installed torch:
+    file: Path | None = None  # where the wheel has the file
+    version: str | None = None  # the earlier release that the line is from
+    confirmed: bool = False  # the wheel's library has this function
 
 
 Identity = tuple[str, str | None, int | None]

@@ -13,10 +13,10 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
-    """Keeps the tests away from the user's cache and choice of source."""
+    """Keeps the tests away from the user's cache, and their answers independent of the installed torch."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("OPFINDER_CACHE", str(tmp_path_factory.mktemp("cache")))
-        patch.delenv("OPFINDER_SOURCE", raising=False)
+        patch.setenv("OPFINDER_SOURCE", "bundled")
         yield
 
 

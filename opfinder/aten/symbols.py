@@ -6,18 +6,14 @@ gdb's own Python loads this module too, so it needs only the standard library.
 from __future__ import annotations
 
 import re
-import struct
 from collections.abc import Iterator
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
+from opfinder.aten.elf import FUNCTION, TYPE_BITS, ElfFile, name_at
 from opfinder.aten.mangling import qualified_name
 
 LIBRARY = "libtorch_cpu.so"
 
-_ELF_64_LITTLE_ENDIAN = b"\x7fELF\x02\x01"
-_SYMTAB = 2  # a section's type, SHT_SYMTAB
-_FUNCTION = 2  # a symbol's type, STT_FUNC
-_TYPE_BITS = 0xF
 _ATEN = (b"_ZN2at6native", b"_ZNK2at6native")
 _BLAS = re.compile(rb"[sdcz][a-z]{2,6}_\0|cblas_\w+\0")
 
@@ -33,7 +29,7 @@ class Symbol(NamedTuple):
 def aten_functions(path: str) -> list[Symbol]:
     """ATen's and BLAS's functions in a library; none if it is stripped, or is not a 64-bit ELF file."""
     with open(path, "rb") as file:
-        return list(_functions(file))
+        return list(_functions(ElfFile(file)))
 
 
 def loaded_functions(pid: int) -> dict[int, set[str]]:
@@ -48,32 +44,20 @@ def loaded_functions(pid: int) -> dict[int, set[str]]:
     return names
 
 
-def _functions(file: BinaryIO) -> Iterator[Symbol]:
-    def read(offset: int, size: int) -> bytes:
-        file.seek(offset)
-        return file.read(size)
-
-    header = read(0, 64)
-    if not header.startswith(_ELF_64_LITTLE_ENDIAN):
-        return
-    table, count = struct.unpack_from("<Q12xH", header, 40)
-    sections = list(struct.iter_unpack("<4xI16xQQI20x", read(table, count * 64)))
-    for kind, offset, size, link in sections:
-        if kind != _SYMTAB:
-            continue
-        names = read(*sections[link][1:3])
-        for start, info, section, address in struct.iter_unpack("<IBxHQ8x", read(offset, size)):
-            is_defined_function = info & _TYPE_BITS == _FUNCTION and section != 0
-            if is_defined_function and (names.startswith(_ATEN, start) or _BLAS.match(names, start)):
-                mangled = names[start : names.index(b"\0", start)].decode("ascii", "replace")
-                if ".cold" not in mangled:  # the unlikely half of a function, which is jumped to
-                    yield Symbol(*demangle(mangled), address)
+def _functions(library: ElfFile) -> Iterator[Symbol]:
+    names = library.section(".strtab")
+    for start, info, section, address, _ in library.symbols():
+        is_defined_function = info & TYPE_BITS == FUNCTION and section != 0
+        if is_defined_function and (names.startswith(_ATEN, start) or _BLAS.match(names, start)):
+            mangled = name_at(names, start)
+            if ".cold" not in mangled:  # the unlikely half of a function, which is jumped to
+                yield Symbol(*demangle(mangled), address)
 
 
 def demangle(mangled: str) -> tuple[str, str]:
     """A function's name in the index and its qualified name, without template or call arguments."""
     parts = qualified_name(mangled)
     qualified = "::".join(parts)
-    if parts[-1] == "impl" and parts[-2].startswith("structured_"):
+    if parts[-1] in ("impl", "meta") and parts[-2:][0].startswith("structured_"):
         return parts[-2].removeprefix("structured_"), qualified
     return parts[-1], qualified

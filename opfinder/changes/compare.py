@@ -156,7 +156,7 @@ def _compare(old: _SourceSide, was: Node, new: _SourceSide, now: Node) -> tuple[
     if was.generated or now.generated:  # its place is a generator shared by every operator
         return None, True
     if digests[0] and digests[0] == digests[1] and identity(was) == identity(now):
-        return None, True
+        return None, not (was.version or now.version)  # a wheel only borrows such a line
     before, after = old.reader.code(was), new.reader.code(now)
     found = tuple(hunks(before, after)) if before and after and before.syntax != after.syntax else ()
     gained = tuple(dtype for dtype in now.dtypes if dtype not in was.dtypes)
@@ -203,6 +203,9 @@ def _notes(old: _SourceSide, new: _SourceSide, uncompared: int) -> Iterator[str]
         source = side.finder.source
         if side.missing:
             yield f"{side.answer.query} is not in the {which} source, PyTorch {source.version}"
+        if uncompared and source.kind == "installed":
+            hint = side.finder.fetch_hint(source.version)
+            yield f"a wheel holds no C++ source but its headers; for the rest run: {hint}"
         if uncompared and not source.root:
             yield (
                 "the bundled index holds no source text, so only names, schemas and dtypes were compared; "

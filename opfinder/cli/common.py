@@ -20,7 +20,11 @@ from opfinder.support.pasted import LONGEST_PASTE, within_limit
 
 SourceOption = Annotated[
     str | None,
-    typer.Option("--source", metavar="PATH", help="A PyTorch checkout or release tarball to answer from."),
+    typer.Option(
+        "--source",
+        metavar="PATH",
+        help="A checkout, tarball, environment or wheel; or installed, or bundled.",
+    ),
 ]
 ExtraOption = Annotated[
     list[str] | None,

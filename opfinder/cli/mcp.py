@@ -8,6 +8,7 @@ import typer
 from opfinder.cli.common import ExtraOption, SourceOption, reporting_errors
 from opfinder.errors import UsageError
 from opfinder.sources.choice import choose, extension_folders
+from opfinder.sources.wheel import installed_torch
 
 
 def mcp(
@@ -20,7 +21,7 @@ def mcp(
     """Serve where, callers, ops and diff to a coding agent (MCP, on stdio)."""
     folders = [Path(folder) for folder in extra or ()]
     with reporting_errors():
-        choose(source, None)  # a mistyped path should fail now, not in the agent's first call
+        choose(source, installed_torch())  # a mistyped path should fail now, not in the agent's first call
         extension_folders(folders)
         try:
             from opfinder.cli.mcp_server import build_server

@@ -12,6 +12,7 @@ from opfinder.cli.common import (
     JsonOption,
     SourceOption,
     complete_operator,
+    notice,
     open_finder,
     open_stdin,
     pasted_argument,
@@ -104,7 +105,11 @@ def where(
 
     def present(query: str) -> None:
         complete = everything or output.needs_whole_trail
+        said = finder.notices
         answer = finder.where(query, device or (), backward=backward, complete=complete, dtype=dtype, why=why)
+        for message in finder.notices:  # a wheel is read as lookups need it
+            if message not in said:
+                notice(message)
         print_rendering(output.view(answer, options))
         # These two import much that a plain lookup does without.
         if show and format_name == "terminal":

@@ -61,8 +61,12 @@ def read_macros(path: str, text: str) -> tuple[dict[str, str], list[str]]:
 
 
 def index_one(root: Path, path: str, macros: HeaderMacros) -> IndexedFile:
-    """The facts of one file, or else the reason why it was skipped."""
-    text, digest, problems = read(root, path)
+    return index_file_at(root / path, path, macros)
+
+
+def index_file_at(file: Path, path: str, macros: HeaderMacros) -> IndexedFile:
+    """The facts of the file that is known as `path`, or else the reason why it was skipped."""
+    text, digest, problems = read(file.parent, file.name)
     if not digest:
         return IndexedFile.skipped(path, digest, problems)
     try:

@@ -10,9 +10,12 @@ import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from opfinder.errors import SourceError
+
+if TYPE_CHECKING:
+    from opfinder.index.wheel.binary import Binary
 
 BUNDLED = Path(__file__).with_name("bundled.sqlite")
 BUNDLED_VERSION = "2.6.0"
@@ -99,8 +102,24 @@ def bundled_layer() -> Layer:
 class Index:
     """Facts by key. Rows come ordered by path, then as emitted; an extension's follow PyTorch's."""
 
+    # Of an installed torch: what its libraries prove, and the index that lends it the rest.
+    binary: Binary | None = None
+    earlier: Index | None = None
+
     def __init__(self, layers: Sequence[Layer]) -> None:
         self.layers = tuple(layers)
+
+    def is_borrowed(self, path: str) -> bool:
+        """Whether a file's facts are from an earlier version."""
+        return False
+
+    def refresh(self, paths: Sequence[str]) -> bool:
+        """Makes sure that these files' messages are the current ones. False if none could be otherwise."""
+        return False
+
+    def discover(self, texts: Sequence[str], package: str = "torch") -> bool:
+        """Indexes files that hold these texts and were not read so far. False if there are none."""
+        return False
 
     def get(self, key: str) -> list[Row]:
         return self._rows(_GET, key=key)
@@ -134,6 +153,14 @@ class Index:
 
     def paths(self) -> list[str]:
         return [path for (path,) in self._select("SELECT path FROM files ORDER BY path")]
+
+    def has_file(self, path: str) -> bool:
+        return bool(self._select("SELECT 1 FROM files WHERE path = :path", path=path))
+
+    def paths_named(self, name: str) -> list[str]:
+        """The files of this name in any folder, and in any letter case."""
+        sql = "SELECT path FROM files WHERE lower(substr('/' || path, -length(:end))) = :end ORDER BY path"
+        return [path for (path,) in self._select(sql, end=f"/{name.lower()}")]
 
     def digest(self, path: str) -> bytes | None:
         """The git blob id of a file's text, as it was indexed."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from opfinder.index.reading import IndexedFile
 from opfinder.index.store import FACT_BITS, Layer, name_hash
 
-_SCHEMA = """
+SCHEMA = """
 CREATE TABLE settings (name TEXT PRIMARY KEY, value);
 CREATE TABLE files (id INTEGER PRIMARY KEY, path TEXT NOT NULL UNIQUE, digest BLOB NOT NULL);
 CREATE TABLE facts (id INTEGER PRIMARY KEY, key TEXT NOT NULL, payload TEXT NOT NULL);
@@ -73,9 +73,16 @@ class IndexWriter:
         if previous:
             previous.connection.backup(self._db)
         else:
-            self._db.executescript(_SCHEMA)
+            self._db.executescript(SCHEMA)
         self._db.execute("PRAGMA journal_mode = OFF")  # after a failure the copy is dropped, not rolled back
         self.layer = Layer(self._db)
+
+    @classmethod
+    def on(cls, database: sqlite3.Connection) -> "IndexWriter":
+        """A writer that changes an open database in place."""
+        writer = cls.__new__(cls)
+        writer._db, writer.layer = database, Layer(database)
+        return writer
 
     def known_files(self) -> dict[str, KnownFile]:
         rows = self._db.execute("SELECT path, id, digest, stamp FROM files LEFT JOIN stamps ON file = id")

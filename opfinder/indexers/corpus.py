@@ -92,7 +92,7 @@ def wanted_file(path: str) -> bool:
 
 
 def wanted_extra_file(path: str) -> bool:
-    return path.endswith(CPP)
+    return path.endswith((*CPP, ".py"))
 
 
 @lru_cache(maxsize=16384)

@@ -45,6 +45,8 @@ class Mark:
     METHOD: Final = 1024
     VARIADIC: Final = 2048
     OUTER: Final = 4096  # outside the core of `corpus.py`, so no step on the way to a kernel
+    INLINE: Final = 32768  # or a template, so a library may have no symbol for it
+    UNREAD: Final = 65536  # known from a library alone; never stored
     CONSTRUCTOR: Final = 8192
     BOUND_LAMBDA: Final = 16384  # a lambda that pybind11 binds; it has the name that Python knows it by
 

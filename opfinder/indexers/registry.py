@@ -43,8 +43,9 @@ def _cpp(path: str, text: str, macros: HeaderMacros, found: Extraction) -> None:
 _INDEXERS: dict[str, _Indexer] = {
     "*/derivatives.yaml": _derivatives,
     "*/native_functions.yaml": _native_functions,
-    "torch/*.py": _python_module,
-    "*.py": _code_generator,
+    "torchgen/*.py": _code_generator,
+    "tools/autograd/*.py": _code_generator,
+    "*.py": _python_module,
     "*": _cpp,
 }
 

@@ -111,7 +111,9 @@ class Harness:
         save: Path | None = None,
     ) -> None:
         self._pool = pool
-        self._finder = finder
+        pythons = {worker.target.python for worker in pool.workers}
+        self._finders = {python: finder.for_interpreter(python) for python in pythons}
+        self._finder = self._finders[pool.workers[0].target.python] if pool.workers else finder
         self._options = options
         self._chosen = chosen
         self._save = save
@@ -222,7 +224,7 @@ class Harness:
             tolerance=str(options.tolerance),
             cases=measurement.cases,
             calls=tuple(measurement.calls),
-            targets=tuple(replace(target, answer=kernels.kernels(target.device)) for target in targets),
+            targets=tuple(self._with_kernels(target, subject, kernels) for target in targets),
             comparisons=tuple(comparisons),
             findings=tuple(
                 replace(finding, causes=tuple(map(kernels.located, finding.causes)))
@@ -238,6 +240,14 @@ class Harness:
             parting=kernels.parting(),
             source_notes=kernels.notes(),
         )
+
+    def _with_kernels(self, target: TargetReport, subject: Subject, kernels: SubjectKernels) -> TargetReport:
+        """A target that runs another torch than the first gets that torch's kernels."""
+        for worker in self._pool.workers:
+            finder = self._finders[worker.target.python]
+            if not target.saved and worker.report.name == target.name and finder is not self._finder:
+                kernels = SubjectKernels(KernelLinks(finder), subject, [target.device])
+        return replace(target, answer=kernels.kernels(target.device))
 
     def _with_checks(self, failures: Iterable[Failure], subject: Subject) -> Iterator[Failure]:
         check_behind = cache(KernelLinks(self._finder).check_behind)

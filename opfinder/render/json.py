@@ -29,6 +29,9 @@ def node_json(node: Node) -> dict[str, Any]:
         "condition_kind": node.condition_kind,
         "called_elsewhere": node.called_elsewhere,
         "ruled_out": node.ruled_out,
+        "file": node.file and str(node.file),
+        "version": node.version,
+        "confirmed": node.confirmed,
         "values": [value._asdict() for value in node.values],
     }
     return {

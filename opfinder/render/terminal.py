@@ -1,13 +1,16 @@
 """What every terminal view shares: the console, and places as links."""
 
 import re
+from pathlib import Path
 
 from rich.console import Console
 from rich.style import Style
 from rich.text import Text
 
+from opfinder.index.store import BUNDLED_VERSION
 from opfinder.model import Node, Source
 
+BORROWED = "*"
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -23,11 +26,22 @@ def printable(text: str) -> str:
 
 def place(node: Node, source: Source) -> Text:
     """A node's `path:line` as a link; empty if it has no place."""
-    return link(node.path, node.line, source, node.url) if node.path else Text()
+    if not node.path:
+        return Text()
+    found = link(node.path, node.line, source, node.url, node.file)
+    return found.append(BORROWED, "dim") if node.version else found
 
 
-def link(path: str, line: int | None, source: Source, permalink: str | None) -> Text:
+def version_heading(source: Source) -> str:
+    """The version, and for an installed torch what the mark after a place means."""
+    legend = f" ({BORROWED} line in {BUNDLED_VERSION})" if source.kind == "installed" else ""
+    return printable(f"PyTorch {source.version}{legend}")
+
+
+def link(
+    path: str, line: int | None, source: Source, permalink: str | None, file: Path | None = None
+) -> Text:
     """`path:line`, linked to the local file, else to its permalink."""
-    local = source.local_file(path)
+    local = file or source.local_file(path)
     target = local.as_uri() if local else permalink
-    return Text(printable(f"{path}:{line}"), Style(color="cyan", link=target))
+    return Text(printable(f"{path}:{line}" if line else path), Style(color="cyan", link=target))

@@ -60,6 +60,7 @@ class Resolver:
         self.graph = Graph(workspace.index, workspace.built)
         self.starts = Starts(self.graph, workspace.source.version)
         self._source = workspace.source
+        self._fetch_hint = workspace.fetch_hint
         self._nodes = NodeMaker(workspace)
 
     def where(self, query: str, request: Request) -> Answer:
@@ -70,6 +71,8 @@ class Resolver:
         try:
             start = self.starts.find(parsed)
         except NotFoundError:
+            if found := self.starts.find_in_unread_files(parsed):
+                return self._call(query, found, request)
             report = as_report(query)  # a few plain words may be a name or a message
             if " " in report.messages[0].text and self.raised(report):
                 return self._report(query, report, request)
@@ -142,6 +145,7 @@ class Resolver:
             *start.notes,
             *key_notes(self.graph, start, searches),
             *dtype_notes(request.dtype, answer),
+            *self._fetch_note(answer),
             *override_notes(self.graph, searches.values()),
         ]
         operators = start.operators or _first_operator(searches)
@@ -212,6 +216,14 @@ class Resolver:
                 self._nodes.node(alone, _devices_of(link), main=step in way, dtypes=self.graph.dtypes(step))
             )
         return tuple(nodes)
+
+    def _fetch_note(self, answer: dict[str, tuple[Node, ...]]) -> list[str]:
+        """Offers the source only where a first answer is new or has moved."""
+        firsts = (nodes[0] for nodes in answer.values() if nodes)
+        if not self.graph.compiled or all(node.line or node.generated for node in firsts):
+            return []
+        hint = self._fetch_hint(self._source.version)
+        return [f"for the lines of the C++ that is new or has moved, run: {hint}"]
 
     def _why(self, search: Search, first: Node) -> tuple[Ranked, ...]:
         steps = [step for step in search.visits if (step.name, step.path) == (first.name, first.path)]

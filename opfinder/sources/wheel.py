@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,10 +21,40 @@ class InstalledTorch(NamedTuple):
         match = re.search(r"""^git_version\b.*['"]([0-9a-f]{40})['"]""", text, re.MULTILINE)
         return match[1] if match else None
 
+    def checkout(self) -> Path:
+        """Where an editable install has its source. Of any other, this is a folder that is no tree."""
+        if os.path.isdir(self.folder):
+            return self.folder.parent
+        from importlib.metadata import Distribution
+        from json import loads
+        from urllib.parse import urlsplit
+        from urllib.request import url2pathname
 
-def installed_torch() -> InstalledTorch | None:
+        try:
+            origin = Distribution.at(self.folder.with_name(f"torch-{self.version}.dist-info"))
+            return Path(url2pathname(urlsplit(loads(origin.read_text("direct_url.json") or "")["url"]).path))
+        except (OSError, ValueError, LookupError, TypeError):
+            return self.folder.parent
+
+    def damage(self) -> str | None:
+        """What keeps it from being a source."""
+        for name in ("__init__.py", "version.py", "nn/functional.py"):
+            if not os.access(self.folder / name, os.R_OK) or not os.path.getsize(self.folder / name):
+                return f"torch/{name} is missing or empty"
+        table = self.folder.with_name("torchgen") / "packaged/ATen/native/native_functions.yaml"
+        is_lost = not os.access(table, os.R_OK) or not os.path.getsize(table)
+        return f"{table.name} is missing or empty" if is_lost and os.path.isdir(table.parents[3]) else None
+
+
+def torch_at(path: Path) -> InstalledTorch | None:
+    """The torch of a virtual environment or a site-packages folder, or that `torch` folder itself."""
+    sites = [path, *sorted(path.glob("lib*/python*/*-packages")), path / "Lib/site-packages"]
+    return installed_torch([*map(str, sites), *([str(path.parent)] if path.name == "torch" else [])])
+
+
+def installed_torch(folders: Sequence[str] | None = None) -> InstalledTorch | None:
     """Reads a wheel's version from its folder name, since `importlib.metadata` is slow to import."""
-    for entry in sys.path:
+    for entry in sys.path if folders is None else folders:
         try:
             names = [name for name in os.listdir(entry or ".") if name.startswith(("torch-", "torch.egg"))]
         except OSError:

@@ -56,7 +56,7 @@ def trace(
         raise UsageError("--timeout takes a number of seconds, or 0 for no limit")
     overrides = parse_overrides(shape, dtype, device=device, requires_grad=requires_grad)
     command = worker_command("opfinder.tracing.worker", python=python)
-    finder = finder or Finder()
+    finder = (finder or Finder()).for_interpreter(python)
     script = os.path.abspath(filename) if filename else None
     result = Trace(None, device, executed=False, source=finder.source, assumed={})
     try:

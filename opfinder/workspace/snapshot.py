@@ -18,9 +18,10 @@ from opfinder.sources.tree import tree_version
 from opfinder.sources.versions import Version, release, source_name
 from opfinder.sources.wheel import InstalledTorch, installed_torch
 from opfinder.workspace.notices import index_notices, version_mismatch
-from opfinder.workspace.permalinks import Permalinks
+from opfinder.workspace.permalinks import Permalinks, WheelLinks
 
 if TYPE_CHECKING:
+    from opfinder.index.wheel.layout import WheelLayout
     from opfinder.sources.build_outputs import GeneratedFiles
 
 Progress = Callable[[int, int], None]
@@ -36,20 +37,39 @@ class Workspace:
         index: Index,
         torch: InstalledTorch | None,
         unsaved: str | None = None,
+        wheel: WheelLayout | None = None,
     ) -> None:
         self.index = index
         self.torch = torch
-        self.history = checkout_history(choice.root) if choice.root else History()
+        self.choice = choice
+        self.history = checkout_history(choice.root) if choice.root and not wheel else History()
         self.version = _version(choice, self.history)
-        self.source = Source(self.version.number, choice.kind, choice.root, choice.reason, tuple(extras))
-        self.index_notices = index_notices(index, extras, unsaved)
-        self._permalinks = Permalinks(self.source, self.history, index)
+        self.source = Source(
+            self.version.number,
+            choice.kind,
+            choice.root,
+            choice.reason,
+            tuple(extras),
+            wheel.file if wheel else None,
+        )
+        self._unsaved = unsaved
+        self._permalinks: Permalinks | WheelLinks = (
+            WheelLinks(choice.wheel, wheel)
+            if wheel and choice.wheel
+            else Permalinks(self.source, self.history, index)
+        )
+
+    @property
+    def index_notices(self) -> list[str]:
+        """What is wrong with the source or its index. A wheel is read bit by bit, so the list can grow."""
+        found = index_notices(self.index, self.source.extras, self._unsaved)
+        return [self.choice.notice, *found] if self.choice.notice else found
 
     @property
     def notices(self) -> list[str]:
         """What the user should know before trusting an answer, one line each."""
-        if not self.torch or self.matches(self.torch):
-            return list(self.index_notices)
+        if not self.torch or self.source.kind in ("bundled", "installed") or self.matches(self.torch):
+            return self.index_notices
         installed = self.torch.version
         mismatch = version_mismatch(self.version.number, installed, self.fetch_hint(installed))
         return [mismatch, *self.index_notices]
@@ -76,13 +96,17 @@ class Workspace:
     def matches(self, torch: InstalledTorch) -> bool:
         """Whether, as far as is known, this is the source of that torch."""
         commit = self.history.commit
+        if self.choice.wheel:
+            return self.choice.wheel.version == torch.version
         return self.version.describes(torch.version) or bool(commit and commit == torch.commit())
 
     @cached_property
     def _generated(self) -> GeneratedFiles | None:
         root = self.source.root
-        if not root or not any(
-            os.path.isdir(root / path) for path in ("build", "torch/csrc/autograd/generated")
+        if (
+            not root
+            or self.choice.wheel
+            or not any(os.path.isdir(root / path) for path in ("build", "torch/csrc/autograd/generated"))
         ):
             return None
         from opfinder.sources.build_outputs import GeneratedFiles
@@ -94,27 +118,42 @@ def open_workspace(
     source: str | os.PathLike[str] | None = None, extra: Sequence[Path] = (), progress: Progress | None = None
 ) -> Workspace:
     """Chooses the source, and indexes whatever changed in it and in the `extra` folders."""
-    extras = extension_folders(extra)
     torch = installed_torch()
-    choice = choose(source, torch)
+    return open_choice(choose(source, torch), extension_folders(extra), torch, progress)
+
+
+def open_choice(
+    choice: Choice, extras: Sequence[Path], torch: InstalledTorch | None, progress: Progress | None = None
+) -> Workspace:
     if not choice.root and not extras:
         return Workspace(choice, extras, Index([bundled_layer()]), torch)
 
     from opfinder.index.cached import OpenedLayer, open_layer
 
-    if choice.root:
-        opened = [open_layer(choice.root, index_file(choice.root), progress=progress)]
-    else:
-        opened = [OpenedLayer(bundled_layer())]
-    macros_from = opened[0].layer if choice.root else None  # the bundled index holds no macros
+    tree = None if choice.wheel else choice.root
+    opened = [open_layer(tree, index_file(tree), progress=progress) if tree else OpenedLayer(bundled_layer())]
+    macros_from = opened[0].layer if tree else None  # the bundled index holds no macros
     for folder in extras:
-        file = index_file(folder, beside=choice.root or Path("bundled"))
+        file = index_file(folder, beside=tree or Path("bundled"))
         opened.append(open_layer(folder, file, is_extension=True, macros_from=macros_from, progress=progress))
     unsaved = next((one.unsaved for one in opened if one.unsaved), None)
-    return Workspace(choice, extras, Index([one.layer for one in opened]), torch, unsaved)
+    layers = [one.layer for one in opened]
+    if not choice.wheel:
+        return Workspace(choice, extras, Index(layers), torch, unsaved)
+
+    from opfinder.index.wheel.cache import WheelCache
+    from opfinder.index.wheel.layout import WheelLayout
+    from opfinder.index.wheel.overlay import WheelIndex
+
+    layout = WheelLayout(choice.wheel.folder.parent)
+    store = WheelCache(layout, choice.wheel.version, index_file(choice.wheel.folder), progress)
+    index = WheelIndex(layers[0], layout, store, layers[1:])
+    return Workspace(choice, extras, index, torch, unsaved or store.unsaved, layout)
 
 
 def _version(choice: Choice, known: History) -> Version:
+    if choice.wheel:
+        return Version(choice.wheel.version, True, "the version of the wheel")
     if not choice.root:
         return Version(BUNDLED_VERSION, True, "the release that the bundled index was built from")
     name = choice.root.name

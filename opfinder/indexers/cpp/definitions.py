@@ -165,6 +165,8 @@ class _DefinitionReader:
             body_line=body.start_point[0] + 1,
         )
         marks = _marks(scope.marks, qualifiers, text)
+        if "inline" in text.head or (node.parent and node.parent.type == "template_declaration"):
+            marks |= Mark.INLINE
         if owners[-1:] == (name,):
             if self._depth == Depth.DEFINITIONS or text.body.strip("{} \n") == "":
                 return

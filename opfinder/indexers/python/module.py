@@ -15,6 +15,7 @@ from opfinder.indexers.facts import (
     last_name,
 )
 from opfinder.indexers.python.body import FunctionNode, assigned_targets, read_body
+from opfinder.indexers.python.library import index_library
 from opfinder.indexers.python.messages import index_messages
 from opfinder.indexers.python.overrides import index_overrides
 from opfinder.indexers.python.parameters import annotated_kind, parameter_kinds
@@ -31,14 +32,19 @@ def index_module(path: str, text: str, found: Extraction) -> None:
     for definition in _ModuleReader(path).definitions(module):
         found.add(DEFINITIONS, definition.name, definition)
     index_messages(module, found)
+    if not path.startswith("torch/") and "library" in text:
+        index_library(module, found)
     if path.startswith("torch/_native/"):
         index_overrides(module, found)
 
 
 class _ModuleReader:
     def __init__(self, path: str) -> None:
+        self._depth = depth_of(path) if path.startswith("torch/") else Depth.CORE
+        path = (
+            path.rpartition("/")[2] if path.startswith("/") else path
+        )  # no package is known for an extension's
         self._name = path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
-        self._depth = depth_of(path)
         self._package = path.split("/")[:-1]
         self._definitions: dict[str, Definition] = {}
         self._star_imports: list[str] = []
@@ -108,7 +114,7 @@ class _ModuleReader:
         for name, target in self._imports(node).items():
             if name == "*":
                 self._star_imports.append(target.removesuffix(".*"))
-            elif target.startswith("torch") and target not in (name, f"{owner}.{name}"):
+            elif target.startswith(("torch", *self._package[:1])) and target not in (name, f"{owner}.{name}"):
                 self._define(Definition(f"{owner}.{name}", kind="import", line=node.lineno, targets=[target]))
 
     def _assignment(self, node: ast.Assign | ast.AnnAssign, owner: str) -> None:

@@ -10,6 +10,7 @@ from opfinder.model import Node, Source
 from opfinder.render.run import wording
 from opfinder.render.run.plots import plots_of
 from opfinder.render.terminal import printable
+from opfinder.render.where.wording import written_place
 
 _CODE_SPAN = re.compile(r"`([^`]+)`")
 
@@ -22,7 +23,7 @@ def run_page(run: Run) -> str:
         (finding, f"finding-{number}" if finding.reproduction else "")
         for number, finding in enumerate(findings)
     ]
-    kernels = {target.device: target.answer for target in run.targets if target.answer}
+    kernels = wording.kernels_by_heading(run)
     return _fill("run.html", run=run, rows=rows, kernels=kernels)
 
 
@@ -43,7 +44,9 @@ def _fill(template: str, **values: object) -> str:
         keep_trailing_newline=True,
     )
     environment.filters.update(thousands="{:,}".format, split_code_spans=_CODE_SPAN.split)
-    environment.globals.update(words=wording, version=__version__, plots_of=plots_of, url_of=_url_of)
+    environment.globals.update(
+        words=wording, version=__version__, plots_of=plots_of, url_of=_url_of, written_place=written_place
+    )
     return printable(environment.get_template(template).render(values))
 
 
@@ -51,5 +54,5 @@ def _url_of(node: Node, source: Source | None) -> str | None:
     """A permalink where there is one, since the page is made to be sent to someone."""
     if node.url or not source or not node.path:
         return node.url
-    local = source.local_file(node.path)
+    local = node.file or source.local_file(node.path)
     return local.as_uri() if local else None

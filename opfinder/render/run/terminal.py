@@ -11,7 +11,7 @@ from opfinder.kernels.results import ULP_BINS, Comparison, Finding, Reproduction
 from opfinder.model import Source
 from opfinder.render.run import wording as words
 from opfinder.render.run.screen import FIGURE_HEADINGS, MARGIN, STYLES, Screen, figures
-from opfinder.render.terminal import place, printable
+from opfinder.render.terminal import place, printable, version_heading
 from opfinder.render.views import ViewOptions
 
 _ROWS_PER_AXIS = 2
@@ -139,13 +139,11 @@ def _add_reproduction(screen: Screen, reproduction: Reproduction, worst: Compari
 
 
 def _add_kernels(screen: Screen, run: Run) -> None:
-    kernels = {target.device: target.answer[0] for target in run.targets if target.answer}
+    kernels = {heading: nodes[0] for heading, nodes in words.kernels_by_heading(run).items()}
     if not kernels or not run.source:
         return
     screen.line()
-    screen.line(
-        Text(f"Read from the source of PyTorch {printable(run.source.version)}, not measured", "bold")
-    )
+    screen.line(Text(f"Read from the source of {version_heading(run.source)}, not measured", "bold"))
     margin = max(map(len, kernels)) + 2
     for device, kernel in kernels.items():
         screen.node(device, kernel, run.source, margin)

@@ -23,7 +23,7 @@ from opfinder.kernels.results import (
     SweepEntry,
     TargetReport,
 )
-from opfinder.model import Node
+from opfinder.model import Node, identity
 from opfinder.runtime.targets import DEFAULT_TARGETS
 
 UNKNOWN_CAUSE = "Unknown: no experiment explains it."
@@ -281,3 +281,14 @@ def rerun_command(sweep: Sweep, entry: SweepEntry) -> str:
     if sweep.backward:
         words.append("--backward")
     return shlex.join(words)
+
+
+def kernels_by_heading(run: Run) -> dict[str, tuple[Node, ...]]:
+    """Each device's kernels. A target whose torch has other ones stands under its own name."""
+    kernels: dict[str, tuple[Node, ...]] = {}
+    for target in run.targets:
+        if target.answer:
+            first = kernels.setdefault(target.device, target.answer)
+            if identity(first[0]) != identity(target.answer[0]):
+                kernels[target.name] = target.answer
+    return kernels

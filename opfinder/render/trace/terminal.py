@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from rich.text import Text
 
 from opfinder.model import Node, Source
-from opfinder.render.terminal import place, printable
+from opfinder.render.terminal import place, printable, version_heading
 from opfinder.render.trace.effects import effect_paragraphs
 from opfinder.render.trace.tree import call_tree, is_plumbing, only_delegates, short_name
 from opfinder.tracing.results import SETUP, SNIPPET, Call, Failure, Step, Trace
@@ -66,11 +66,11 @@ class _TraceView:
             ran = f"Ran on torch {trace.torch}"
             if trace.confirmed:
                 ran += " under gdb"
-            yield Text(printable(f"{ran}; places are in PyTorch {self._source.version}"), "dim")
+            yield Text(printable(f"{ran}; places are in {version_heading(self._source)}"), "dim")
         else:
             statement = (
-                f"Nothing ran: {trace.not_executed_because}. This is what the source of PyTorch "
-                f"{self._source.version} says for tensors on {trace.device}. Below an op are those "
+                f"Nothing ran: {trace.not_executed_because}. This is what the source of "
+                f"{version_heading(self._source)} says for tensors on {trace.device}. Below an op are those "
                 "it may call; which it does can depend on shapes and dtypes."
             )
             yield from (Text(line, "yellow") for line in textwrap.wrap(printable(statement), self._width))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from opfinder.aten.names import OpName
 from opfinder.model import Answer, Node, Operator, Source, walk
 from opfinder.render.where.outline import one_line, outline
-from opfinder.render.where.wording import node_marks
+from opfinder.render.where.wording import node_marks, written_place
 
 _MAX_TRAIL_LINES = 80
 _MAX_TRAIL_LINES_OF_EVERYTHING = 400
@@ -40,6 +40,8 @@ def compact_operators(operators: Sequence[Operator], source: Source, limit: int)
 def _describe(source: Source, nodes: Iterable[Node] = ()) -> str:
     """The version, and the folder or URL that the paths are under. Lines then need no links."""
     online = (node.url.partition(f"/{node.path}")[0] for node in walk(nodes) if node.url)
+    if source.kind == "installed":
+        return f"PyTorch {source.version} (Python is under {source.root}; C++ is as in the repository)"
     home = source.root or next(online, None)
     return f"PyTorch {source.version}" + (f" (paths are under {home})" if home else "")
 
@@ -54,7 +56,7 @@ def _operator(operator: Operator) -> str:
 def _node(node: Node) -> str:
     """A name and its range of lines, so that an agent can read just that function."""
     span = f"-{node.end_line}" if node.end_line and node.end_line != node.line else ""
-    return node.name + (f" {node.path}:{node.line}{span}" if node.path else "") + node_marks(node)
+    return f"{node.name} {written_place(node, span)}".rstrip() + node_marks(node)
 
 
 def _capped(items: Sequence[str], limit: int) -> Sequence[str]:

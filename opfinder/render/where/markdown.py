@@ -1,13 +1,14 @@
 """An answer for a forum post or a bug report."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
 
 from opfinder.model import Answer, Node, Source
 from opfinder.render.views import ViewOptions
 from opfinder.render.where.outline import one_line, outline
-from opfinder.render.where.wording import node_marks
+from opfinder.render.where.wording import node_marks, written_place
 
 
 def markdown(answer: Answer, options: ViewOptions) -> str:
@@ -54,6 +55,6 @@ def _linked(node: Node, source: Source) -> str:
         for folder in source.extras:  # a post need not tell where on the disk the extension lies
             if Path(path).is_relative_to(folder):
                 path = Path(path).relative_to(folder.parent).as_posix()
-        place = _code(f"{path}:{node.line}")
+        place = _code(written_place(replace(node, path=path)))
         text += f" at [{place}]({quote(node.url, safe=':/#%')})" if node.url else f" at {place}"
     return text + _prose(node_marks(node))

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from opfinder.profiles.hotspots import Hotspot, Profile
 from opfinder.render.json import node_json, source_json
-from opfinder.render.terminal import place, printable
+from opfinder.render.terminal import place, printable, version_heading
 from opfinder.render.where.layout import clipped, row
 from opfinder.render.where.wording import node_marks
 
@@ -19,7 +19,7 @@ def profile_lines(profile: Profile, width: int) -> Iterator[Text]:
     width = min(width, _WIDEST)
     what = "on the GPU" if profile.clock == "device" else "on the CPU, each without the operators inside it"
     title = Text(f"{_duration(profile.microseconds)} {what}", "bold")
-    yield from row(title, Text(f"PyTorch {profile.source.version}", "dim"), width)
+    yield from row(title, Text(version_heading(profile.source), "dim"), width)
     for hotspot in profile.hotspots:
         share = 100 * hotspot.microseconds / (profile.microseconds or 1)
         figures = Text(f"{_duration(hotspot.microseconds)}, {hotspot.calls:,}x")

@@ -16,6 +16,7 @@ def quickfix(answer: Answer, options: ViewOptions) -> str:
         if node.path and node.line:
             path = answer.source.local_file(node.path) or node.path
             text = f"{path}:{node.line}: {label} {node.name}{node_marks(node)}"
+            text += f" (the line in {node.version})" if node.version else ""
             lines.setdefault(identity(node), one_line(text))
     return "\n".join(lines.values())
 

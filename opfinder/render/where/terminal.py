@@ -9,7 +9,7 @@ from typing import NamedTuple
 from rich.text import Text
 
 from opfinder.model import Answer, Identity, Node, Source, identity
-from opfinder.render.terminal import place, printable
+from opfinder.render.terminal import place, printable, version_heading
 from opfinder.render.views import ViewOptions
 from opfinder.render.where.layout import LABEL_WIDTH, labelled, row
 from opfinder.render.where.raised import raised_lines
@@ -18,7 +18,6 @@ from opfinder.render.where.trail import TrailDrawing
 from opfinder.render.where.wording import dtype_summary, node_marks, operator_summary
 
 _WIDEST = 120
-_VERSION_WIDTH = 20
 _UNBROKEN_QUERY_LENGTH = 50
 _MOST_ORIGINS = 12
 _MOST_BACKWARD = 3
@@ -53,12 +52,13 @@ def answer_lines(answer: Answer, options: ViewOptions) -> Iterator[Text]:
 
 
 def _title(answer: Answer, width: int) -> Iterator[Text]:
+    version = version_heading(answer.source)
     query = textwrap.shorten(
-        printable(_last_line(answer)), max(width - _VERSION_WIDTH, 20), placeholder="..."
+        printable(_last_line(answer)), max(width - len(version) - 2, 20), placeholder="..."
     )
     if query == "...":  # even its first word is too long
         query = printable(_last_line(answer)[:_UNBROKEN_QUERY_LENGTH]) + "..."
-    return row(Text(query, "bold"), Text(f"PyTorch {answer.source.version}", "dim"), width)
+    return row(Text(query, "bold"), Text(version, "dim"), width)
 
 
 def _last_line(answer: Answer) -> str:

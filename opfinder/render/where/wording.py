@@ -30,6 +30,12 @@ def node_marks(node: Node) -> str:
     return f" ({'; '.join(marks)})" if marks else ""
 
 
+def written_place(node: Node, span: str = "") -> str:
+    """`path:line` in plain text, with the release that the line is from if that is another."""
+    line = f":{node.line}{span}" if node.line else ""
+    return f"{node.path or ''}{line}" + (f" in {node.version}" if node.version else "")
+
+
 def dtype_summary(dtypes: Sequence[str]) -> str:
     """Lists dtypes, with one name for each whole group."""
     names = list(dtypes)

@@ -248,6 +248,8 @@ class Frame:
         step = self.step
         if link.site:
             return [self._arguments(link.site, link)]
+        if link.is_call:  # read from machine code
+            return [NOTHING_KNOWN]
         if step.role == "stub":  # its first argument is the device
             return [given._replace(positional=given.positional[1:]) for given in self._givens]
         if step.entry:

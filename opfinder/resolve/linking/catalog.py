@@ -24,6 +24,11 @@ class FactTable(Generic[FactT]):
             found = self._known[name] = [self.read(row) for row in self._index.get(self._prefix + name)]
         return found
 
+    def forget(self) -> None:
+        """Drops the names for which nothing was found."""
+        self._known = {name: found for name, found in self._known.items() if found}
+        self._names = None
+
     def holds(self, row: Row) -> bool:
         """Whether a row of the index is a fact of this kind."""
         return row.key.startswith(self._prefix)

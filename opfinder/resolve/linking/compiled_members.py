@@ -37,7 +37,7 @@ class CompiledMembers:
         *owners, name = dotted.split(".")
         rows = [pair for pair in self._catalog.bindings[name] if not pair[1].type]
         words = words_of(owners[-1]) if owners else frozenset()
-        alike = [pair for pair in rows if shared_words(words, pair[1].owner)]
+        alike = [pair for pair in rows if shared_words(words, pair[1].owner) or pair[0].startswith("/")]
         if not alike and "_" not in name.strip("_"):  # one word is the name of too many methods
             return []
         return (alike or rows) if len({(path, row.owner) for path, row in alike or rows}) == 1 else []

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from opfinder.aten.dispatch_keys import IMPLICIT, DispatchKey, backend
 from opfinder.aten.names import OpName, base_name
 from opfinder.aten.schema import parse_schema
@@ -16,6 +18,9 @@ from opfinder.resolve.linking.overloads import fit_cost
 from opfinder.resolve.linking.registrations import NO_DEFINITION, registered_links
 from opfinder.resolve.linking.steps import Link, Steps, TrailStep
 from opfinder.resolve.linking.stubs import Stubs
+
+if TYPE_CHECKING:
+    from opfinder.resolve.linking.compiled_code import CompiledCode
 
 _NO_OPERATOR_FUNCTION = Mark.META | Mark.CLASS | Mark.METHOD | Mark.GLOBAL | Mark.LOCAL
 
@@ -36,12 +41,14 @@ class Dispatcher:
         functions: FunctionFinder,
         stubs: Stubs,
         generated_code: GeneratedCode,
+        compiled: CompiledCode | None,
     ) -> None:
         self._catalog = catalog
         self._steps = steps
         self._functions = functions
         self._stubs = stubs
         self._generated = generated_code
+        self._compiled = compiled
         self._keys: dict[str, list[str]] = {}
 
     def overloads(self, name: OpName) -> list[TrailStep]:
@@ -150,8 +157,14 @@ class Dispatcher:
 
     def _implementation(self, entry: OperatorEntry, key: str, name: str) -> TrailStep:
         """The function that an entry's dispatch table names, whether it is written or generated."""
-        if written := self._written_implementation(entry, key, name):
-            return self._steps.function(*written)
+        compiled = self._compiled
+        # A wheel's operator may have gained a parameter. One that is new has no function of that release's.
+        earlier = compiled.earlier_entry(entry) if compiled else entry
+        for known in (earlier, entry) if earlier else ():
+            if written := self._written_implementation(
+                known._replace(structured=entry.structured), key, name
+            ):
+                return self._steps.function(*written)
         op = OpName.parse(entry.op)
         if name.startswith("ufunc_") and (stub := self._stubs.find(f"{op.base}_stub")):
             return self._steps.once(self._generated.step(generated.UFUNC_IMPL[key], name, [Link(stub)], key))
@@ -159,6 +172,13 @@ class Dispatcher:
             overload = "" if op.overload == "out" else op.overload
             if view := self.operator(op._replace(base=op.base.replace("_copy", "", 1), overload=overload)):
                 return self._steps.once(self._generated.step(generated.VIEW_COPY, name, [Link(view)]))
+        if compiled:
+            marks = Mark.IMPL if entry.structured and _has_structured_kernels(key) else 0
+            unread = compiled.function(last_name(name), "impl", key, marks)
+            written = None if unread else self._written_implementation(entry, key, name)
+            return unread or (
+                self._steps.function(*written) if written else compiled.named_only(name, "impl")
+            )
         return self._steps.once(TrailStep("impl", name, note=NO_DEFINITION, undefined=True))
 
     def _written_implementation(self, entry: OperatorEntry, key: str, name: str) -> Located | None:

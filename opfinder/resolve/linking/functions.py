@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from opfinder.aten.value_kinds import TENSOR, UNKNOWN, Kind, is_class
 from opfinder.indexers.corpus import HEADERS
-from opfinder.indexers.facts import Function, Mark, last_name
+from opfinder.indexers.facts import Definition, Function, Mark, last_name
 from opfinder.resolve.linking.catalog import Catalog
 from opfinder.resolve.linking.classes import CppClasses
 from opfinder.resolve.linking.devices import device_of_path
@@ -91,6 +91,12 @@ class FunctionFinder:
             if function.marks & Mark.METHOD and owner in self.classes.lineage(derived)[1:]:
                 found.setdefault(derived, (path, function))
         return list(found.values())
+
+    def python_kernel(self, path: str, name: str) -> Definition | None:
+        """The function of a Python file that the same file registers."""
+        table = self._catalog.definitions
+        found = (table.read(row)[1] for row in self._catalog.index.in_file(path) if table.holds(row))
+        return next((one for one in found if one.kind == "function" and last_name(one.name) == name), None)
 
     def constructors(self, name: str) -> list[Located]:
         return [pair for pair in self._catalog.functions[name] if pair[1].marks & Mark.CONSTRUCTOR]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from opfinder.aten.dtypes import in_dtype_order
 from opfinder.index.store import Index, Row
 from opfinder.indexers.facts import Mark
@@ -13,9 +15,12 @@ from opfinder.resolve.linking.functions import CallOrigin, FunctionFinder
 from opfinder.resolve.linking.generated import BuiltLookup, GeneratedCode
 from opfinder.resolve.linking.python_calls import PythonCalls
 from opfinder.resolve.linking.python_names import PythonNames
-from opfinder.resolve.linking.steps import Link, Steps, TrailStep
+from opfinder.resolve.linking.steps import Link, Steps, TrailStep, link_to
 from opfinder.resolve.linking.stubs import Stubs
 from opfinder.resolve.values import Surprise
+
+if TYPE_CHECKING:
+    from opfinder.resolve.linking.compiled_code import CompiledCode
 
 _SPECIAL_CASES = {"float16", "bfloat16", "complex32"}
 
@@ -28,8 +33,9 @@ class Graph:
         self.steps = steps = Steps()
         self.functions = functions = FunctionFinder(catalog)
         self.generated = GeneratedCode(catalog, built)
-        self.stubs = Stubs(catalog, steps, functions, self.generated)
-        self.dispatcher = Dispatcher(catalog, steps, functions, self.stubs, self.generated)
+        self.compiled = compiled = _compiled_code(catalog, steps)
+        self.stubs = Stubs(catalog, steps, functions, self.generated, compiled)
+        self.dispatcher = Dispatcher(catalog, steps, functions, self.stubs, self.generated, compiled)
         self.names = PythonNames(catalog)
         self.bindings = Bindings(catalog, steps, functions, self.dispatcher, self.generated)
         self.cpp = CppCalls(catalog, steps, functions, self.dispatcher, self.stubs)
@@ -50,6 +56,12 @@ class Graph:
                 links = [link._replace(surprise=Surprise.UNUSUAL) for link in links if link.step not in known]
             self._links[key] = links + step.known_links
         return self._links[key]
+
+    def forget(self) -> None:
+        """Drops what was looked up by name, after the index has grown."""
+        for table in (self.catalog.definitions, self.catalog.functions):
+            table.forget()
+        self.names.forget()
 
     def dtypes(self, kernel: TrailStep) -> tuple[str, ...]:
         """What the dtype switches of a kernel, and of its helpers in the same file, admit."""
@@ -89,9 +101,35 @@ class Graph:
         if step.role == "stub":
             return self.stubs.links(step.name, device)
         if step.function and not step.marks & Mark.META:  # a meta function only checks and allocates
-            return self.cpp.links(step.function.calls, CallOrigin(path, step.function))
+            origin = CallOrigin(path, step.function)
+            written = self.cpp.links(step.function.calls, origin)
+            return (
+                self._with_compiled_calls(step, origin, written, self.compiled) if self.compiled else written
+            )
         if step.derivative:
             return self.cpp.links(step.derivative.calls, CallOrigin(path))
         if step.definition:
             return self.python.links(path, step.definition)
         return []
+
+    def _with_compiled_calls(
+        self, step: TrailStep, origin: CallOrigin, written: list[Link], compiled: CompiledCode
+    ) -> list[Link]:
+        links = []
+        for call in compiled.calls(step):
+            if "::" in call.name:
+                links += self.cpp.links([call._replace(flags=0)], origin)
+            elif step.marks & Mark.UNREAD:
+                found = self.cpp.links([call._replace(name=f"at::native::{call.name}")], origin)
+                unread = None if found else compiled.function(call.name, "helper")
+                links += [link_to(unread, call)] if unread else found
+        links = [link._replace(site=None) for link in links]  # their arguments are not known
+        return links if step.marks & Mark.UNREAD else compiled.updated(written, links)
+
+
+def _compiled_code(catalog: Catalog, steps: Steps) -> CompiledCode | None:
+    if not catalog.index.binary:
+        return None
+    from opfinder.resolve.linking.compiled_code import CompiledCode
+
+    return CompiledCode(catalog, steps, catalog.index.binary)

@@ -22,7 +22,7 @@ _PLUMBING_FILE = re.compile(
 )
 # Where operators are the work itself. Any other code calls them only on the side of its own job.
 _TENSOR_CODE = re.compile(
-    r"""/|aten/|tools/|torch/(?:nn/(?!parallel|modules/module\.)|ao/nn/|functional\.py|_tensor\.py|_lowrank|_lobpcg
+    r"""(?!torch/|c10/|caffe2/)|torch/(?:nn/(?!parallel|modules/module\.)|ao/nn/|functional\.py|_tensor\.py|_lowrank|_lobpcg
     |(?:optim|distributions|masked|signal|fft|linalg|special|sparse|nested|_native)/
     |csrc/(?:autograd/python_(?:variable|torch)|utils/tensor_new))""",
     re.X,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from opfinder.aten.names import PYTHON_PREFIX, OpName
 from opfinder.aten.python_syntax import special_method
 from opfinder.aten.schema import parse_schema
 from opfinder.aten.value_kinds import ELEMENT_KINDS, TENSOR, UNKNOWN, Kind, is_class
@@ -17,6 +18,7 @@ from opfinder.resolve.linking.plumbing import is_check, is_plumbing_file, is_plu
 from opfinder.resolve.linking.python_names import (
     FUNCTIONS,
     METHODS,
+    OPS,
     TENSOR_CLASS,
     CompiledName,
     Meaning,
@@ -132,7 +134,7 @@ class PythonCalls:
         target = callee.meaning.target
         if isinstance(target, WrittenName):
             return self._written_links(target, call, callee, scope)
-        return self._compiled_links(target, call, callee)
+        return self._compiled_links(target, call, callee, scope)
 
     def _callee(self, name: str, args: list[Kind], scope: str) -> _Callee:
         if is_symbol_call(name):
@@ -151,7 +153,8 @@ class PythonCalls:
         ):
             return _Callee(meaning, args, form="instance")
         meaning = self._names.lookup(name, module)
-        if not meaning and name.count(".") > 1:  # a method of an object that a module holds
+        # A method of an object that a module holds, or a function of a package's own extension.
+        if not meaning and name.count(".") > (1 if module.partition(".")[0] == "torch" else 0):
             return _Callee(Meaning(CompiledName(METHODS, name)), args, inferred=True)
         return _Callee(meaning, args)
 
@@ -203,11 +206,17 @@ class PythonCalls:
             else self._names.inherited(owner.definition, name)
         )
 
-    def _compiled_links(self, target: CompiledName, call: CallSite, callee: _Callee) -> _Resolved:
+    def _compiled_links(self, target: CompiledName, call: CallSite, callee: _Callee, scope: str) -> _Resolved:
         arguments = None if call.flags & Use.PASSED else Arguments(callee.args, call.keywords)
         bound = self._bindings.bound(target, arguments)
         if any(step.entry for step in bound.taken):
             return _operator_links(bound, call, arguments, callee._replace(form=python_form(target)))
+        if target.owner == OPS and not bound.taken and not scope.startswith("torch.") and "." in target.name:
+            name = str(OpName.parse(PYTHON_PREFIX + target.name))
+            step = TrailStep(
+                "op", name, note="defined in compiled code; add its source with --extra", undefined=True
+            )
+            return _Resolved([link_to(self._steps.once(step), call)])
         binding, inferred = bound.binding, callee.inferred or bound.inferred
         if not binding and callee.inferred:
             binding = self._bindings.guessed(target.name)

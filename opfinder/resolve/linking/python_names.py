@@ -83,7 +83,8 @@ class PythonNames:
     def lookup(self, dotted: str, scope: str = "", depth: int = 0) -> Meaning | None:
         """What a name means in a module or class."""
         first, *rest = dotted.split(".")
-        meaning = self._module("torch") if first == "torch" else None
+        is_own_package = first == "torch" or (rest and scope.startswith(f"{first}.")) or scope == first
+        meaning = self._module(first) if is_own_package else None
         while scope and not meaning:
             compiled = _COMPILED.get(f"{scope}.{first}")
             meaning = (
@@ -93,6 +94,9 @@ class PythonNames:
         for name in rest:
             meaning = self.member(meaning.target, name, depth) if meaning else None
         return meaning
+
+    def forget(self) -> None:
+        self._members.clear()
 
     def tensor_member(self, name: str) -> Meaning:
         """A method or property of tensors."""

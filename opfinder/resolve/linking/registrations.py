@@ -16,12 +16,17 @@ def registered_links(
 ) -> list[Link]:
     """The registered function. Where it has no name or no definition, the registration stands for it."""
     kernel = registration.kernel
+    if path.endswith(".py") and (definition := functions.python_kernel(path, kernel)):
+        return [Link(steps.python(path, definition), role=role, device=device)]
     found = functions.registered(kernel, CallOrigin(path)) if kernel else []
     if found:
         usual, _ = by_element_type(found, "", None)
         return [
             Link(steps.function(*pair), inferred=len(usual) > 1, role=role, device=device) for pair in usual
         ]
+    if not registration.line:  # a library's, with no source
+        step = TrailStep(role, kernel, path or None, note="new; the wheel has its name, and not its source")
+        return [Link(steps.once(step), role=role, device=device)]
     step = TrailStep(
         role,
         last_name(kernel) if kernel else base_name(registration.target),

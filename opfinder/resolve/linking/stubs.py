@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from opfinder.aten.dispatch_keys import backend
 from opfinder.aten.names import aten_op
 from opfinder.indexers.facts import Use, last_name
@@ -12,6 +14,9 @@ from opfinder.resolve.linking.generated import GeneratedCode
 from opfinder.resolve.linking.registrations import registered_links
 from opfinder.resolve.linking.steps import Link, Steps, TrailStep
 
+if TYPE_CHECKING:
+    from opfinder.resolve.linking.compiled_code import CompiledCode
+
 _NATIVE = "native"
 
 
@@ -19,12 +24,18 @@ class Stubs:
     """The dispatch stubs of an index."""
 
     def __init__(
-        self, catalog: Catalog, steps: Steps, functions: FunctionFinder, generated_code: GeneratedCode
+        self,
+        catalog: Catalog,
+        steps: Steps,
+        functions: FunctionFinder,
+        generated_code: GeneratedCode,
+        compiled: CompiledCode | None,
     ) -> None:
         self._catalog = catalog
         self._steps = steps
         self._functions = functions
         self._generated = generated_code
+        self._compiled = compiled
         self._registered_in_file: dict[str, dict[str, str]] = {}
 
     def named(self, name: str) -> list[TrailStep]:
@@ -45,7 +56,9 @@ class Stubs:
         """The stub that a name, perhaps qualified, means to code in `scope`."""
         qualifier, _, last = name.rpartition("::")
         if not self._catalog.stubs[last]:
-            return None
+            return (
+                self._compiled.stub(last) if self._compiled and last.endswith(("_stub", "_kernel")) else None
+            )
         found = self.named(last)
         wanted = f"{last_name(qualifier or scope)}::{last}"
         return next((step for step in found if step.name == wanted), found[0])

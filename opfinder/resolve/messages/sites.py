@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
@@ -25,6 +24,7 @@ MOST_SITES = 10
 _MARGIN = 3.0  # a place that scores so much less than the best is another message
 _CLOSE = 1.2
 _MOST_REACHED = 80
+_MOST_SEARCHED_WORDS = 24
 _FEWEST_WORDS_UNDER_ANOTHER_EXCEPTION = 6
 # The interpreter's own messages, which PyTorch imitates in places.
 _PYTHONS_OWN = (
@@ -51,6 +51,7 @@ class Sites:
     def __init__(self, graph: Graph, starts: Starts) -> None:
         self._graph = graph
         self._starts = starts
+        self._table: MessageTable | None = None
 
     def find(self, report: Report) -> tuple[Message, list[Site]] | None:
         """The first of the report's messages that is PyTorch's, or else the first that may be."""
@@ -62,9 +63,32 @@ class Sites:
             weak = weak or (sites and (message, sites))
         return weak or None
 
-    @cached_property
-    def _table(self) -> MessageTable:
-        return MessageTable(self._graph.catalog.index)
+    def _current_matches(self, message: Message, hints: Hints) -> list[Match]:
+        """An installed torch's own files are read where a message of theirs may be the one."""
+        index = self._graph.catalog.index
+        matches = self._matches(message, hints)
+        if index.refresh(
+            [
+                match.path
+                for match in matches[:MOST_SITES]
+                if hints.score(match) > hints.score(matches[0]) - _MARGIN
+            ]
+        ):
+            matches = self._matches(message, hints, reload=True)
+        if not matches or matches[0].alignment.is_weak:
+            words = message.text.split()[:_MOST_SEARCHED_WORDS]
+            phrases = [" ".join(words[start : start + 3]) for start in range(0, max(len(words) - 2, 1), 2)]
+            if index.discover(phrases):
+                return self._matches(message, hints, reload=True)
+        return matches
+
+    def _matches(self, message: Message, hints: Hints, reload: bool = False) -> list[Match]:
+        if reload or not self._table:
+            self._table = MessageTable(self._graph.catalog.index)
+        matches = [
+            match for match in self._table.matches(message.text) if _is_possible(match, message, hints)
+        ]
+        return sorted(matches, key=hints.score, reverse=True)
 
     def _of_message(self, message: Message, report: Report) -> list[Site]:
         if switches := dtype_switches(self._graph, message):
@@ -73,10 +97,7 @@ class Sites:
         if is_pythons_too and re.search(_ABOUT_BUILTINS, message.text):
             return []
         hints = Hints(message, report.symbols)
-        matches = [
-            match for match in self._table.matches(message.text) if _is_possible(match, message, hints)
-        ]
-        matches.sort(key=hints.score, reverse=True)
+        matches = self._current_matches(message, hints)
         if len(matches) > 1 and hints.score(matches[0]) - hints.score(matches[1]) < _CLOSE:
             hints = Hints(message, report.symbols, self._reached(message, report))
             matches.sort(key=hints.score, reverse=True)

@@ -36,6 +36,7 @@ def find_cpp_name(graph: Graph, name: str) -> Start | None:
         functions_start(graph, functions)
         or _ufunc_loop(graph, last_name(name))
         or _library_calls(graph, name)
+        or _compiled_function(graph, last_name(name))
     )
 
 
@@ -120,6 +121,14 @@ def _obscurity(graph: Graph, located: Located) -> tuple[int, ...]:
         bool(is_elementwise_namesake),
         function.element_type not in ("", "float"),
     )
+
+
+def _compiled_function(graph: Graph, name: str) -> Start | None:
+    compiled = graph.compiled
+    step = compiled and (
+        compiled.function(name, "helper") or compiled.function(name, "impl", marks=Mark.IMPL)
+    )
+    return internal_start([step]) if step else None
 
 
 def _library_calls(graph: Graph, name: str) -> Start | None:

@@ -45,14 +45,14 @@ def find_location(graph: Graph, query: Location) -> Start:
 def indexed_paths(graph: Graph, location: Location) -> list[str]:
     """The indexed files that a path from any machine means. A file that only shares its name is none."""
     given = "/" + location.path.lower().removeprefix("./")
-    name = basename(given)
-    paths = [path for path in graph.catalog.index.paths() if basename(path).lower() == name]
+    index = graph.catalog.index
+    paths = [path for path in index.paths_named(basename(given)) if index.has_file(path)]
     if found := [path for path in paths if given.endswith("/" + path.lower().lstrip("/"))]:
         return found
     for folder, root in _ROOTS.items():
-        _, inside, tail = given.rpartition(folder.lower())
-        if found := [path for path in paths if inside and path.lower() == root.lower() + tail]:
-            return found
+        _, inside, tail = f"/{location.path}".rpartition(folder)
+        if inside and index.has_file(root + tail):
+            return [root + tail]
     return [] if location.is_frame else [path for path in paths if f"/{path.lower()}".endswith(given)]
 
 

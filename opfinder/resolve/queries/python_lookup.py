@@ -45,9 +45,7 @@ _NICKNAMES = {
 }
 # The packages whose submodules people import by their last name: `from torch.backends import cudnn`.
 _PACKAGES = ("", "torch.", "torch.nn.", "torch.optim.", "torch.utils.", "torch.backends.", "torch.nn.utils.")
-_OTHER_LIBRARIES = frozenset(
-    """np numpy tf tensorflow keras jax jnp cupy cp scipy math pd pandas torchvision""".split()
-)
+_OTHER_LIBRARIES = frozenset("""np numpy tf tensorflow keras jax jnp cupy cp scipy math pd pandas""".split())
 _NEVER_VARIABLES = ("torch", "nn", "F", "optim", "aten", "_VF", "_C")
 _MOST_CANDIDATES = 16
 
@@ -113,6 +111,10 @@ class PythonLookup:
         full = f"{_NICKNAMES[first]}.{rest}" if first in _NICKNAMES else self._completed(first, rest)
         if full and (start := self._dotted(full, query)):
             return start
+        if not full and self._graph.names.written(first, "module"):  # another installed package
+            return start_at(
+                self._graph, self._graph.names.lookup(query.name, first), query.call, query.assigning
+            )
         overload = OpName.parse(query.name)  # `div.Tensor`
         if self._graph.catalog.entries[overload.packet] and (start := self._operator(overload, query)):
             return start

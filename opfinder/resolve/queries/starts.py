@@ -33,6 +33,7 @@ from opfinder.resolve.queries.suggestions import respelled
 _MIRRORS_PYTHON = Mark.OUTER | Mark.METHOD | Mark.CLASS | Mark.BOUND_LAMBDA
 _THROWS = re.compile(r"Exception\w*\.|Logging\.|Backtrace\.")
 _MOST_FRAMES = 200
+_SHORTEST_SEARCHED = 4
 _CPP_API_NAMESPACES = ("at", "torch", "Tensor")
 
 
@@ -54,6 +55,22 @@ class Starts:
         if isinstance(query, PythonName | SpecialMethod) and query.nested:
             start.notes.append("this is the last, outermost call; to see them all, use: opfinder trace")
         return start
+
+    def find_in_unread_files(self, query: Query) -> Start | None:
+        """An installed torch is read on demand, and a bare name does not say which file has it."""
+        name = (
+            query.name
+            if isinstance(query, PythonName)
+            else query.op.base
+            if isinstance(query, OperatorName)
+            else ""
+        )
+        name = last_name(query.names[0] if isinstance(query, CppNames) and query.names else name)
+        texts = [f"def {name}(", f"class {name}(", f"class {name}:", f"struct {name} ", f" {name}("]
+        if len(name) < _SHORTEST_SEARCHED or not self._graph.catalog.index.discover(texts):
+            return None
+        self._graph.forget()
+        return self._look_up(query)
 
     def _look_up(self, query: Query) -> Start | None:
         graph = self._graph

@@ -107,12 +107,14 @@ class Pricing:
         link, step = visit.link, visit.link.step
         if step.role == "library":
             return _library_ending(step, visit.words)
-        if step.generated or not step.path or step.marks & Mark.PLACEHOLDER:
+        if step.generated or not (step.path or step.function) or step.marks & Mark.PLACEHOLDER:
             return None
         if link.role == "kernel":
             return features.REGISTERED_KERNEL
         loops = (
-            step.marks & WORKS_ITSELF and not _hands_on(likely) and not step.path.startswith("torch/csrc/")
+            step.marks & WORKS_ITSELF
+            and not _hands_on(likely)
+            and not (step.path or "").startswith("torch/csrc/")
         )
         entry = _implemented_operator(visit)
         if not entry:

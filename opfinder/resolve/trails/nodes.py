@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from opfinder.indexers.facts import Mark
+from opfinder.index.store import BUNDLED_VERSION
+from opfinder.indexers.facts import Function, Mark
 from opfinder.model import ConditionKind, Node, NoteKind, Role
 from opfinder.resolve.linking.steps import Link, TrailStep
 from opfinder.resolve.trails.tree import Subtree
@@ -90,7 +91,7 @@ class NodeMaker:
             children=children,
             end_line=step.end_line or None,
             note=note,
-            called_at=link.line or None,
+            called_at=link.line if link.line > 0 else None,
             condition=condition.shown(link.sites) if condition else None,
             macro=function.macro if function else None,
             dtypes=dtypes,
@@ -101,11 +102,21 @@ class NodeMaker:
             called_elsewhere=condition is not None and link.sites > 1,
             ruled_out=link.surprise == Surprise.IMPOSSIBLE,
         )
-        return self.placed(node)
+        return self.placed(node, function)
 
-    def placed(self, node: Node) -> Node:
-        """The node with its link."""
-        return replace(node, url=self._workspace.permalink(node.path, node.line or 0)) if node.path else node
+    def placed(self, node: Node, function: Function | None = None) -> Node:
+        """The node with its link and, for an installed torch, with where its place is known from."""
+        if not (path := node.path):
+            return node
+        workspace, binary = self._workspace, self._workspace.index.binary
+        if binary and workspace.index.is_borrowed(path):
+            is_confirmed = bool(function and binary.of_function(path, function))
+            if node.line and function and (moved_to := binary.new_path(path, function)):
+                node = replace(node, path=moved_to, line=None, end_line=None, macro=None, traits=())
+            node = replace(node, version=BUNDLED_VERSION if node.line else None, confirmed=is_confirmed)
+        elif binary:
+            node = replace(node, file=workspace.source.local_file(path))
+        return replace(node, url=workspace.permalink(node.path or "", node.line or 0))
 
     def _condition(self, path: str, branch: int) -> BranchCondition | None:
         if (path, branch) not in self._conditions:

@@ -119,7 +119,7 @@ def _named_call(walker: Walker, function: Node, given: list[Node]) -> _Outcome:
         return _Outcome(walker.read_within(context, given[0] if given else None))
     if _MESSAGE.match(name):
         return _Outcome(UNKNOWN)
-    if name.startswith("AT_DISPATCH"):
+    if name.startswith(("AT_DISPATCH", "THO_DISPATCH")):
         given = [argument for argument in given if not argument.type.endswith("identifier")]
     args = [walker.read(argument) for argument in given]
     if (result := _result_without_call(walker, function, name, template, args)) is not None:

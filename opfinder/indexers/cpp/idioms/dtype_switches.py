@@ -9,7 +9,7 @@ from opfinder.indexers.cpp.text import Lines, arguments
 from opfinder.indexers.facts import DTYPE_LABELS, ErrorSite, Function
 
 # The switches and their helpers. Expanding these would bury a kernel's code in a copy for each dtype.
-_MACROS = r"\w*AT_(?:DISPATCH|PRIVATE|WRAP|EXPAND|AP\d)\w*"
+_MACROS = r"\w*(?:AT|THO)_(?:DISPATCH|PRIVATE|WRAP|EXPAND|AP\d)\w*"
 
 _INTEGRAL = ("uint8", "int8", "int16", "int32", "int64")
 # The words in a macro's name that stand for several dtypes. Of two that start alike, the longer is first.
@@ -32,7 +32,7 @@ _SCALAR_TYPE = re.compile(
     rf"(?:\bk|ScalarType::)({'|'.join(dtype.scalar_type for dtype in DTYPES)})(?:_e\w+)?\b"
 )
 _SWITCH = re.compile(
-    r"""AT_DISPATCH_(?!\w*(?:INDEX|INDICES|LAYOUT|MASK))(?P<suffix>\w+)\s*(?P<opening>\()
+    r"""(?:AT|THO)_DISPATCH_(?!\w*(?:INDEX|INDICES|LAYOUT|MASK))(?P<suffix>\w+)\s*(?P<opening>\()
     (?P<head>(?:[^\[{;]|\[\w+\])*)  # the arguments before the lambda""",
     re.X,
 )

@@ -11,7 +11,7 @@ _MACRO = (
     r"(?:(?P<verb>DECLARE|DEFINE)_|(?:ALSO_)?REGISTER_(?:(?P<device>[A-Z0-9]+|ALL_CPU|NO_\w+)_)?)DISPATCH"
 )
 _USE = re.compile(rf"\b{_MACRO}\s*\(")
-_DEVICES = {"CUDA", "MPS", "XPU", "HIP", "MTIA", "PRIVATEUSE1"}  # any other word names a CPU level
+_DEVICES = {"CUDA", "MPS", "XPU", "HIP", "HPU", "MTIA", "PRIVATEUSE1"}  # any other word names a CPU level
 _SCOPE = re.compile(r"namespace\s+([\w:]+)\s*\{|[{}]")
 
 

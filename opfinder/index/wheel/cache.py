@@ -1,0 +1,138 @@
+"""The cache of one wheel: a database that grows as queries need more of it."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from opfinder.errors import SourceError
+from opfinder.index.cached import code_version
+from opfinder.index.stamps import stamp
+from opfinder.index.store import Layer
+from opfinder.index.wheel.layout import WheelLayout
+
+_WAIT_SECONDS = 120  # for another process that is reading the same wheel
+_FEWEST_FOR_PROGRESS = 8
+_SCHEMA = """
+CREATE TABLE done (job TEXT PRIMARY KEY) WITHOUT ROWID;
+CREATE TABLE symbols (name TEXT, library TEXT, scope TEXT, marks INTEGER, object TEXT, offset INTEGER,
+    address INTEGER, size INTEGER);
+CREATE INDEX symbols_by_name ON symbols (name, library);
+CREATE TABLE targets (library TEXT, address INTEGER, name TEXT, PRIMARY KEY (library, address)) WITHOUT ROWID;
+CREATE TABLE stubs (stub TEXT, kernel TEXT, object TEXT, PRIMARY KEY (stub, kernel)) WITHOUT ROWID;
+CREATE TABLE named_files (name TEXT, path TEXT, PRIMARY KEY (name, path)) WITHOUT ROWID;
+"""
+
+
+class WheelCache:
+    """Holds the facts of the files that were read so far. If it cannot be saved, it lives in memory."""
+
+    def __init__(
+        self,
+        layout: WheelLayout,
+        version: str,
+        file: Path,
+        progress: Callable[[int, int], None] | None = None,
+    ) -> None:
+        self._layout = layout
+        self._progress = progress
+        self.unsaved: str | None = None
+        key = f"{code_version()} {version} {stamp(layout.site / 'torch/version.py')} {str(layout.site)!a}"
+        try:
+            self.layer = Layer(_opened(file, key, layout.site), file)
+        except (OSError, sqlite3.Error) as error:
+            self.unsaved = getattr(error, "strerror", None) or str(error)
+            self.layer = Layer(
+                _created(sqlite3.connect(":memory:", check_same_thread=False), key, layout.site)
+            )
+        self._stamps = dict(self.layer.select("SELECT path, stamp FROM files JOIN stamps ON file = id"))
+        self._done = {job for (job,) in self.layer.select("SELECT job FROM done")}
+        self._checked: set[str] = set()
+
+    def read(self, paths: Sequence[str]) -> None:
+        """Indexes those of these files that the wheel ships, unless they are known and unchanged."""
+        pending: dict[str, tuple[Path, int]] = {}
+        for path in paths:
+            if path not in self._checked and (file := self._layout.file(path)):
+                current = hash(stamp(file))
+                if self._stamps.get(path) != current:
+                    pending[path] = file, current
+        self._checked.update(paths)
+        if pending:
+            self._index(pending)
+
+    def has_done(self, job: str) -> bool:
+        return job in self._done
+
+    def once(self, job: str, work: Callable[[sqlite3.Connection], None]) -> None:
+        """Does work whose result is stored, unless some process has done it."""
+        if job in self._done:
+            return
+        with self._writing() as database:
+            if database.execute("INSERT OR IGNORE INTO done VALUES (?)", (job,)).rowcount:
+                work(database)
+        self._done.add(job)
+
+    def _index(self, files: dict[str, tuple[Path, int]]) -> None:
+        from opfinder.index.reading import IndexedFile, index_file_at
+        from opfinder.index.writer import IndexWriter
+
+        for done, (path, (file, current)) in enumerate(files.items(), 1):
+            is_written = not self._layout.is_generated(path)
+            indexed = index_file_at(file, path, {}) if is_written else IndexedFile.skipped(path, b"", [])
+            with self._writing() as database:
+                writer = IndexWriter.on(database)
+                known = database.execute("SELECT id FROM files WHERE path = ?", (path,)).fetchone()
+                number = known[0] if known else writer.add_file(path)
+                writer.set_facts(number, indexed)
+                writer.set_stamp(number, current)
+            if self._progress and len(files) >= _FEWEST_FOR_PROGRESS:
+                self._progress(done, len(files))
+
+    @contextmanager
+    def _writing(self) -> Iterator[sqlite3.Connection]:
+        database = self.layer.connection
+        try:
+            with database:
+                database.execute("BEGIN IMMEDIATE")
+                yield database
+        except sqlite3.OperationalError as error:
+            raise SourceError(
+                f"cannot write to {self.layer.file} ({error}); free some space, or set OPFINDER_CACHE"
+            ) from None
+
+
+def _opened(file: Path, key: str, site: Path) -> sqlite3.Connection:
+    """The saved cache; a new one if that is damaged, or is of another wheel or other code."""
+    with suppress(sqlite3.Error, TypeError):
+        if os.access(file, os.W_OK):
+            database = _connect(file)
+            if database.execute("SELECT value FROM settings WHERE name = 'cache_key'").fetchone()[0] == key:
+                return database
+            database.close()
+    from opfinder.support.files import replacing_file
+
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with replacing_file(file) as partial:
+        _created(sqlite3.connect(partial), key, site).close()
+    return _connect(file)
+
+
+def _connect(file: Path) -> sqlite3.Connection:
+    database = sqlite3.connect(file, timeout=_WAIT_SECONDS, check_same_thread=False)
+    database.execute("PRAGMA synchronous = OFF")  # what a power cut damages is made again
+    # A journal on disk could be left behind for a newer cache of the same name.
+    database.execute("PRAGMA journal_mode = MEMORY")
+    return database
+
+
+def _created(database: sqlite3.Connection, key: str, site: Path) -> sqlite3.Connection:
+    from opfinder.index.writer import SCHEMA, IndexWriter
+
+    database.execute("PRAGMA synchronous = OFF")
+    database.executescript(SCHEMA + _SCHEMA)
+    IndexWriter.on(database).record(cache_key=key, root=os.fsencode(site / "torch"))
+    return database

@@ -55,7 +55,7 @@ class Binary:
         return [
             one
             for one in self.symbols(function.name, library)
-            if one.marks & _HALVES == function.marks & _HALVES
+            if one.marks & _HALVES == function.marks & _HALVES and _is_same_namespace(one, function)
         ]
 
     def is_gone(self, path: str, function: Function) -> bool:
@@ -143,6 +143,12 @@ class Binary:
             and database.execute("SELECT 1 FROM symbols WHERE library = ?", (library,)).fetchone()
         ):
             database.execute("INSERT INTO done VALUES (?)", (f"has symbols {library}",))
+
+
+def _is_same_namespace(symbol: Symbol, function: Function) -> bool:
+    """`at::detail::empty_cpu` is not `at::native::empty_cpu`. Inner namespaces are often left out."""
+    outer = zip(symbol.scope.split("::")[:2], function.scope.split("::"), strict=False)
+    return all(ours == theirs or not theirs for ours, theirs in outer)
 
 
 def library_of(path: str) -> str | None:

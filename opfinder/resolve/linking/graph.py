@@ -15,7 +15,7 @@ from opfinder.resolve.linking.functions import CallOrigin, FunctionFinder
 from opfinder.resolve.linking.generated import BuiltLookup, GeneratedCode
 from opfinder.resolve.linking.python_calls import PythonCalls
 from opfinder.resolve.linking.python_names import PythonNames
-from opfinder.resolve.linking.steps import Link, Steps, TrailStep, link_to
+from opfinder.resolve.linking.steps import Link, Steps, Tier, TrailStep, link_to
 from opfinder.resolve.linking.stubs import Stubs
 from opfinder.resolve.values import Surprise
 
@@ -123,7 +123,8 @@ class Graph:
                 found = self.cpp.links([call._replace(name=f"at::native::{call.name}")], origin)
                 unread = None if found else compiled.function(call.name, "helper")
                 links += [link_to(unread, call)] if unread else found
-        links = [link._replace(site=None) for link in links]  # their arguments are not known
+        # Their arguments are not known, and code that only allocates says nothing of what the rest does.
+        links = [link._replace(site=None) for link in links if link.tier == Tier.WORK]
         return links if step.marks & Mark.UNREAD else compiled.updated(written, links)
 
 

@@ -1,0 +1,199 @@
+"""Answers from a wheel: a miniature one without libraries, and the torch that is installed."""
+
+import inspect
+import json
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from opfinder import Finder
+from opfinder.errors import NotFoundError, SourceError
+from opfinder.model import walk
+from tests.sources.trees import edit, write
+
+TABLE = "torchgen/packaged/ATen/native/native_functions.yaml"
+FUNCTIONAL = "torch/nn/functional.py"
+WHEEL = {
+    "torch-2.99.0.dist-info/METADATA": "Name: torch\nVersion: 2.99.0\n",
+    "torch/__init__.py": "from torch import nn\n",
+    "torch/version.py": f"__version__ = '2.99.0'\ngit_version = '{'a' * 40}'\n",
+    "torch/nn/__init__.py": "from torch.nn import functional\n",
+    FUNCTIONAL: """\
+import torch
+
+
+def shimmer(input):
+    if input.dim() > 7:
+        raise ValueError(f"shimmer cannot polish a tensor of {input.dim()} dimensions")
+    return torch._shimmer(input)
+""",
+    TABLE: """\
+- func: _shimmer(Tensor self) -> Tensor
+  dispatch:
+    CPU: shimmer_cpu
+
+- func: nonzero(Tensor self) -> Tensor
+  variants: method, function
+  dispatch:
+    CPU: nonzero_cpu
+""",
+}
+PACKAGE = {
+    "glossy/__init__.py": "from glossy import ops\n",
+    "glossy/ops.py": """\
+import torch
+
+
+@torch.library.custom_op("glossy::buff", mutates_args=())
+def buff_anywhere(x):
+    return x.clone()
+
+
+def buff(x):
+    return torch.ops.glossy.buff(x)
+""",
+}
+
+
+@pytest.fixture
+def site(tmp_path):
+    return write(tmp_path / "venv/lib/python3.11/site-packages", WHEEL)
+
+
+def named(answer, name):
+    return next(node for node in walk(answer.nodes) if node.name.endswith(name))
+
+
+@pytest.mark.parametrize("spelling", [".", "torch", "../../.."])
+def test_an_environment_is_named_by_any_of_its_folders(site, spelling):
+    source = Finder(site / spelling).source
+    assert (source.kind, source.version) == ("installed", "2.99.0")
+
+
+def test_python_and_yaml_have_the_wheels_lines_and_files(site):
+    answer = Finder(site).where("F.shimmer")
+    function, entry = answer.nodes[0], named(answer, "aten::_shimmer")
+    assert (function.path, function.line, function.file) == (FUNCTIONAL, 4, site / FUNCTIONAL)
+    assert function.url.endswith(f"/v2.99.0/{FUNCTIONAL}#L4")
+    assert (entry.path, entry.line) == ("aten/src/ATen/native/native_functions.yaml", 1)
+
+
+def test_a_new_kernel_is_named_without_a_place(site):
+    (kernel,) = Finder(site).where("_shimmer").answer["cpu"]
+    assert (kernel.name, kernel.path, kernel.line) == ("shimmer_cpu", None, None)
+    assert "the trail ends" in kernel.note
+
+
+def test_a_borrowed_line_is_marked_and_links_to_its_own_release(site):
+    kernel = named(Finder(site).where("nonzero"), "nonzero_cpu")
+    assert (kernel.version, kernel.confirmed) == ("2.6.0", False)
+    assert "/v2.6.0/" in kernel.url
+    assert kernel.line == named(Finder("bundled").where("nonzero"), "nonzero_cpu").line
+
+
+@pytest.mark.parametrize("query", ["aten::div.Tensor", "torch.optim.SGD"])
+def test_what_the_wheel_lacks_is_not_taken_from_the_bundled_index(site, query):
+    with pytest.raises(NotFoundError):
+        Finder(site).where(query)
+
+
+def test_an_error_is_found_in_the_wheels_python(site):
+    (place,) = Finder(site).raised("ValueError: shimmer cannot polish a tensor of 9 dimensions")
+    assert (place.path, place.line) == (FUNCTIONAL, 6)
+
+
+def test_an_upgrade_renews_the_cache(site):
+    assert Finder(site).where("F.shimmer").nodes[0].line == 4
+    edit(site, FUNCTIONAL, "import torch\n", "import math\nimport torch\n")
+    (site / "torch-2.99.0.dist-info").rename(site / "torch-2.99.1.dist-info")
+    answer = Finder(site).where("F.shimmer")
+    assert (answer.source.version, answer.nodes[0].line) == ("2.99.1", 5)
+
+
+def test_another_package_is_followed_to_its_operator(site):
+    write(site, PACKAGE)
+    answer = Finder(site).where("glossy.ops.buff")
+    assert answer.nodes[0].file == site / "glossy/ops.py"
+    assert named(answer, "glossy::buff").line == 4
+    assert answer.answer["cpu"][0].name.endswith("buff_anywhere")
+
+
+def test_a_damaged_wheel_gives_the_bundled_answer_and_one_notice(site, cli):
+    (site / TABLE).write_text("")
+    done = cli("where", "torch.div", "--json", "--source", site)
+    assert json.loads(done.stdout)["source"]["kind"] == "bundled"
+    (line,) = done.stderr.splitlines()
+    assert "native_functions.yaml is missing or empty" in line
+
+
+def test_a_library_that_is_cut_short_is_named_and_spares_the_rest(site, cli):
+    write(site, {"torch/lib/libtorch_cpu.so": b"\x7fELF\x02\x01\x01"})
+    done = cli("where", "nonzero", "--source", site)
+    assert (done.returncode, "nonzero_cpu" in done.stdout) == (0, True)
+    assert "libtorch_cpu.so" in done.stderr
+
+
+def test_a_wheel_file_is_a_source(tmp_path):
+    file = tmp_path / "torch-2.99.0-py3-none-any.whl"
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, text in WHEEL.items():
+            archive.writestr(name, text)
+    assert Finder(file).where("F.shimmer").nodes[0].line == 4
+    file.write_bytes(file.read_bytes()[:-30])
+    with pytest.raises(SourceError, match="download it again"):
+        Finder(file)
+
+
+def test_another_interpreter_gets_its_own_torch(site, monkeypatch):
+    python = write(site.parents[2], {"bin/python": ""}) / "bin/python"
+    python.chmod(0o755)
+    assert Finder("bundled").for_interpreter(str(python)).source.kind == "bundled"
+    monkeypatch.delenv("OPFINDER_SOURCE")
+    assert Finder().for_interpreter(str(python)).source.version == "2.99.0"
+
+
+@pytest.fixture(scope="module")
+def installed():
+    return Finder("installed")
+
+
+def test_the_installed_torch_is_the_default_and_needs_no_notice(cli, tmp_path):
+    done = cli("where", "torch.div", "--json", env={"OPFINDER_SOURCE": ""}, cwd=tmp_path)
+    assert (json.loads(done.stdout)["source"]["kind"], done.stderr) == ("installed", "")
+
+
+@pytest.mark.parametrize("name", ["nn.functional.layer_norm", "optim.AdamW", "nn.Linear.forward", "load"])
+def test_python_lines_agree_with_inspect(installed, name):
+    import torch
+
+    found = torch
+    for part in name.split("."):
+        found = getattr(found, part)
+    lines, first = inspect.getsourcelines(found)
+    node = installed.where(f"torch.{name}").nodes[0]
+    assert node.file == Path(inspect.getsourcefile(found))
+    assert lines[node.line - first].lstrip().startswith(("def ", "class "))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux wheels keep their symbols")
+class TestSymbols:
+    def test_a_borrowed_kernel_is_confirmed(self, installed):
+        kernel = installed.where("torch.div").answer["cpu"][0]
+        assert (kernel.name, kernel.confirmed) == ("div_true_kernel", True)
+
+    def test_a_stubs_kernel_is_read_from_the_relocations(self, installed):
+        kernels = dict(installed.workspace.index.binary.stub_kernels("div_true_stub"))
+        assert kernels["div_true_kernel"] == "cpu/BinaryOpsKernel.cpp"
+
+    def test_a_new_operator_is_followed_through_its_stub(self, installed):
+        if not installed.operators("_dyn_quant_matmul_4bit"):
+            pytest.skip("this torch is too old to have the operator")
+        kernel = installed.where("_dyn_quant_matmul_4bit").answer["cpu"][0]
+        assert (kernel.name, kernel.line) == ("dyn_quant_matmul_4bit_kernel", None)
+        assert kernel.path.startswith("aten/src/ATen/native/cpu/")
+
+    def test_a_namesake_in_another_namespace_is_no_sign_of_a_move(self, installed):
+        nodes = walk(installed.where("empty_strided", ["cpu"]).nodes)
+        assert all(node.line for node in nodes if node.name == "empty_strided_cpu")

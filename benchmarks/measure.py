@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 OPFINDER = [sys.executable, "-m", "opfinder"]
+IMPORTS = [sys.executable, "-c", "import typer, rich.console, sqlite3"]
 
 
 class Cost(NamedTuple):
@@ -35,3 +36,8 @@ def side_by_side(*commands: Sequence[str], rounds: int = 11) -> list[Cost]:
 def report(work: str, figure: float, target: float, unit: str, detail: str = "") -> None:
     verdict = "ok" if figure <= target else "MISSED"
     print(f"{work:<44} {figure:8.2f} {unit:<3} target {target:<5g} {verdict:<7} {detail}", flush=True)
+
+
+def against(work: str, cost: Cost, base: Cost, target: float) -> None:
+    detail = f"{cost.seconds:.3f} s against {base.seconds:.3f} s"
+    report(work, cost.seconds / base.seconds, target, "x", detail)

@@ -15,14 +15,13 @@ import time
 from functools import cached_property
 from pathlib import Path
 
-from measure import OPFINDER, Cost, measure, report, side_by_side
+from measure import IMPORTS, OPFINDER, Cost, against, measure, report, side_by_side
 
 from opfinder.index.listing import list_tree
 from opfinder.index.store import Index, bundled_layer
 from opfinder.indexers import corpus
 from opfinder.indexers.facts import FUNCTIONS, STUBS
 
-IMPORTS = [sys.executable, "-c", "import typer, rich.console, sqlite3"]
 BARE_PARSE = """
 import ast, sys, tree_sitter, tree_sitter_cuda
 parser = tree_sitter.Parser(tree_sitter.Language(tree_sitter_cuda.language()))
@@ -40,11 +39,6 @@ print(min(seconds() for _ in range(5)))
 """
 KERNELS = "aten/src/ATen/native/cpu/BinaryOpsKernel.cpp"
 CORES = 2
-
-
-def against(work: str, cost: Cost, base: Cost, target: float) -> None:
-    detail = f"{cost.seconds:.3f} s against {base.seconds:.3f} s"
-    report(work, cost.seconds / base.seconds, target, "x", detail)
 
 
 def inform(work: str, figure: float, unit: str, detail: str = "") -> None:

@@ -88,6 +88,12 @@ class Array:
         return self.data.size
 
     @property
+    def is_all_nan(self) -> bool:
+        """Whether it has elements, and each is NaN."""
+        first = self.data.reshape(-1)[:1]  # spares most arrays a full pass
+        return is_inexact(self.dtype) and bool(np.isnan(first).any() and np.isnan(self.data).all())
+
+    @property
     def bytes(self) -> memoryview:
         return self.data.reshape(-1).view(np.uint8).data
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from opfinder.kernels.arrays import Arrays, shape_text
+from opfinder.kernels.protocol import RecordedCall
 from opfinder.kernels.results import LOST, FailureKind
 
 
@@ -17,6 +18,7 @@ class JobOutcome:
     random: bool = False  # the outputs depend on the seed
     uninitialised: tuple[str, ...] = ()  # the outputs that hold memory which nothing wrote
     operators: tuple[str, ...] = ()  # those that ran, if the job asked
+    calls: tuple[RecordedCall, ...] = ()  # likewise
     failure: FailureKind | None = None
     message: str = ""
     lacks_kernel: bool = False  # the dispatcher has no kernel for these tensors

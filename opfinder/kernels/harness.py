@@ -15,7 +15,7 @@ from opfinder.aten.names import base_name
 from opfinder.errors import NotFoundError, UsageError
 from opfinder.kernels.axes import AXES
 from opfinder.kernels.comparing.case_run import TargetPairs
-from opfinder.kernels.explaining.findings import findings, operators_by_device
+from opfinder.kernels.explaining.findings import findings, gravest_trial, operators_by_device
 from opfinder.kernels.explaining.source_notes import SubjectKernels
 from opfinder.kernels.inputs.plan import Plan, plan_expression, plan_operator
 from opfinder.kernels.measuring import judgement
@@ -204,6 +204,8 @@ class Harness:
     ) -> Run:
         """Judges the measurement, and looks into its findings."""
         options = self._options
+        if trial := gravest_trial(measurement.groups, options.judged):
+            kernels.blame(trial)
         if kernels.has_branches:
             kernels.follow(operators_by_device(measurement.groups, options.judged))
         comparisons = measurement.comparisons
@@ -239,6 +241,8 @@ class Harness:
             source=self._finder.source,
             parting=kernels.parting(),
             source_notes=kernels.notes(),
+            all_nan=tuple(measurement.all_nan),
+            reference_flaw=measurement.reference_flaw,
         )
 
     def _with_kernels(self, target: TargetReport, subject: Subject, kernels: SubjectKernels) -> TargetReport:

@@ -91,6 +91,7 @@ def _outcome(reply: JobDone | JobRefused) -> JobOutcome:
         random=reply.random,
         uninitialised=reply.uninitialised,
         operators=reply.operators,
+        calls=reply.calls,
     )
 
 

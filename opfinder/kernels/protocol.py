@@ -10,7 +10,7 @@ from opfinder.runtime.protocol import RawTensor, WorkerRequest
 from opfinder.runtime.settings import Settings
 
 RawTensors = Mapping[str, RawTensor]
-Inspection = Literal["memory", "operators"]
+Inspection = Literal["memory", "operators", "calls"]
 
 GRADIENT_SUFFIX = ".grad"  # an output named `x.grad` is the gradient for the input `x`
 
@@ -36,6 +36,19 @@ class Conditions:
 
 
 @dataclass(frozen=True)
+class RecordedCall:
+    """A call of a torch function that returned tensors."""
+
+    function: str  # torch.nn.functional.linear
+    dtype: str  # of its result
+    checksum: int
+    first_row_checksum: int
+    rounds: bool  # it makes its result from inexact numbers
+    draws: bool  # random numbers
+    builds_module: bool  # it is part of making a module
+
+
+@dataclass(frozen=True)
 class JobDone:
     """What a job computed. An output is named by the Python suffix that picks it from the result."""
 
@@ -43,6 +56,7 @@ class JobDone:
     random: bool  # the outputs depend on the seed
     uninitialised: tuple[str, ...] = ()  # if the job inspects memory
     operators: tuple[str, ...] = ()  # if the job inspects operators
+    calls: tuple[RecordedCall, ...] = ()  # if the job inspects calls
 
 
 @dataclass(frozen=True)

@@ -197,6 +197,8 @@ class Run:
     source: Source | None = None
     parting: Node | None = None  # the last step that the devices' trails share
     source_notes: tuple[SourceNote, ...] = ()
+    all_nan: tuple[str, ...] = ()  # outputs that are NaN in every element, on some ordinary input
+    reference_flaw: str | None = None  # why widening the inputs gives no reference
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -37,6 +37,13 @@ class KernelLinks:
         """What `where` answers; None for a name or a device that the source does not know."""
         return self._answer(query, tuple(devices), complete)
 
+    def backward(self, query: str, devices: Sequence[str]) -> Answer | None:
+        """What `where --backward` answers; None if the source has no backward for it."""
+        try:
+            return self._finder.where(query, devices=devices, backward=True, complete=False)
+        except (NotFoundError, UsageError):
+            return None
+
     def kernels(self, op: OpName, device: str, entered: Collection[str] = ()) -> tuple[Node, ...] | None:
         """The overload's own kernels, best first; None if the source lacks the overload or the device.
 

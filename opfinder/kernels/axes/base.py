@@ -35,6 +35,7 @@ class ComparisonAxis:
     sides_are_code: ClassVar[bool] = False  # the sides are named by their code, and differ in nothing else
     sides_are_targets: ClassVar[bool] = False  # the names of the sides say where they ran
     measures_accuracy: ClassVar[bool] = False  # the second side is the truth, which nothing matches exactly
+    needs: ClassVar[str] = "no case has a variant that torch accepts"  # said where nothing is compared
     agreement: ClassVar[str] = "identical"  # the word for sides that do not differ
 
     def variants(self, case: Case) -> Iterable[Variant]:
@@ -47,9 +48,9 @@ class ComparisonAxis:
             for variant in run.variants[self.name]:
                 yield from _variant_pairings(run, worker, variant)
 
-    def why_not_compared(self, run: Run) -> str | None:
-        """Why a run has no comparison on this axis, if a reason is known."""
-        return None
+    def why_not_compared(self, run: Run) -> str:
+        """Why a run has no comparison on this axis."""
+        return self.needs
 
 
 def _variant_pairings(run: CaseRun, worker: RunWorker, variant: Variant) -> Iterator[Pairing]:

@@ -15,6 +15,7 @@ class BatchAxis(ComparisonAxis):
     """Compares a whole batch with its parts."""
 
     name = "batch"
+    needs = "it takes elements or rows that are shown to be independent"
 
     def variants(self, case: Case) -> Iterator[Variant]:
         shapes = [array.shape for array in case.inputs.values()]

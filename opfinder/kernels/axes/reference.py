@@ -29,11 +29,15 @@ class ReferenceAxis(ComparisonAxis):
         for target, own in run.outcomes.items():
             for trial in run.trials(run.side(target), exact, own, round_b=True):
                 outputs = trial.pick(own, run.reference)
-                if outputs and is_reference_for(*outputs):
+                if outputs and is_reference_for(*outputs) and not all(one.is_all_nan for one in outputs):
                     named = replace(trial, b=replace(exact, name=outputs[1].dtype))
                     yield Pairing(trial=named, outputs=outputs, kind=(target,), target=target)
 
-    def why_not_compared(self, run: Run) -> str | None:
+    def why_not_compared(self, run: Run) -> str:
+        if run.reference_flaw:
+            return run.reference_flaw
+        if run.all_nan:
+            return "NaN has no rounding"
         if run.cases and WIDER.keys().isdisjoint(run.dtypes):
             return "torch has no higher precision"
-        return None
+        return "no result follows its inputs to a higher precision"

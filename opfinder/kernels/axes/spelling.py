@@ -33,6 +33,7 @@ class SpellingAxis(ComparisonAxis):
 
     name = "spelling"
     sides_are_code = True
+    needs = "it takes one operation that has other forms, or a division"
 
     def variants(self, case: Case) -> Iterator[Variant]:
         seen = {case.code}

@@ -29,7 +29,7 @@ class TargetAxis(ComparisonAxis):
                     reference = None if run.is_random else run.reference.outputs.get(trial.output)
                     yield Pairing(trial=trial, outputs=outputs, kind=(a.name, b.name), reference=reference)
 
-    def why_not_compared(self, run: Run) -> str | None:
+    def why_not_compared(self, run: Run) -> str:
         if sum(target.available for target in run.targets) < 2:
             return "it takes two available targets"
-        return None
+        return "no two targets gave a result for the same case"

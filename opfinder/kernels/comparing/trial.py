@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from opfinder.kernels.arrays import WIDER, Array, Arrays
 from opfinder.kernels.cases import JobOutcome, Variant
 from opfinder.kernels.comparing.compare import Tolerance, compare
 from opfinder.kernels.pool import RunWorker
-from opfinder.kernels.protocol import Conditions, Job
+from opfinder.kernels.protocol import Conditions, Job, RecordedCall
 from opfinder.kernels.results import Difference
 from opfinder.runtime.settings import Settings
 
@@ -60,6 +60,10 @@ class Side:
         """The ATen operators that this side runs; none if it is saved."""
         return replace(self, job=replace(self.job, inspect="operators")).run(inputs, conditions).operators
 
+    def calls(self, inputs: Arrays, conditions: Conditions) -> tuple[RecordedCall, ...]:
+        """The torch functions that this side calls; none if it is saved, or if they cannot be watched."""
+        return replace(self, job=replace(self.job, inspect="calls")).run(inputs, conditions).calls
+
 
 @dataclass(frozen=True, kw_only=True)
 class Trial:
@@ -105,6 +109,14 @@ class Trial:
         outputs = self.outputs()
         return self.compare(outputs) if outputs else None
 
+    def first_differing_call(self) -> str | None:
+        """The first function whose result differs, and which therefore differs on the same inputs."""
+        first, second = (side.calls(self.inputs, self.conditions) for side in (self.a, self.b))
+        for a, b in zip(first, second, strict=False):
+            if a.checksum != b.checksum and not (self.first_row and a.first_row_checksum == b.checksum):
+                return a.function
+        return None
+
     def is_valid(self, worker: RunWorker) -> bool:
         """Whether the sides compute the same thing. Only a row alone may not, as in a sum over columns.
 
@@ -124,3 +136,13 @@ def widened(job: Job, inputs: Arrays) -> Job:
     # A factory has no input to follow, and names its dtype.
     code = job.code if inputs else _NARROW_DTYPE.sub(lambda match: f"dtype=torch.{WIDER[match[1]]}", job.code)
     return Job(code, job.settings.for_reference(), (*setup, *job.setup))
+
+
+def reference_flaw(calls: Sequence[RecordedCall]) -> str | None:
+    """Why a widened job with these calls is not the same computation in the highest precision."""
+    for call in calls:
+        if call.rounds and call.dtype in WIDER and not call.builds_module:
+            return f"{call.function} gives {call.dtype} whatever the inputs' dtype"
+        if call.draws and call.dtype in WIDER.values():
+            return f"{call.function} draws other numbers in {call.dtype}"
+    return None

@@ -83,7 +83,7 @@ def single_rounding(investigation: Investigation) -> Cause | None:
     for side in (trial.a, trial.b):
         for code in dict.fromkeys((side.job.code, _with_rounded_scalars(side.job.code, "float32"))):
             exact = investigation.reference_for(side.with_code(code))
-            if investigation.vanishes(replace(trial, a=side, b=exact, round_b=True)):
+            if exact and investigation.vanishes(replace(trial, a=side, b=exact, round_b=True)):
                 text = (
                     f"{side.name} rounds only once, as a fused multiply-add or a wider accumulator does: "
                     f"its bits equal the float64 result rounded to {dtype}."
@@ -118,7 +118,8 @@ def _is_exact_on_whole_numbers(investigation: Investigation, seed: int) -> bool:
     }
     whole = replace(trial, inputs={**trial.inputs, **inputs})
     sides = whole.outputs()
-    truth = replace(whole, b=investigation.reference_for(trial.b)).outputs()
+    reference = investigation.reference_for(trial.b)
+    truth = reference and replace(whole, b=reference).outputs()
     if not (inputs and sides and truth and is_inexact(truth[1].dtype)):
         return False
     exact = truth[1].values()

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from opfinder.kernels.arrays import Array, Arrays
+from opfinder.kernels.arrays import WIDER, Array, Arrays
 from opfinder.kernels.cases import Case
-from opfinder.kernels.comparing.trial import Side, Trial
+from opfinder.kernels.comparing.trial import Side, Trial, reference_flaw
 from opfinder.kernels.pool import RunPool
 from opfinder.kernels.results import Comparison
 
@@ -29,7 +29,14 @@ class Investigation:
     pool: RunPool
 
     def vanishes(self, changed: Trial) -> bool:
-        """Whether the sides of a changed trial agree, and not by chance."""
+        """Whether the sides of a changed trial agree because of the change: without it, they differ again."""
+        if not self._agrees(changed):
+            return False
+        control = self.trial.difference()
+        return bool(control and control.differing)
+
+    def _agrees(self, changed: Trial) -> bool:
+        """Whether the sides of a trial agree, and not by chance."""
         difference = changed.difference()
         if difference is None or difference.differing:
             return False
@@ -45,9 +52,13 @@ class Investigation:
                 ran = True
         return ran
 
-    def reference_for(self, side: Side) -> Side:
-        """The side's program in the highest precision."""
-        return side.in_highest_precision(self.trial.inputs, self.pool.primary)
+    def reference_for(self, side: Side) -> Side | None:
+        """The side's program in the highest precision; None if widening its inputs does not give that."""
+        inputs = self.trial.inputs
+        reference = side.in_highest_precision(inputs, self.pool.primary)
+        calls = reference.calls(inputs, self.trial.conditions)
+        is_wide = any(call.dtype in WIDER.values() for call in calls)
+        return reference if is_wide and not reference_flaw(calls) else None
 
 
 def _shuffles(inputs: Arrays) -> Iterator[Arrays]:

@@ -88,6 +88,12 @@ def _without(trial: Trial, setting: Setting) -> Trial:
     return trial.with_sides(lambda side: side.with_settings(side.job.settings.without(setting)))
 
 
+def gravest_trial(groups: Sequence[DifferenceGroup], judged: Sequence[Axis]) -> Trial | None:
+    """The trial of the first finding, unless that is only the rounding that every result has."""
+    trial = _ranked(groups, judged)[0].trial if groups else None
+    return None if trial and trial.round_b else trial
+
+
 def operators_by_device(
     groups: Sequence[DifferenceGroup], judged: Sequence[Axis]
 ) -> dict[str, Sequence[str]]:

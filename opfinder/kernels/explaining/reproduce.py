@@ -131,6 +131,8 @@ def _body_lines(trial: Trial, side: Side, index: int | None, size: int) -> Itera
     if device != "cpu" and names:
         yield f"{', '.join(names)} = " + ", ".join(f'{name}.to("{device}")' for name in names)
     yield from side.job.setup
+    if any(call.draws and call.builds_module for call in side.calls(trial.inputs, trial.conditions)):
+        yield f"torch.manual_seed({trial.conditions.seed})"
     *statements, result = side.job.code.split("\n")
     if trial.output.endswith(GRADIENT_SUFFIX):
         yield from _gradient_lines(trial, statements, result)

@@ -7,8 +7,11 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
+from opfinder.aten.names import OpName
+from opfinder.kernels.comparing.trial import Trial
 from opfinder.kernels.programs import syntax
 from opfinder.kernels.programs.subject import Subject
+from opfinder.kernels.protocol import GRADIENT_SUFFIX
 from opfinder.kernels.results import Cause, SourceNote
 from opfinder.model import Answer, Node, TraitKind, identity
 from opfinder.runtime.kernel_links import MOST_KERNELS, KernelLinks, owner, path_to, prefer_seen
@@ -33,7 +36,10 @@ class SubjectKernels:
     """The kernels of a run's operator, or of each operation in its expression, on some devices."""
 
     def __init__(self, links: KernelLinks, subject: Subject, devices: Sequence[str]) -> None:
+        self._links = links
         self._devices = tuple(dict.fromkeys(devices))
+        # A call of a module or of a function of the user's may hide any number of operations.
+        self._is_one_operation = not subject.code or _is_one_operation(subject.code)
         answers: list[Answer] = []
         for query in _queries(subject):
             if answer := links.lookup(query, self._devices):
@@ -42,6 +48,20 @@ class SubjectKernels:
                     break
         # Beside operators, a call such as torch.manual_seed is not what computes the result.
         self._answers = [answer for answer in answers if answer.operators] or answers
+
+    def blame(self, trial: Trial) -> None:
+        """Keeps only the operation whose own result differs in a trial; none if that is not known."""
+        function = None if self._is_one_operation else trial.first_differing_call()
+        if function:
+            found = self._links.lookup(function, self._devices)
+            written = [one for one in self._answers if found and _operator(one) == _operator(found)]
+            # As it is written, the call also says which branch it takes.
+            self._answers = written if len(written) == 1 else [found] if found else []
+        elif not self._is_one_operation:
+            self._answers = []
+        elif trial.output.endswith(GRADIENT_SUFFIX):
+            backward = (self._links.backward(one.query, self._devices) for one in self._answers)
+            self._answers = [answer for answer in backward if answer]
 
     @property
     def has_branches(self) -> bool:
@@ -105,6 +125,15 @@ def _queries(subject: Subject) -> list[str]:
         return [subject.text, *subject.functions[:1]]
     operations = [node for node in ast.walk(ast.parse(subject.code)) if syntax.operation(node)]
     return list(dict.fromkeys(map(ast.unparse, operations))) or [subject.text]
+
+
+def _is_one_operation(code: str) -> bool:
+    parts = (ast.Call, ast.BinOp, ast.Compare, ast.Subscript, ast.AugAssign)
+    return sum(isinstance(node, parts) for node in ast.walk(ast.parse(code))) <= 1
+
+
+def _operator(answer: Answer) -> str | None:
+    return OpName.parse(answer.operators[0].op).packet if answer.operators else None
 
 
 def _path_to_first_kernel(answer: Answer, device: str) -> list[Node]:

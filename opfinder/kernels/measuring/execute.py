@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from opfinder.kernels.arrays import WIDER
 from opfinder.kernels.cases import Case, JobOutcome, Variant
-from opfinder.kernels.comparing.trial import widened
+from opfinder.kernels.comparing.trial import reference_flaw, widened
 from opfinder.kernels.options import RunOptions
 from opfinder.kernels.pool import RunPool, RunWorker
 
@@ -32,6 +32,8 @@ class CaseExecutor:
         self._conditions = options.conditions
         # What the CPU refuses may trip an assertion on a GPU, which takes a new process to clear.
         self._spare_accelerators = options.brief
+        self._flawed_code: set[str] = set()
+        self.reference_flaw: str | None = None  # why some case has no reference
 
     def execute(
         self, case: Case, variants: Sequence[Variant], workers: Sequence[RunWorker], inspect_memory: bool
@@ -54,12 +56,23 @@ class CaseExecutor:
             primary = self._pool.primary
             if primary in stage and not execution.outcomes[primary.name].failure and _has_reference(case):
                 job = widened(primary.job(case.code), case.inputs)
+                job = replace(job, inspect="calls" if inspect_memory else None)
                 reference = primary.start(case.inputs, [job], self._conditions)
         if any(outcome.spoiled for outcome in execution.outcomes.values()):
             self._spare_accelerators = True
         if reference:
-            execution.reference = reference.result()[0]
+            execution.reference = self._vetted(case, reference.result()[0])
         return execution
+
+    def _vetted(self, case: Case, reference: JobOutcome) -> JobOutcome:
+        """The reference, unless its code was seen not to follow its inputs to the higher precision."""
+        if flaw := reference_flaw(reference.calls):
+            self._flawed_code.add(case.code)
+            self.reference_flaw = flaw
+        elif reference.failure and not self.reference_flaw:
+            hint = "; give a module .to(x.dtype)" if "nn." in case.code else ""
+            self.reference_flaw = f"it fails on wider inputs ({reference.message}){hint}"
+        return JobOutcome() if case.code in self._flawed_code else reference
 
     def _start(
         self, worker: RunWorker, case: Case, variants: Sequence[Variant], inspect_memory: bool

@@ -62,6 +62,12 @@ class Measurement:
         self.random = False  # some result depends on the seed
         self.seeded: list[Comparison] = []  # the comparisons of such results
         self.has_gradients = False
+        self.all_nan: dict[str, None] = {}  # the outputs that are so on ordinary inputs; an ordered set
+
+    @property
+    def reference_flaw(self) -> str | None:
+        """Why some case has no reference, although its dtype has a wider one."""
+        return self._executor.reference_flaw
 
     @property
     def uninitialised(self) -> tuple[str, ...]:
@@ -135,6 +141,9 @@ class Measurement:
             self._ran.add((target, case.dtype))
             self._unwritten.update((case.code, _output_name(output)) for output in outcome.uninitialised)
             self.calls[case.code] = None
+            for output, array in outcome.outputs.items():
+                if case.ordinary and output not in outcome.uninitialised and array.is_all_nan:
+                    self.all_nan[_output_name(output)] = None
             if any(output.endswith(GRADIENT_SUFFIX) for output in outcome.outputs):
                 self.has_gradients = True
 

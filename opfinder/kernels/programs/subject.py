@@ -102,12 +102,28 @@ def _snippet(typed: str) -> Snippet:
         return parse_snippet(typed, "<run>")
 
 
+def _printed(expression: ast.expr) -> ast.expr:
+    """What `print(...)` shows, without its labels. Any other expression stands for itself."""
+    if not (isinstance(expression, ast.Call) and ast.unparse(expression.func) == "print"):
+        return expression
+    parts = [
+        part.value if isinstance(part, ast.FormattedValue) else part
+        for argument in expression.args
+        for part in (argument.values if isinstance(argument, ast.JoinedStr) else [argument])
+    ]
+    values = [part for part in parts if not isinstance(part, ast.Constant)]
+    if not values:
+        raise UsageError('the code prints no value to compare; end it with one, as in "y = x / 3; y"')
+    return values[0] if len(values) == 1 else ast.Tuple(values, ast.Load())
+
+
 def _ending_in_value(snippet: Snippet) -> str:
     """The code in normal form, ending in the value to compare: `x[0, 1] = 1` is followed by `x`."""
     code = ast.unparse(ast.Module(list(snippet.statements), []))
     last = snippet.statements[-1] if snippet.statements else None
     if isinstance(last, ast.Expr):
-        return code
+        last = ast.Expr(_printed(last.value))
+        return ast.unparse(ast.Module([*snippet.statements[:-1], last], []))
     if isinstance(last, ast.Assign | ast.AugAssign):
         written: ast.expr = last.targets[0] if isinstance(last, ast.Assign) else last.target
         while isinstance(written, ast.Subscript | ast.Attribute):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ast
+import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import lru_cache
@@ -11,10 +13,11 @@ from typing import Any
 
 import torch
 
-from opfinder.kernels.protocol import GRADIENT_SUFFIX, Conditions, Job
+from opfinder.kernels.protocol import GRADIENT_SUFFIX, Conditions, Job, RecordedCall
+from opfinder.kernels.worker.calls import CallRecorder
 from opfinder.kernels.worker.catalog import computes
 from opfinder.runtime.worker.namespace import provided_values
-from opfinder.runtime.worker.tensors import leaves, plain
+from opfinder.runtime.worker.tensors import leaves, plain, to_raw
 
 Outputs = dict[str, torch.Tensor]
 
@@ -30,6 +33,7 @@ class Evaluation:
         self.device = torch.device(job.settings.device)
         self.seed = conditions.seed
         self.backward = conditions.backward
+        self._compiles = "compile" in job.code
 
     def run(self) -> tuple[Outputs, bool]:
         """The outputs, and whether they depend on the seed."""
@@ -41,7 +45,30 @@ class Evaluation:
         # Code that sets its own seed leaves the generator in one state, whatever it started from.
         self._reseed(self.seed + 1)
         self._execute()
-        return outputs, not torch.equal(after, self._generator_state())
+        is_seeded = torch.equal(after, self._generator_state())
+        return outputs, not is_seeded and not self._draws_only_weights(outputs)
+
+    def calls(self, outputs: Outputs) -> tuple[RecordedCall, ...]:
+        """The torch functions that the code calls; none if watching them changes its `outputs`."""
+        if self._compiles:  # the compiler would trace the recorder too
+            return ()
+        self._reseed(self.seed)
+        watched = self._compute(self._prepare(), recorder := CallRecorder(self._generator_state))
+        is_same = all(
+            to_raw(plain(watched[name])).data.tobytes() == to_raw(outputs[name]).data.tobytes()
+            for name in outputs
+        )
+        return tuple(recorder.calls) if is_same else ()
+
+    def _draws_only_weights(self, outputs: Outputs) -> bool:
+        """The weights of a module that is built on the CPU are the same on every target, as inputs are."""
+        if not self.inputs and self.device.type != "cpu":
+            return False
+        with suppress(Exception):  # an inspection that fails must not cost the result
+            draws = [call for call in self.calls(outputs) if call.draws]
+            is_drawn_on_cpu = self.device.type == "cpu" or not re.search(r"device\s*=", self.job.code)
+            return bool(draws) and is_drawn_on_cpu and all(call.builds_module for call in draws)
+        return False
 
     def uninitialised(self) -> tuple[str, ...]:
         """The outputs that hold memory which nothing wrote."""
@@ -71,13 +98,16 @@ class Evaluation:
         return self._compute(self._prepare())
 
     def _prepare(self) -> dict[str, Any]:
+        # The compiler ties its results to one namespace, and after eight of them it runs the code eagerly.
+        if self._compiles and "torch._dynamo" in sys.modules:
+            sys.modules["torch._dynamo"].reset()
         copies = {name: tensor.to(self.device, copy=True) for name, tensor in self.inputs.items()}
         namespace = {**_PROVIDED, "device": self.device, **copies}
         for statement in self.job.setup:
             exec(statement, namespace)
         return namespace
 
-    def _compute(self, namespace: dict[str, Any]) -> Outputs:
+    def _compute(self, namespace: dict[str, Any], recorder: CallRecorder | None = None) -> Outputs:
         variables = {name: namespace[name] for name in self.inputs}
         if self.backward:
             variables = {
@@ -88,10 +118,12 @@ class Evaluation:
         statements, last = _compile(self.job.code)
         # With no input to follow, a factory such as torch.linspace has to be told the device.
         needs_default_device = not self.inputs and self.device.type != "cpu"
-        with self.device if needs_default_device else nullcontext():
+        versions = [tensor._version for tensor in variables.values()]
+        with self.device if needs_default_device else nullcontext(), recorder or nullcontext():
             exec(statements, namespace)
             result = eval(last, namespace)
-        # A call that returns nothing has written to its arguments.
+        if result is None and versions == [tensor._version for tensor in variables.values()]:
+            raise TypeError("it returns nothing and writes to no input; end it with the value to compare")
         outputs = dict(leaves(result)) if result is not None else variables
         if result is not None and not outputs:
             raise TypeError(f"the result, a {type(result).__name__}, holds no tensor or number to compare")

@@ -73,6 +73,8 @@ def _evaluate(evaluation: Evaluation, inspect: Inspection | None, most_elements:
             return replace(done, uninitialised=evaluation.uninitialised())
         if inspect == "operators":
             return replace(done, operators=evaluation.operators())
+        if inspect == "calls":
+            return replace(done, calls=evaluation.calls(outputs))
     return done
 
 

@@ -42,6 +42,8 @@ def run_json(run: Run) -> dict[str, Any]:
         "random": run.random,
         "seeded": [_comparison(comparison) for comparison in run.seeded],
         "uninitialised": run.uninitialised,
+        "all_nan": run.all_nan,
+        "reference_flaw": run.reference_flaw,
         "comparisons": [_comparison(comparison) for comparison in run.comparisons],
     }
 

@@ -30,7 +30,8 @@ def run_lines(run: Run, options: ViewOptions) -> list[Text]:
             screen.node("", failure.raised, run.source, 0, "  raised by ")
     for remark in words.exclusions(run):
         screen.wrapped("", remark, margin=0)
-    hidden = _add_axes(screen, run, verbose) if run.comparisons else 0
+    has_axes = run.comparisons or (run.cases and not run.random and not run.uninitialised)
+    hidden = _add_axes(screen, run, verbose) if has_axes else 0
     explained = [finding for finding in run.findings if finding.reproduction]
     if verbose or not explained:
         screen.wrapped("tried", words.calls_tried(run))

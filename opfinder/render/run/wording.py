@@ -56,7 +56,7 @@ def headline(run: Run) -> str:
         return "random, not compared"
     if run.verdict == "not compared" and run.uninitialised:
         return "uninitialised, not compared"
-    return run.verdict
+    return f"{run.verdict}, with NaN" if run.all_nan else run.verdict
 
 
 def verdict_on_ordinary_inputs(run: Run) -> str:
@@ -193,8 +193,7 @@ def without_findings(run: Run, axis: Axis) -> str:
     """What to say of an axis that has no finding."""
     if count := sum(comparison.axis == axis for comparison in run.comparisons):
         return f"{AXES[axis].agreement} in {counted(count, 'comparison')}"
-    reason = AXES[axis].why_not_compared(run)
-    return f"not compared: {reason}" if reason else "not compared"
+    return f"not compared: {AXES[axis].why_not_compared(run)}"
 
 
 def failure_text(failure: Failure) -> str:
@@ -233,8 +232,10 @@ def exclusions(run: Run) -> Iterator[str]:
         elif drawn:
             yield "With one seed, the targets on one kind of device draw the same bits."
         if any("nn." in call for call in run.calls):
-            example = "torch.manual_seed(0); nn.Linear(67, 5).to(device)(x)"
-            yield f'To compare a module, fix its weights, as in "{example}".'
+            yield 'To compare a module, call its eval(), or start with "torch.manual_seed(0);".'
+    if run.all_nan:
+        outputs = ", ".join(name or "The result" for name in run.all_nan)
+        yield f"{outputs} is NaN in every element on some ordinary input. Two NaNs count as equal."
     if run.uninitialised:
         named = [name for name in run.uninitialised if name]
         outputs = f"Output {', '.join(named)}" if named else "The output"

@@ -220,7 +220,7 @@ class Resolver:
     def _fetch_note(self, answer: dict[str, tuple[Node, ...]]) -> list[str]:
         """Offers the source only where a first answer is new or has moved."""
         firsts = (nodes[0] for nodes in answer.values() if nodes)
-        if not self.graph.compiled or all(node.line or node.generated for node in firsts):
+        if not self.graph.compiled or all(node.line or node.generated or node.role == "op" for node in firsts):
             return []
         hint = self._fetch_hint(self._source.version)
         return [f"for the lines of the C++ that is new or has moved, run: {hint}"]
@@ -321,7 +321,7 @@ def _first_operator(searches: dict[str, Search]) -> list[TrailStep]:
     """For Python code: the first operator on the main way."""
     for search in searches.values():
         way = shown_way(search).steps
-        operators = [step for step in way if step.role == "op"]
+        operators = [step for step in way if step.role == "op" and not step.undefined]
         if operators and way[0].role in ("python", "binding"):
             return operators[:1]
     return []

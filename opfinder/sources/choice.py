@@ -77,7 +77,10 @@ def _named(name: str, reason: str, installed: InstalledTorch | None) -> Choice:
     """`name` is a path; failing that, a fetched version, `installed` or `bundled`."""
     if not name or "\0" in name:
         raise SourceError("the source is not a path; name a PyTorch checkout or release tarball")
-    path = Path(os.path.realpath(os.path.expanduser(name)))
+    try:
+        path = Path(os.path.realpath(os.path.expanduser(name)))
+    except OSError:  # the working directory was deleted, so nothing is in it
+        path = Path(os.devnull, name)
     if path.suffix == ".whl" and os.path.isfile(path):
         from opfinder.sources.wheel_file import unpacked_wheel
 

@@ -11,7 +11,8 @@ __all__ = ["cache", "install_torch", "tree"]
 
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
-    """An empty cache for each test."""
+    """An empty cache for each test, and no source chosen for it."""
+    monkeypatch.delenv("OPFINDER_SOURCE")
     monkeypatch.setenv("OPFINDER_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache"
 
@@ -31,6 +32,7 @@ def install_torch(tmp_path, monkeypatch):
             {
                 f"torch-{version}.dist-info/METADATA": f"Name: torch\nVersion: {version}\n",
                 "torch/__init__.py": "raise ImportError('libtorch_cpu.so is missing')\n",
+                "torch/nn/functional.py": "import torch\n",
                 "torch/version.py": f"git_version = '{commit}'\n",
             },
         )

@@ -28,9 +28,8 @@ def test_the_first_source_that_applies_is_chosen(tmp_path, monkeypatch, install_
 
     install_torch("2.9.1+cu128")
     monkeypatch.chdir(tmp_path)
-    assert chosen() == ("bundled", None)
     write(fetched_folder("2.8.0"))
-    assert chosen() == ("bundled", None)
+    assert chosen() == ("installed", tmp_path / "site-2.9.1+cu128")
     fetched = write(fetched_folder("2.9.1"))
     assert chosen() == ("fetched", fetched)
     monkeypatch.chdir((write(tmp_path / "around") / OPS).parent)
@@ -81,7 +80,7 @@ def test_a_checkout_is_never_written_to(tree, cli):
         ("pytorch/docs", "did you mean"),
         (".", "did you mean"),
         ("other", "it has no aten/src/ATen/native/native_functions.yaml"),
-        ("site/torch", "an installed torch has no C++ source; run: opfinder fetch"),
+        ("site/torch", "without its dist-info folder; reinstall it"),
         ("missing", "no such file"),
         ("loop", "symbolic links"),
         ("pipe", "not a folder or a regular file"),
@@ -115,10 +114,11 @@ def test_an_extension_must_be_a_folder_with_code(tree, tmp_path):
     ]
 
 
-def test_a_deleted_working_directory_falls_back_to_the_bundled_index(tree, monkeypatch):
+def test_a_deleted_working_directory_falls_back_to_the_installed_torch(tree, monkeypatch):
     monkeypatch.chdir(tree)
     shutil.rmtree(tree)
-    assert open_workspace().source.kind == "bundled"
+    assert open_workspace().source.kind == "installed"
+    assert open_workspace("bundled").source.kind == "bundled"
 
 
 @pytest.mark.parametrize(
@@ -143,10 +143,10 @@ def test_the_version_is_as_exact_as_the_tree_allows(tmp_path, folder, stated, ta
     ("installed", "source", "command"),
     [
         ("2.6.0+cu124", "bundled", None),
-        ("2.6.1", "bundled", "opfinder fetch 2.6.1"),
+        ("2.6.1", "bundled", None),
         ("2.6.1", "tree", None),  # version.txt cannot tell one patch release from another
         ("2.13.0+cpu", "tree", "opfinder fetch 2.13.0"),
-        ("2.7.0.dev20250101+cu126", "bundled", "opfinder fetch"),
+        ("2.7.0.dev20250101+cu126", "tree", "opfinder fetch"),
     ],
 )
 def test_one_notice_says_when_the_installed_torch_differs(tree, install_torch, installed, source, command):

@@ -146,11 +146,10 @@ def test_a_wheel_file_is_a_source(tmp_path):
         Finder(file)
 
 
-def test_another_interpreter_gets_its_own_torch(site, monkeypatch):
+def test_another_interpreter_gets_its_own_torch(site):
     python = write(site.parents[2], {"bin/python": ""}) / "bin/python"
     python.chmod(0o755)
     assert Finder("bundled").for_interpreter(str(python)).source.kind == "bundled"
-    monkeypatch.delenv("OPFINDER_SOURCE")
     assert Finder().for_interpreter(str(python)).source.version == "2.99.0"
 
 
@@ -160,7 +159,7 @@ def installed():
 
 
 def test_the_installed_torch_is_the_default_and_needs_no_notice(cli, tmp_path):
-    done = cli("where", "torch.div", "--json", env={"OPFINDER_SOURCE": ""}, cwd=tmp_path)
+    done = cli("where", "torch.div", "--json", cwd=tmp_path)
     assert (json.loads(done.stdout)["source"]["kind"], done.stderr) == ("installed", "")
 
 
@@ -197,3 +196,14 @@ class TestSymbols:
     def test_a_namesake_in_another_namespace_is_no_sign_of_a_move(self, installed):
         nodes = walk(installed.where("empty_strided", ["cpu"]).nodes)
         assert all(node.line for node in nodes if node.name == "empty_strided_cpu")
+
+
+def test_a_packages_compiled_operator_is_where_its_trail_ends(site):
+    body = "import torch\n\ndef wax(x):\n    x = torch.nonzero(x)\n    return torch.ops.glossy.wax(x)\n"
+    write(site, {"glossy/__init__.py": body})
+    kernel = Finder(site).where("glossy.wax").answer["cpu"][0]
+    assert (kernel.name, "--extra" in kernel.note) == ("glossy::wax", True)
+
+
+def test_a_generated_kernel_keeps_its_template(installed):
+    assert installed.where("torch.add").answer["cpu"][0].path == "aten/src/ATen/native/ufunc/add.h"

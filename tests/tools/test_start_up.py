@@ -65,8 +65,6 @@ def test_arguments_mean_what_they_mean_to_typer(line):
 @pytest.mark.parametrize(
     "line",
     [
-        "where",
-        "where --json",
         "where div --help",
         "where -x",
         "where div --source",

@@ -163,3 +163,11 @@ def test_the_names_in_pytorchs_documentation_resolve(bundled, real_tree):
     missing = [spellings[0] for spellings in documented if not any(map(resolves, spellings))]
     assert len(documented) > 2500
     assert missing == ["torch.cuda.reset_max_memory_reserved"]  # which PyTorch documents, and does not have
+
+
+@pytest.mark.parametrize(
+    ("query", "method"), [("dist.barrier()", "barrier"), ("dist.all_gather", "allgather")]
+)
+def test_a_receiver_with_a_default_has_the_defaults_class(bundled, query, method):
+    names = [node.name for node in walk(bundled.where(query).nodes)]
+    assert any(name.endswith(f"ProcessGroupNCCL::{method}") for name in names)

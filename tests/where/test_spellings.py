@@ -1,9 +1,19 @@
 """Every way to name one function gets one answer."""
 
-from torch.testing._internal.common_methods_invocations import op_db
+import json
+import subprocess
+import sys
 
 from opfinder.aten.names import OpName
 from opfinder.errors import NotFoundError
+
+# For a process of its own, since importing OpInfo freezes torch's global flags.
+LIST_ALIASES = """
+import json
+from torch.testing._internal.common_methods_invocations import op_db
+plain = [info for info in op_db if not info.variant_test_name]
+print(json.dumps([(info.name, alias.name) for info in plain for alias in info.aliases or ()]))
+"""
 
 
 def compiled_answer(finder, query):
@@ -33,12 +43,8 @@ def test_the_spellings_of_every_operator_agree(bundled):
 
 
 def test_the_aliases_that_pytorch_declares_agree(bundled):
-    pairs = [
-        (info.name, alias.name)
-        for info in op_db
-        if not info.variant_test_name
-        for alias in info.aliases or ()
-    ]
+    listed = subprocess.run([sys.executable, "-c", LIST_ALIASES], capture_output=True, check=True).stdout
+    pairs = list(map(tuple, json.loads(listed)))
     answers = {pair: [compiled_answer(bundled, f"torch.{name}") for name in pair] for pair in pairs}
     answers = {pair: found for pair, found in answers.items() if all(found)}
     assert len(answers) > 20

@@ -23,6 +23,7 @@ _TABLES = {
     facts.BINDINGS.prefix: "tools/autograd/templates/python_variable_methods.cpp",
 }
 _MOST_DISCOVERED = 6
+_GENERATED_KERNELS = "UfuncCPU"  # files that a build makes; the trail leads to their template instead
 
 
 class WheelIndex(Index):
@@ -184,6 +185,8 @@ class WheelIndex(Index):
         if not compiled or any(facts.last_name(found.kernel) in compiled for found in on_cpu.values()):
             return rows
         kernel, source = next(iter(compiled.items()))
+        if source.startswith(_GENERATED_KERNELS):
+            return rows
         registration = facts.Registration(stub, "cpu", kernel, line=0, namespace="native")
         row = Row(
             key, self.binary.path_of(source, CPU, kernel) or "", facts.STUB_KERNELS.encode(registration)

@@ -210,6 +210,12 @@ class ExpressionReader:
         first, second = self.flow.read_if(self.read_test(node.test), None, *readings)
         return second if first in (UNKNOWN, NONE) else first
 
+    def _either(self, node: ast.BoolOp) -> Value:
+        """`given or default()` is of the kind of whichever is known."""
+        kinds = [self.read(value) for value in node.values]
+        known = (kind for kind in kinds if kind not in (UNKNOWN, NONE))
+        return next(known, UNKNOWN) if isinstance(node.op, ast.Or) else UNKNOWN
+
     def _named(self, node: ast.NamedExpr) -> Value:
         since, value = self.log.mark(), self.read(node.value)
         self.bind(node.target, value, self.values.term(node.value), since)
@@ -238,6 +244,7 @@ _READERS: dict[type[ast.AST], Callable[[ExpressionReader, Any], Value]] = {
     ast.Call: ExpressionReader._call,
     ast.BinOp: ExpressionReader._binary,
     ast.UnaryOp: ExpressionReader._unary,
+    ast.BoolOp: ExpressionReader._either,
     ast.Compare: ExpressionReader._compare,
     ast.Constant: ExpressionReader._constant,
     ast.Subscript: ExpressionReader._subscript,

@@ -74,7 +74,7 @@ def parse_query(text: str) -> Query:
     code = unwrapped(typed_code(bare)) if has_prompt(bare) else bare
     if len(code) > LONGEST_CODE and parsed(code):
         raise UsageError(
-            f"the code has over {LONGEST_CODE:,} characters; give one call, or use: opfinder trace"
+            f"the code is over the limit of {LONGEST_CODE:,} characters; give one call, or use trace"
         )
     return (_name_or_code(_tidy(code)) if len(code) <= LONGEST_CODE else None) or as_report(code)
 

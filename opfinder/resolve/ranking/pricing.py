@@ -107,6 +107,8 @@ class Pricing:
         link, step = visit.link, visit.link.step
         if step.role == "library":
             return _library_ending(step, visit.words)
+        if step.role == "op" and step.undefined:  # another package's, whose code is compiled
+            return features.LIBRARY_CALL
         if step.generated or not (step.path or step.function) or step.marks & Mark.PLACEHOLDER:
             return None
         if link.role == "kernel":

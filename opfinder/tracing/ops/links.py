@@ -62,7 +62,9 @@ class CallLinker:
         return call
 
     def _linked_launch(self, call: Call) -> Call:
-        if answer := self.links.lookup(call.op, ("cuda",)):
+        answer = self.links.lookup(call.op, ("cuda",))
+        # A library's kernel has no source, and the operator above it already says which call it is for.
+        if answer and not any(node.role == "library" for node in answer.answer["cuda"][:1]):
             return replace(call, answer=answer.answer["cuda"])
         note = "compiled at run time" if _JITERATOR.fullmatch(call.op) else "not in the source"
         return replace(call, note=note)

@@ -220,7 +220,9 @@ class Resolver:
     def _fetch_note(self, answer: dict[str, tuple[Node, ...]]) -> list[str]:
         """Offers the source only where a first answer is new or has moved."""
         firsts = (nodes[0] for nodes in answer.values() if nodes)
-        if not self.graph.compiled or all(node.line or node.generated or node.role == "op" for node in firsts):
+        if not self.graph.compiled or all(
+            node.line or node.generated or node.role == "op" for node in firsts
+        ):
             return []
         hint = self._fetch_hint(self._source.version)
         return [f"for the lines of the C++ that is new or has moved, run: {hint}"]

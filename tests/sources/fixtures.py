@@ -11,8 +11,7 @@ __all__ = ["cache", "install_torch", "tree"]
 
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
-    """An empty cache for each test, and no source chosen for it."""
-    monkeypatch.delenv("OPFINDER_SOURCE")
+    """An empty cache for each test."""
     monkeypatch.setenv("OPFINDER_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache"
 

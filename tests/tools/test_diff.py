@@ -178,7 +178,10 @@ def test_a_long_patch_is_cut_until_everything_is_asked_for(old, new):
 
 def test_the_command_compares_with_the_checkout_around_it(old, new, cli):
     edit(new, CPU, "a / 2;", "a / 2.0;  // [bold]\x1b[2J")
-    assert "+    return a / 2.0;  // [bold]\\x1b[2J" in cli("diff", "halve", "--from", old, cwd=new).stdout
+    assert (
+        "+    return a / 2.0;  // [bold]\\x1b[2J"
+        in cli("diff", "halve", "--from", old, cwd=new, env={"OPFINDER_SOURCE": ""}).stdout
+    )
     (change,) = json.loads(cli("diff", "halve", "--from", old, "--to", new, "--json").stdout)["changes"]
     assert (change["kind"], change["to"]["path"], change["hunks"][0]["minor"]) == ("changed", CPU, False)
 

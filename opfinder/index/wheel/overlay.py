@@ -185,7 +185,7 @@ class WheelIndex(Index):
         if not compiled or any(facts.last_name(found.kernel) in compiled for found in on_cpu.values()):
             return rows
         kernel, source = next(iter(compiled.items()))
-        if source.startswith(_GENERATED_KERNELS):
+        if _GENERATED_KERNELS in source:
             return rows
         registration = facts.Registration(stub, "cpu", kernel, line=0, namespace="native")
         row = Row(

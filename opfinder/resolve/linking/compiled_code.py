@@ -6,7 +6,7 @@ from functools import cache
 
 from opfinder.aten.dispatch_keys import backend
 from opfinder.aten.names import OpName
-from opfinder.index.wheel.binary import CPU, CUDA, Binary, is_in
+from opfinder.index.wheel.binary import CPU, CUDA, Binary, Symbol, is_in
 from opfinder.indexers.facts import ENTRIES, CallSite, Function, Mark, OperatorEntry, Use, last_name
 from opfinder.model import Role
 from opfinder.resolve.linking.catalog import Catalog, FactTable
@@ -29,6 +29,7 @@ class CompiledCode:
         self._steps = steps
         self._binary = binary
         self._calls = cache(binary.calls)
+        self._new_symbols: dict[TrailStep, list[Symbol]] = {}
 
     def earlier_entry(self, entry: OperatorEntry) -> OperatorEntry | None:
         """The overload as the bundled release has it, whose schema its functions fit."""
@@ -38,14 +39,18 @@ class CompiledCode:
     def function(self, name: str, role: Role, key: str = "", marks: int = 0) -> TrailStep | None:
         """A function that the bundled index lacks, with its file if a symbol says which."""
         for library in (CUDA, CPU) if backend(key) == "cuda" else (CPU, CUDA):
-            symbols = [one for one in self._binary.symbols(name, library) if one.scope.startswith("at::")]
-            symbols = [one for one in symbols if one.marks & (Mark.IMPL | Mark.META) == marks]
+            symbols = [
+                one
+                for one in self._binary.symbols(name, library)
+                if one.scope.startswith("at::native") and one.marks & (Mark.IMPL | Mark.META) == marks
+            ]
             if symbols:
                 symbol = min(symbols, key=lambda one: (one.marks & Mark.LOCAL, not one.object))
                 path = self._binary.path_of(symbol.object, library, f"{key} {name}")
-                return self._step(
-                    role, Function(name, 0, 0, "at::native", marks | Mark.UNREAD), path, _WITHOUT_SOURCE
-                )
+                function = Function(name, 0, 0, "at::native", marks | Mark.UNREAD)
+                step = self._step(role, function, path, _WITHOUT_SOURCE)
+                self._new_symbols[step] = [one for one in symbols if one.object in (symbol.object, "")]
+                return step
         return None
 
     def named_only(self, name: str, role: Role) -> TrailStep:
@@ -56,14 +61,17 @@ class CompiledCode:
 
     def calls(self, step: TrailStep) -> list[CallSite]:
         """What the machine code of a function refers to. Of overloads, that of all."""
+        symbols = self._new_symbols.get(step) or self._borrowed_symbol(step)
+        names = dict.fromkeys(name for symbol in symbols for name in self._calls(symbol))
+        return [CallSite(name, NO_LINE, flags=Use.PASSED) for name in names if name != last_name(step.name)]
+
+    def _borrowed_symbol(self, step: TrailStep) -> list[Symbol]:
+        """The symbol of a bundled function, if only one can be it."""
         if not step.function or not step.path or not self._catalog.index.is_borrowed(step.path):
             return []
         symbols = self._binary.of_function(step.path, step.function) or []
         symbols = [one for one in symbols if is_in(one, step.path)] or symbols
-        if len(symbols) > 1 and not step.marks & Mark.UNREAD:
-            return []
-        names = dict.fromkeys(name for symbol in symbols for name in self._calls(symbol))
-        return [CallSite(name, NO_LINE, flags=Use.PASSED) for name in names if name != step.function.name]
+        return symbols if len(symbols) == 1 else []
 
     def updated(self, written: list[Link], compiled: list[Link]) -> list[Link]:
         """A bundled body's links. If its code now calls a new operator, the dropped ones are no answer."""

@@ -1,0 +1,1 @@
+"""`opfinder run -f`: finds the operator call to blame in a whole script. Only `worker/` imports torch."""

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from opfinder.changes.compare import diff as diff
     from opfinder.kernels.harness import run as run
     from opfinder.profiles.hotspots import profile as profile
+    from opfinder.scripts.api import run_script as run_script
+    from opfinder.scripts.block import checking as checking
     from opfinder.tracing.api import trace as trace
 
 # Loaded on first use: `where` must start fast, and workers import this package under other interpreters.
@@ -19,6 +21,8 @@ _HOMES = {
     "where": "opfinder.api",
     "trace": "opfinder.tracing.api",
     "run": "opfinder.kernels.harness",
+    "run_script": "opfinder.scripts.api",
+    "checking": "opfinder.scripts.block",
     "profile": "opfinder.profiles.hotspots",
     "diff": "opfinder.changes.compare",
 }

@@ -7,6 +7,8 @@ import signal
 import sys
 from typing import NoReturn
 
+from opfinder.cli.signals import exit_on_signals
+
 _CLOSED_PIPE = 128 + 13  # what a shell reports for a program that SIGPIPE ended
 
 
@@ -17,8 +19,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a terminal that is not UTF-8 must not crash us
-    # Leaving by an exception stops the workers and removes a half-made tree, as Ctrl-C does.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    exit_on_signals()
     try:
         try:
             _run_command()

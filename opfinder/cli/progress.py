@@ -1,8 +1,12 @@
 """A progress bar on stderr that costs nothing until there is progress to show."""
 
 import sys
+import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+
+_FIRST_LINE_SECONDS = 10.0
+_MOST_SECONDS_BETWEEN_LINES = 60.0
 
 
 @contextmanager
@@ -18,6 +22,21 @@ def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
                 draw(done, total)
 
         yield report
+
+
+def script_progress() -> Callable[[int, int], None]:
+    """Returns `report(calls, step)`, which prints a line now and then. A bar would cut into the script's."""
+    started, due = time.monotonic(), _FIRST_LINE_SECONDS
+
+    def report(calls: int, step: int) -> None:
+        nonlocal due
+        elapsed = time.monotonic() - started
+        if elapsed >= due:
+            due = elapsed + min(elapsed, _MOST_SECONDS_BETWEEN_LINES)
+            with suppress(OSError):
+                print(f"opfinder: step {step}, {calls:,} calls checked in {elapsed:.0f} s", file=sys.stderr)
+
+    return report
 
 
 @contextmanager

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import os
+import shlex
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypedDict
 
@@ -18,11 +21,13 @@ from opfinder.cli.common import (
     reporting_errors,
 )
 from opfinder.cli.output import print_rendering, view_options
+from opfinder.cli.signals import interrupt_on_signals
 from opfinder.errors import UsageError
 from opfinder.runtime.settings import SETTINGS
 
 if TYPE_CHECKING:
     from opfinder.kernels.results import Run, Sweep
+    from opfinder.scripts.results import ScriptRun
 
 EXAMPLES = """\b
 Examples:
@@ -33,8 +38,11 @@ Examples:
   opfinder run softmax --save laptop.zip     then, on another machine:
   opfinder run --against laptop.zip --report softmax.html
   opfinder run --all --devices cpu:default,cpu:avx2
+  opfinder run -f train.py --devices cpu,cuda -- --steps 3
+  opfinder run -f model.py --devices cpu,cpu+autocast=bfloat16
 """
 _INTERRUPTED = 130
+_STDERR = 2
 _SETTINGS_HELP = ", ".join(setting.help for setting in SETTINGS.values())
 
 
@@ -61,7 +69,16 @@ def run(
             autocompletion=complete_operator,
         ),
     ] = None,
+    arguments: Annotated[
+        list[str] | None, typer.Argument(metavar="[-- ARGS]", help="With -f, the script's own arguments.")
+    ] = None,
     *,
+    file: Annotated[
+        Path | None,
+        typer.Option(
+            "--file", "-f", metavar="SCRIPT", help="Run a script, and find the call to blame in it."
+        ),
+    ] = None,
     devices: Annotated[
         list[str] | None,
         typer.Option(
@@ -69,7 +86,7 @@ def run(
             "--device",
             metavar="T,T",
             help="Targets: cpu, cuda, cuda:1, mps, cpu:default, cpu:avx2, cpu:avx512 or cpu:plain, each with "
-            f"any of {_SETTINGS_HELP}, +python=PATH. Default: cpu, cpu:plain and the GPU.",
+            f"any of {_SETTINGS_HELP}, +python=PATH. Default: cpu, cpu:plain and the GPU; for a script, cpu.",
         ),
     ] = None,
     dtype: Annotated[
@@ -91,6 +108,14 @@ def run(
     opinfo: Annotated[
         bool, typer.Option("--opinfo", help="Also try the optional arguments in PyTorch's OpInfo samples.")
     ] = False,
+    thorough: Annotated[
+        bool,
+        typer.Option(
+            "--thorough",
+            help="Also other dtypes, optional arguments, the backward, special values in each operand, "
+            "the unfused form and torch.compile.",
+        ),
+    ] = False,
     ordinary: Annotated[
         bool, typer.Option("--ordinary", help="Leave out NaN, infinities and other extreme inputs.")
     ] = False,
@@ -108,7 +133,31 @@ def run(
     ] = None,
     timeout: Annotated[
         float | None,
-        typer.Option("--timeout", metavar="SECONDS", help="Time for one case. Default: 60; 20 in a sweep."),
+        typer.Option(
+            "--timeout",
+            metavar="SECONDS",
+            help="Time for one case. Default: 60; 20 in a sweep. With -f, for the script; default: no limit.",
+        ),
+    ] = None,
+    module: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--module", metavar="PATH", help="With -f: only these modules, such as 'blocks.*.attn'."
+        ),
+    ] = None,
+    steps: Annotated[
+        list[str] | None,
+        typer.Option("--steps", metavar="N-M", help="With -f: only these steps, such as 300, 10-20 or 300-."),
+    ] = None,
+    nan_only: Annotated[
+        bool,
+        typer.Option("--nan-only", help="With -f: only trace NaN and infinities, which is much quicker."),
+    ] = False,
+    save_inputs: Annotated[
+        Path | None,
+        typer.Option(
+            "--save-inputs", metavar="FILE", help="With -f: write the culprit's inputs as safetensors."
+        ),
     ] = None,
     every: Annotated[
         bool, typer.Option("--all", help="Sweep every operator, or those that OP matches.")
@@ -130,7 +179,7 @@ def run(
     source: SourceOption = None,
     extra: ExtraOption = None,
 ) -> None:
-    """Find numeric differences between devices, and their cause."""
+    """Find numeric differences in an operator or a whole script, and their cause."""
     from opfinder.kernels.programs.subject import is_pattern
     from opfinder.kernels.storage.output_file import check_outputs
 
@@ -146,16 +195,61 @@ def run(
     )
     if timeout is not None:
         shared["timeout"] = timeout
-    result: Run | Sweep
+    result: Run | Sweep | ScriptRun
     with reporting_errors(as_json):
-        op = op and pasted_argument(op)
+        for_scripts = {
+            "--module": module,
+            "--steps": steps,
+            "--nan-only": nan_only,
+            "--save-inputs": save_inputs,
+        }
+        for_operators = {
+            "--dtype": dtype,
+            "--shape": shape,
+            "--input": inputs,
+            "--seed": seed,
+            "--axes": axes,
+            "--opinfo": opinfo,
+            "--thorough": thorough,
+            "--ordinary": ordinary,
+            "--backward": backward,
+            "--rtol": rtol,
+            "--atol": atol,
+            "--ulp": ulp,
+            "--all": every,
+        }
+        _refuse_given(for_operators if file else for_scripts, is_script=bool(file))
+        if not file:
+            op = _subject_text(op, arguments)
         files = _parse_inputs(inputs or [])
-        check_outputs({"--report": report, "--save": save}, read=[against, *files.values()])
-        if every or is_pattern(op or ""):
-            if shape or inputs or save or against:
+        outputs = {"--report": report, "--save": save, "--save-inputs": save_inputs}
+        check_outputs(outputs, read=[file, against, *files.values()])
+        if file:
+            from opfinder.cli.progress import script_progress
+            from opfinder.scripts.api import run_script
+
+            interrupt_on_signals()
+            progress = script_progress()
+            result = run_script(
+                file,
+                [] if op is None else [op, *(arguments or ())],
+                devices=shared["devices"],
+                modules=module or (),
+                steps=steps or (),
+                nan_only=nan_only,
+                timeout=timeout,
+                save=save,
+                against=against,
+                save_inputs=save_inputs,
+                output=_STDERR if as_json else None,  # the JSON has stdout to itself
+                progress=lambda done: progress(done.calls, done.step),
+                finder=open_finder(source, extra),
+            )
+        elif every or is_pattern(op or ""):
+            if shape or inputs or save or against or thorough:
                 raise UsageError(
                     "a sweep makes its own inputs and saves none; "
-                    "name one operator for --shape, --input, --save or --against"
+                    "name one operator for --shape, --input, --save, --against or --thorough"
                 )
             result = _sweep(op or "*", seed or 0, shared)
         else:
@@ -167,6 +261,7 @@ def run(
                 inputs=files,
                 seed=seed,
                 opinfo=opinfo,
+                thorough=thorough,
                 explain_all=verbose or report is not None,
                 save=save,
                 against=against,
@@ -177,15 +272,35 @@ def run(
     raise typer.Exit(_exit_code(result, check))
 
 
-def _exit_code(result: Run | Sweep, check: bool) -> int:
+def _refuse_given(options: Mapping[str, object], is_script: bool) -> None:
+    """Refuses the first of these options that has a value, since it would have no effect."""
+    for flag, value in options.items():
+        if value is not None and value is not False:
+            advice = "an operator, not for a script; leave it out" if is_script else "a script; add -f SCRIPT"
+            own = ", or put the script's own options after --" if is_script else ""
+            raise UsageError(f"{flag} is for {advice}{own}")
+
+
+def _subject_text(op: str | None, further: list[str] | None) -> str | None:
+    if op and op.endswith(".py") and os.path.isfile(op):
+        raise UsageError(f"{op} is a file; to check it, run: opfinder run -f {shlex.quote(op)}")
+    if further:
+        raise UsageError(f"{further[0]!r} is one argument too many; put quotes around an expression")
+    return op and pasted_argument(op)
+
+
+def _exit_code(result: Run | Sweep | ScriptRun, check: bool) -> int:
     """The exit code for a result. Prints why `--check` fails, if it does."""
     from opfinder.kernels.results import Sweep
+    from opfinder.scripts.results import ScriptRun
 
     failed = check and result.problems
     if failed:
         notice(f"check failed: {'; '.join(result.problems)}")
     if isinstance(result, Sweep) and result.interrupted:
         return _INTERRUPTED
+    if isinstance(result, ScriptRun) and result.ending:
+        return _INTERRUPTED if result.ending.kind == "interrupt" else 1
     return 1 if failed else 0
 
 
@@ -209,16 +324,16 @@ def _sweep(pattern: str, seed: int, options: _SharedOptions) -> Sweep:
         return sweep(pattern, seed=seed, progress=progress, **options)
 
 
-def _show(result: Run | Sweep, as_json: bool, verbose: bool, report: Path | None) -> None:
+def _show(result: Run | Sweep | ScriptRun, as_json: bool, verbose: bool, report: Path | None) -> None:
     from opfinder.kernels.results import Run
     from opfinder.render.run.formats import FORMATS
 
     print_rendering(FORMATS["json" if as_json else "terminal"].view(result, view_options(verbose)))
     if report:
         from opfinder.kernels.storage.output_file import replacing
-        from opfinder.render.run.html import run_page, sweep_page
+        from opfinder.render.run.html import page_of
 
-        page = run_page(result) if isinstance(result, Run) else sweep_page(result)
+        page = page_of(result)
         with reporting_errors(), replacing(report) as stream:  # the result is out; no second JSON object
             stream.write(page.encode(errors="backslashreplace"))
     for message in result.notices if isinstance(result, Run) else ():

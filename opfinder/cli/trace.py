@@ -18,6 +18,7 @@ from opfinder.cli.common import (
     open_stdin,
     reporting_errors,
 )
+from opfinder.cli.signals import interrupt_on_signals
 from opfinder.errors import UsageError
 from opfinder.support.pasted import LONGEST_PASTE
 
@@ -89,7 +90,7 @@ def trace(
     from opfinder.tracing import api
     from opfinder.tracing.results import TraceInterrupted
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # `kill` gets the trace so far, as Ctrl-C does
+    interrupt_on_signals()
     interrupted = False
     with reporting_errors(as_json):
         try:
@@ -134,7 +135,7 @@ def trace(
 
 
 def _read_code(code: str | None, file: Path | None) -> str:
-    from opfinder.runtime.snippet import decode
+    from opfinder.runtime.snippet import decode, read_script
 
     if (code is None) == (file is None):
         raise UsageError('give one of CODE, - or -f SCRIPT; for example: opfinder trace "x[0,1]=1"')
@@ -144,7 +145,4 @@ def _read_code(code: str | None, file: Path | None) -> str:
         if code and code.endswith(".py") and os.path.isfile(code):
             raise UsageError(f"{code} is a file; to trace it, run: opfinder trace -f {shlex.quote(code)}")
         return code or ""
-    try:
-        return decode(file.read_bytes(), str(file))
-    except OSError as error:
-        raise UsageError(f"cannot read {file}: {error.strerror}") from None
+    return read_script(file)

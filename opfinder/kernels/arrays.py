@@ -88,6 +88,10 @@ class Array:
         return self.data.size
 
     @property
+    def has_nan(self) -> bool:
+        return is_inexact(self.dtype) and bool(np.isnan(self.data).any())
+
+    @property
     def is_all_nan(self) -> bool:
         """Whether it has elements, and each is NaN."""
         first = self.data.reshape(-1)[:1]  # spares most arrays a full pass

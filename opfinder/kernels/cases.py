@@ -41,6 +41,8 @@ class Case:
     ordinary: bool = True  # the inputs hold no special or extreme values
     elementwise: bool = False
     with_variants: bool = True
+    thorough: bool = False  # it gets the variants that only `--thorough` tries
+    eager_only: bool = False  # one of many like it, which is not worth a compilation
     one_result: bool = True  # a tensor, and not a tuple of them
     # By target: outcomes that need no run, because they were saved or because the worker was lost on them.
     known: Mapping[str, JobOutcome] = field(default_factory=dict)

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from opfinder.aten.names import base_name
 from opfinder.errors import NotFoundError, UsageError
 from opfinder.kernels.axes import AXES
+from opfinder.kernels.cases import Case
 from opfinder.kernels.comparing.case_run import TargetPairs
 from opfinder.kernels.explaining.findings import findings, gravest_trial, operators_by_device
 from opfinder.kernels.explaining.source_notes import SubjectKernels
@@ -28,9 +29,11 @@ from opfinder.kernels.results import LOST, Axis, Failure, Run, TargetReport, Ver
 from opfinder.kernels.storage.output_file import check_outputs
 from opfinder.kernels.storage.saved import RunHeading, SavedRun, saving
 from opfinder.kernels.storage.vetting import vet
+from opfinder.runtime.compile_stages import INDUCTOR
 from opfinder.runtime.kernel_links import KernelLinks
 from opfinder.runtime.options import Names, Shapes
-from opfinder.runtime.targets import DEFAULT_TARGETS, GPU, parse_targets
+from opfinder.runtime.settings import COMPILE
+from opfinder.runtime.targets import DEFAULT_TARGETS, GPU, Target, parse_targets
 
 if TYPE_CHECKING:
     from opfinder.api import Finder
@@ -53,6 +56,7 @@ def run(
     opinfo: bool = False,
     ordinary: bool = False,
     explain_all: bool = False,
+    thorough: bool = False,
     save: str | PathLike[str] | None = None,
     against: str | PathLike[str] | None = None,
     finder: Finder | None = None,
@@ -75,18 +79,20 @@ def run(
         opinfo=opinfo,
         ordinary=ordinary,
         explain_all=explain_all,
+        thorough=thorough,
     )
-    if against and (dtypes or shapes or inputs or seed is not None or backward or opinfo):
+    if against and (dtypes or shapes or inputs or seed is not None or backward or opinfo or thorough):
         raise UsageError(
             "--against takes its inputs from the file; "
-            "drop --dtype, --shape, --input, --seed, --backward and --opinfo"
+            "drop --dtype, --shape, --input, --seed, --backward, --opinfo and --thorough"
         )
     saved = SavedRun(Path(against)) if against else None
     subject = parse_subject(op or "") if op is not None or not saved else None
     save_path = Path(save) if save else None
     check_outputs({"--save": save_path}, read=[against, *options.files.values()])
     defaults = ("cpu", GPU) if saved else DEFAULT_TARGETS
-    with RunPool(parse_targets(defaults if devices is None else devices)) as pool:
+    targets = parse_targets(defaults if devices is None else devices)
+    with RunPool(_with_compiled(targets) if thorough else targets) as pool:
         if finder is None:
             from opfinder.api import Finder
 
@@ -96,6 +102,13 @@ def run(
             return harness.replay(saved, subject)
         assert subject
         return harness.run(subject)
+
+
+def _with_compiled(targets: Sequence[Target]) -> Sequence[Target]:
+    """The targets, and the first one again under Inductor, unless one compiles already."""
+    if any(target.settings.get(COMPILE) for target in targets):
+        return targets
+    return [*targets, *parse_targets([f"{targets[0].name}+{COMPILE.name}={INDUCTOR}"])]
 
 
 class Harness:
@@ -118,12 +131,12 @@ class Harness:
         self._chosen = chosen
         self._save = save
 
-    def run(self, subject: Subject) -> Run:
-        """Makes inputs for the subject, measures it and explains what differs."""
+    def run(self, subject: Subject, case: Case | None = None) -> Run:
+        """Makes inputs for the subject, unless `case` has them, measures it and explains what differs."""
         kernels = self._kernels(subject)  # while the workers import torch
         targets = self._pool.reports
         pairs = judgement.target_pairs(targets, self._chosen)
-        plan = self._plan(subject)
+        plan = Plan((case.dtype,), iter([case])) if case else self._plan(subject)
         measurement = self._measure(subject, plan, pairs)
         return self._result(subject, measurement, kernels, targets=targets, dtypes=plan.dtypes)
 
@@ -212,7 +225,11 @@ class Harness:
         judged = [comparison for comparison in comparisons if comparison.axis in options.judged]
         verdicts = judgement.verdicts(comparisons, options.axes)
         notices = []
-        if options.conditions.backward and measurement.cases and not measurement.has_gradients:
+        if (
+            options.conditions.backward
+            and measurement.cases
+            and not (measurement.has_gradients or options.thorough)
+        ):
             notices.append("no result has a gradient, so --backward compared none")
         return Run(
             op=subject.text,
@@ -243,6 +260,7 @@ class Harness:
             source_notes=kernels.notes(),
             all_nan=tuple(measurement.all_nan),
             reference_flaw=measurement.reference_flaw,
+            thorough=options.thorough,
         )
 
     def _with_kernels(self, target: TargetReport, subject: Subject, kernels: SubjectKernels) -> TargetReport:

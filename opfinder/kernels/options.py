@@ -21,6 +21,7 @@ LARGEST_SEED = 2**31 - 1
 _MOST_ELEMENTS = 2**31
 _MOST_DIMENSIONS = 32
 _LONGEST_TIMEOUT = 10**6
+_THOROUGH_DTYPES = ("float32", "bfloat16", "float16", "int64", "uint8")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +38,7 @@ class RunOptions:
     opinfo: bool  # add OpInfo samples even for an elementwise operator
     ordinary: bool  # leave out special and extreme values
     explain_all: bool  # look into every finding, not only the gravest
+    thorough: bool = False
     schema_only: bool = False  # OpInfo is known to have no samples
     brief: bool = False  # fewer cases, for a sweep
 
@@ -61,6 +63,7 @@ def parse_options(
     opinfo: bool = False,
     ordinary: bool = False,
     explain_all: bool = False,
+    thorough: bool = False,
 ) -> RunOptions:
     """Takes the arguments of `opfinder.run`. Raises UsageError."""
     for name, value in (("rtol", rtol), ("atol", atol), ("ulp", ulp)):
@@ -72,14 +75,20 @@ def parse_options(
         raise UsageError(f"--timeout {timeout:g} is out of range; give seconds, such as --timeout 60")
     named_axes = _parse_axes(axes)
     return RunOptions(
-        dtypes=_run_dtypes(dtypes),
+        dtypes=_run_dtypes(dtypes) or (_THOROUGH_DTYPES if thorough and not inputs else ()),
         shapes=tuple(map(_within_limits, parse_shapes(shapes))),
         files=dict(inputs or {}),
         axes=named_axes or tuple(AXES),
         judged=named_axes or tuple(name for name, axis in AXES.items() if axis.judged),
         tolerance=Tolerance(rtol=rtol, atol=atol, ulp=ulp),
-        conditions=Conditions(seed=seed, backward=backward, timeout=timeout),
-        opinfo=opinfo,
+        conditions=Conditions(
+            seed=seed,
+            backward=backward or thorough,
+            backward_if_any=thorough and not backward,
+            timeout=timeout,
+        ),
+        opinfo=opinfo or thorough,
+        thorough=thorough,
         ordinary=ordinary,
         explain_all=explain_all,
     )

@@ -25,6 +25,7 @@ from opfinder.kernels.results import TargetReport
 from opfinder.runtime.pool import TargetWorker, WorkerPool
 from opfinder.runtime.process import WorkerLostError, WorkerProcess
 from opfinder.runtime.protocol import ReplyT, Unavailable, WorkerRequest
+from opfinder.runtime.settings import COMPILE
 from opfinder.runtime.targets import Target
 from opfinder.support.processes import worker_command
 
@@ -43,6 +44,11 @@ class RunWorker(TargetWorker):
         if isinstance(self.greeting, Unavailable):
             return TargetReport(self.name, self.device_type, environment=None, reason=self.greeting.reason)
         return TargetReport(self.name, self.device_type, self.target.settings.reported(self.greeting))
+
+    @property
+    def compiles(self) -> bool:
+        """Whether every new program or shape costs a compilation, which takes seconds."""
+        return bool(self.target.settings.get(COMPILE))
 
     def job(self, code: str, setup: tuple[str, ...] = ()) -> Job:
         """A job under the target's own settings."""

@@ -23,6 +23,7 @@ class Job:
     settings: Settings
     setup: tuple[str, ...] = ()
     inspect: Inspection | None = None
+    keeps_roundings: bool = False  # Inductor rounds where eager code does
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Conditions:
     seed: int = 0
     backward: bool = False
     timeout: float = 60
+    backward_if_any: bool = False  # a program that has no backward still gives its result
     most_elements: int | None = None  # larger results are refused
 
 

@@ -199,6 +199,7 @@ class Run:
     source_notes: tuple[SourceNote, ...] = ()
     all_nan: tuple[str, ...] = ()  # outputs that are NaN in every element, on some ordinary input
     reference_flaw: str | None = None  # why widening the inputs gives no reference
+    thorough: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,8 +8,8 @@ from typing import Generic, TypeVar
 
 from opfinder.runtime.process import WorkerProcess
 from opfinder.runtime.protocol import Environment, Greeting, Unavailable
-from opfinder.runtime.settings import Settings
-from opfinder.runtime.targets import Target, cpu_lacks
+from opfinder.runtime.settings import COMPILE, Settings
+from opfinder.runtime.targets import LEVEL_VARIABLE, Target, cpu_lacks
 from opfinder.support.processes import worker_command
 
 
@@ -29,7 +29,7 @@ class TargetWorker:
         if not level:
             self._process = WorkerProcess(command)
         elif not cpu_lacks(level):
-            self._process = WorkerProcess(command, {"ATEN_CPU_CAPABILITY": level})
+            self._process = WorkerProcess(command, {LEVEL_VARIABLE: level})
 
     @property
     def name(self) -> str:
@@ -96,7 +96,10 @@ class WorkerPool(ExitStack, Generic[WorkerT]):
     @property
     def primary(self) -> WorkerT:
         """The worker that tries out inputs and computes references: the first on the CPU, if any is."""
-        return min(self.available, key=lambda worker: worker.device_type != "cpu")
+        return min(
+            self.available,
+            key=lambda worker: (worker.device_type != "cpu", bool(worker.target.settings.get(COMPILE))),
+        )
 
     def at_default_level(self, like: WorkerT) -> WorkerT:
         """A worker with the torch of `like` and no vector instructions, started if no target is one."""

@@ -23,7 +23,7 @@ _START_SECONDS = 180  # a CUDA build on a cold network disk
 _ASK_SECONDS = 300
 _LONGEST_LOG_LINE = 200
 # Idle OpenMP threads spin by default, and would take the cores from the other targets.
-_QUIET_WAIT = {"OMP_WAIT_POLICY": os.environ.get("OMP_WAIT_POLICY", "PASSIVE")}
+QUIET_WAIT = {"OMP_WAIT_POLICY": os.environ.get("OMP_WAIT_POLICY", "PASSIVE")}
 
 
 class WorkerLostError(Exception):
@@ -42,7 +42,7 @@ class WorkerProcess:
 
     def __init__(self, command: Sequence[str], env: Mapping[str, str] | None = None) -> None:
         self._command = command
-        self._env = {**_QUIET_WAIT, **(env or {})}
+        self._env = {**QUIET_WAIT, **(env or {})}
         self._thread = ThreadPoolExecutor(1)
         self._resources = ExitStack()
         self._child: subprocess.Popen[bytes] | None = None

@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from typing import TYPE_CHECKING, Final, NewType
 
+from opfinder.aten.dtypes import find_dtype
 from opfinder.errors import UsageError
 
 if TYPE_CHECKING:
@@ -34,13 +35,18 @@ class Setting:
     help: str  # how `--help` shows it
     device: str | None  # the only type of device that takes it; None for any
     parse: Callable[[str, str], SettingValue]  # from its name and the user's text; raises UsageError
-    apply: Callable[[SettingValue], AbstractContextManager[object]]  # in a worker, around a program
-    reproduce: Callable[[SettingValue], str]  # the line of plain torch that sets it
-    undo: Callable[[Environment], tuple[str, ...]]  # the lines that put back this torch's default
     # What an experiment sets it to, to see whether a difference goes away, and the words for that.
-    plainest: SettingValue
+    plainest: SettingValue | None  # None leaves the setting out
     when_plainest: str
     summary: str
+    # For a setting that is state of the process:
+    apply: Callable[[SettingValue], AbstractContextManager[object]] = nullcontext  # around a program
+    reproduce: Callable[[SettingValue], tuple[str, ...]] = lambda _: ()  # the same, in plain torch
+    undo: Callable[[Environment], tuple[str, ...]] = lambda _: ()  # the lines that put back the default
+    # For one that changes the program, templates of the code around its function and its float operands:
+    wraps: str | None = None
+    converts: str | None = None
+    changes_dtype: bool = False  # of results, which are then compared in the narrower one
     lowers_precision: bool = False  # then it explains how results differ, and no reference runs under it
     trait: TraitKind | None = None  # marks the line of a kernel that obeys it
     reported: Callable[[Environment, SettingValue], Environment] | None = None  # if the report shows it
@@ -48,6 +54,11 @@ class Setting:
     def applies_to(self, device_type: str) -> bool:
         """Whether a target on `cpu`, `cuda` or the like takes this setting."""
         return self.device in (None, device_type)
+
+    @property
+    def changes_program(self) -> bool:
+        """Whether it changes what is computed, and not only how the same operators run."""
+        return bool(self.wraps or self.converts)
 
 
 def _parse_switch(name: str, text: str) -> bool:
@@ -60,6 +71,33 @@ def _parse_thread_count(name: str, text: str) -> int:
     if not (re.fullmatch(r"[0-9]{1,4}", text) and 1 <= int(text) <= _MOST_THREADS):
         raise UsageError(f"+{name}={text} is not a count from 1 to {_MOST_THREADS}; try +{name}=1")
     return int(text)
+
+
+def _dtype_parser(*allowed: str) -> Callable[[str, str], str]:
+    def parse(name: str, text: str) -> str:
+        dtype = find_dtype(text)
+        if not dtype or dtype.name not in allowed:
+            choices = " or ".join(f"+{name}={one}" for one in allowed)
+            raise UsageError(f"+{name}={text} is not understood; use {choices}")
+        return dtype.name
+
+    return parse
+
+
+def _parse_backend(name: str, text: str) -> str:
+    if not (text.isascii() and text.isidentifier()):
+        raise UsageError(f"+{name}={text} names no backend of torch.compile; try +{name}=inductor")
+    return text
+
+
+@contextmanager
+def _default_dtype(dtype: SettingValue) -> Iterator[None]:
+    import torch
+
+    with ExitStack() as restore:
+        restore.callback(torch.set_default_dtype, torch.get_default_dtype())
+        torch.set_default_dtype(getattr(torch, str(dtype)))
+        yield
 
 
 @contextmanager
@@ -93,7 +131,7 @@ THREADS: Final = Setting(
     device="cpu",
     parse=_parse_thread_count,
     apply=_thread_count,
-    reproduce=lambda count: f"torch.set_num_threads({count})",
+    reproduce=lambda count: (f"torch.set_num_threads({count})",),
     undo=lambda default: (f"torch.set_num_threads({default.threads})",),
     plainest=1,
     when_plainest="at one thread",
@@ -107,7 +145,7 @@ MKLDNN: Final = Setting(
     device="cpu",
     parse=_parse_switch,
     apply=lambda on: _backend_flags(on, "mkldnn.enabled"),
-    reproduce=lambda on: f"torch.backends.mkldnn.enabled = {on}",
+    reproduce=lambda on: (f"torch.backends.mkldnn.enabled = {on}",),
     undo=lambda _: ("torch.backends.mkldnn.enabled = True",),
     plainest=False,
     when_plainest="with oneDNN (mkldnn) off",
@@ -120,7 +158,7 @@ TF32: Final = Setting(
     device="cuda",
     parse=_parse_switch,
     apply=lambda on: _backend_flags(on, "cuda.matmul.allow_tf32", "cudnn.allow_tf32"),
-    reproduce=lambda on: f"torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = {on}",
+    reproduce=lambda on: (f"torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = {on}",),
     undo=lambda _: (
         "torch.backends.cuda.matmul.allow_tf32 = False",
         "torch.backends.cudnn.allow_tf32 = True",
@@ -131,8 +169,46 @@ TF32: Final = Setting(
     lowers_precision=True,
     trait="tf32",
 )
+COMPILE: Final = Setting(
+    name=SettingName("compile"),
+    help="+compile=inductor",
+    device=None,
+    parse=_parse_backend,
+    plainest=None,
+    when_plainest="without torch.compile",
+    summary="torch.compile",
+    wraps='torch.compile({function}, backend="{value}")',
+)
+AUTOCAST: Final = Setting(
+    name=SettingName("autocast"),
+    help="+autocast=bfloat16",
+    device=None,
+    parse=_dtype_parser("bfloat16", "float16"),
+    plainest=None,
+    when_plainest="without autocast",
+    summary="autocast",
+    wraps='torch.autocast("{device}", torch.{value})({function})',
+    changes_dtype=True,
+    lowers_precision=True,
+)
+PRECISION: Final = Setting(
+    name=SettingName("precision"),
+    help="+precision=float64",
+    device=None,
+    parse=_dtype_parser("float64", "float32"),
+    plainest=None,
+    when_plainest="in the inputs' own dtype",
+    summary="precision",
+    apply=_default_dtype,
+    reproduce=lambda dtype: (f"torch.set_default_dtype(torch.{dtype})",),
+    undo=lambda _: ("torch.set_default_dtype(torch.float32)",),
+    converts="{operand}.to(torch.{value})",
+    changes_dtype=True,
+)
 # In the order in which they are applied, and tried as a cause.
-SETTINGS: Final[dict[str, Setting]] = {setting.name: setting for setting in (THREADS, MKLDNN, TF32)}
+SETTINGS: Final[dict[str, Setting]] = {
+    setting.name: setting for setting in (THREADS, MKLDNN, TF32, COMPILE, AUTOCAST, PRECISION)
+}
 
 
 @dataclass(frozen=True)
@@ -151,8 +227,14 @@ class Settings:
         """The settings that have a value, in the order of `SETTINGS`."""
         return [(setting, self.values[name]) for name, setting in SETTINGS.items() if name in self.values]
 
-    def with_value(self, setting: Setting, value: SettingValue) -> Settings:
-        """These settings, with one set to `value`."""
+    def get(self, setting: Setting) -> SettingValue | None:
+        """A setting's value; None if it is at torch's default."""
+        return self.values.get(setting.name)
+
+    def with_value(self, setting: Setting, value: SettingValue | None) -> Settings:
+        """These settings, with one set to `value`, or left out for None."""
+        if value is None:
+            return self.without(setting)
         return Settings(self.device, {**self.values, setting.name: value})
 
     def without(self, setting: Setting) -> Settings:
@@ -161,8 +243,16 @@ class Settings:
 
     def for_reference(self) -> Settings:
         """The settings under which the CPU computes the same program in the highest precision."""
-        kept = [(s, value) for s, value in self.items() if s.applies_to("cpu") and not s.lowers_precision]
-        return Settings("cpu", {setting.name: value for setting, value in kept})
+        kept: dict[str, SettingValue] = {
+            setting.name: value
+            for setting, value in self.of_process().items()
+            if setting.applies_to("cpu") and not setting.lowers_precision
+        }
+        return Settings("cpu", kept)
+
+    def of_process(self) -> Settings:
+        """These settings, without those that change the program."""
+        return Settings(self.device, {s.name: value for s, value in self.items() if not s.changes_program})
 
     def reported(self, default: Environment) -> Environment:
         """A worker's environment as it is under these settings."""

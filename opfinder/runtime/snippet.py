@@ -2,11 +2,16 @@
 
 import ast
 import importlib.util
+import os
+import re
 import warnings
 from dataclasses import dataclass
 
 from opfinder.errors import UsageError
 from opfinder.support.pasted import pasted_code
+
+LARGEST_SCRIPT = 4 * 2**20  # bytes
+_CODING_LINE = re.compile(rb"(?:.*\n)??(?:\xef\xbb\xbf)?[ \t]*#.*?coding[:=][ \t]*([-\w.]+)")
 
 
 @dataclass(frozen=True)
@@ -28,11 +33,29 @@ class Snippet:
         return "".join(self.text.split("\n")[number - 1 : number]).strip()
 
 
+def read_script(path: str | os.PathLike[str]) -> str:
+    """The text of a script. Raises UsageError."""
+    try:
+        with open(path, "rb") as file:
+            return decode(file.read(LARGEST_SCRIPT + 1), os.fspath(path))
+    except OSError as error:
+        raise UsageError(f"cannot read {os.fspath(path)}: {error.strerror}") from None
+
+
 def decode(data: bytes, name: str) -> str:
     """Decodes a script as Python does: UTF-8, unless a coding line says otherwise."""
+    if len(data) > LARGEST_SCRIPT:
+        raise UsageError(
+            f"{name} is larger than the {LARGEST_SCRIPT >> 20} MiB that a script may have; check the name"
+        )
     try:
         text = importlib.util.decode_source(data)
-    except (SyntaxError, UnicodeError, LookupError):
+    except (SyntaxError, UnicodeError, LookupError) as error:
+        if declared := _CODING_LINE.match(data):
+            raise UsageError(
+                f"{name} cannot be read as its coding line says, {declared[1].decode()} ({error}); "
+                "correct that line, or remove it and save the file as UTF-8"
+            ) from None
         text = None
     if text is None or "\0" in text:
         raise UsageError(f"{name} is not UTF-8 text, so Python cannot read it; save it as UTF-8")

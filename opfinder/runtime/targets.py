@@ -14,6 +14,7 @@ from opfinder.runtime.settings import MKLDNN, SETTINGS, THREADS, Settings
 
 # Level -> the CPU features that torch's kernels of that level use.
 LEVELS = {"default": (), "avx2": ("AVX2", "FMA3"), "avx512": ("AVX512VL", "AVX512BW", "AVX512DQ", "FMA3")}
+LEVEL_VARIABLE = "ATEN_CPU_CAPABILITY"
 DEVICES = ("cpu", "cuda", "mps", "xpu")
 GPU = "mps" if sys.platform == "darwin" else "cuda"
 DEFAULT_TARGETS = ("cpu", "cpu:plain", GPU)

@@ -54,5 +54,12 @@ def worker_process(
                     os.killpg(process.pid, signal.SIGKILL)
 
 
+def interrupt(pid: int) -> None:
+    """Raises KeyboardInterrupt in a worker. Windows cannot, and there the worker is ended a little later."""
+    if sys.platform != "win32":  # where `os.kill` would end it at once, before it has reported
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGINT)
+
+
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -3,6 +3,7 @@
 import pytest
 
 from opfinder.errors import UsageError
+from opfinder.kernels.inputs.plan import NoInputsError
 from opfinder.kernels.programs.subject import parse_subject
 from opfinder.render.run.wording import exclusions, headline, without_findings
 
@@ -34,7 +35,7 @@ def test_printing_only_words_is_refused():
 
 
 def test_code_that_returns_and_writes_nothing_is_not_called_identical(run):
-    with pytest.raises(UsageError, match="returns nothing and writes to no input"):
+    with pytest.raises(NoInputsError, match="returns nothing and writes to no input"):
         run("[].append(x / 3)", THREADS, **SMALL)
 
 

@@ -12,13 +12,14 @@ def state():
     backends = torch.backends
     return (
         torch.get_num_threads(),
+        torch.get_default_dtype(),
         backends.mkldnn.enabled,
         backends.cuda.matmul.allow_tf32,
         backends.cudnn.allow_tf32,
     )
 
 
-@pytest.mark.parametrize("setting", SETTINGS.values(), ids=SETTINGS)
+@pytest.mark.parametrize("setting", [s for s in SETTINGS.values() if not s.wraps], ids=lambda s: s.name)
 def test_apply_reproduce_and_undo_agree(setting):
     before, default = state(), environment("cpu")
     example = setting.help.replace("=N", f"={default.threads + 1}")
@@ -27,7 +28,7 @@ def test_apply_reproduce_and_undo_agree(setting):
         applied = state()
     assert applied != before == state()
 
-    exec(setting.reproduce(target.settings.values[setting.name]))
+    exec("\n".join(setting.reproduce(target.settings.values[setting.name])))
     reproduced = state()
     exec("\n".join(setting.undo(default)))
     assert (reproduced, state()) == (applied, before)

@@ -4,7 +4,7 @@ from tests.sources.trees import OPS, write
 
 
 def test_doctor_names_the_source_and_why_with_torch_the_devices_and_the_cache(tree, cache, cli):
-    report = json.loads(cli("doctor", "--json", cwd=tree / "aten").stdout)
+    report = json.loads(cli("doctor", "--json", cwd=tree / "aten", env={"OPFINDER_SOURCE": ""}).stdout)
     assert report["source"]["root"] == str(tree)
     assert report["source"]["reason"] == "it contains the working directory"
     assert report["torch"]["version"]

@@ -32,6 +32,7 @@ class ComparisonAxis:
     judged: ClassVar[bool] = True  # it decides the verdict even if `--axes` does not name it
     replayed: ClassVar[bool] = False  # it works on a saved run, whose cases have no variants
     compares_random: ClassVar[bool] = False  # it pairs results that depend on the seed
+    keeps_draws: ClassVar[bool] = False  # with one seed, its variants should draw the same numbers
     sides_are_code: ClassVar[bool] = False  # the sides are named by their code, and differ in nothing else
     sides_are_targets: ClassVar[bool] = False  # the names of the sides say where they ran
     measures_accuracy: ClassVar[bool] = False  # the second side is the truth, which nothing matches exactly
@@ -45,7 +46,7 @@ class ComparisonAxis:
     def pairings(self, run: CaseRun) -> Iterator[Pairing]:
         """What to compare. Unless overridden, the case with each of its variants, on each target."""
         for worker in run.workers:
-            for variant in run.variants[self.name]:
+            for variant in () if worker.compiles else run.variants[self.name]:
                 yield from _variant_pairings(run, worker, variant)
 
     def why_not_compared(self, run: Run) -> str:

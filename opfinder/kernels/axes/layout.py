@@ -36,6 +36,7 @@ class LayoutAxis(ComparisonAxis):
     """Compares contiguous inputs with each layout that they can take."""
 
     name = "layout"
+    keeps_draws = True
     needs = "it takes an input of several elements, and code that accepts any strides"
 
     def variants(self, case: Case) -> Iterator[Variant]:

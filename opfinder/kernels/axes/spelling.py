@@ -13,6 +13,7 @@ from opfinder.kernels.cases import Case, Variant
 from opfinder.kernels.programs import syntax
 from opfinder.kernels.programs.division import times_reciprocal
 from opfinder.kernels.programs.syntax import Operation
+from opfinder.kernels.programs.unfused import unfused
 
 _SCALAR_AS_TENSOR = (
     "torch.full_like({like}, {scalar})",
@@ -50,6 +51,9 @@ def _spellings(case: Case) -> Iterator[_Spelling]:
         is_reflected = operation.form == "operator" and syntax.number(operation.operands[0]) is not None
         for spelling in (*_forms(operation, case), *_tensor_scalars(operation, case)):
             yield spelling._replace(kind="reflected") if is_reflected else spelling
+        # A fused operator exists to do better than its parts at the extremes, so those are left out.
+        if case.thorough and case.ordinary and (parts := unfused(operation)):
+            yield _Spelling("unfused", parts)
 
 
 def _forms(operation: Operation, case: Case) -> Iterator[_Spelling]:

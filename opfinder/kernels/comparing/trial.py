@@ -6,10 +6,11 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from opfinder.kernels.arrays import WIDER, Array, Arrays
+from opfinder.kernels.arrays import FLOATS, WIDER, Array, Arrays
 from opfinder.kernels.cases import JobOutcome, Variant
 from opfinder.kernels.comparing.compare import Tolerance, compare
 from opfinder.kernels.pool import RunWorker
+from opfinder.kernels.programs.wrapping import wrapped
 from opfinder.kernels.protocol import Conditions, Job, RecordedCall
 from opfinder.kernels.results import Difference
 from opfinder.runtime.settings import Settings
@@ -32,6 +33,17 @@ class Side:
     def device(self) -> str:
         """`cpu`, `cuda` or the like."""
         return self.job.settings.device_type
+
+    @property
+    def changes_dtype(self) -> bool:
+        """Whether a setting, such as autocast, is meant to give the result another dtype."""
+        return any(setting.changes_dtype for setting, _ in self.job.settings.items())
+
+    def program(self, inputs: Arrays) -> str:
+        """The code as the worker runs it under the job's settings."""
+        return wrapped(
+            self.job.code, {name: array.dtype for name, array in inputs.items()}, self.job.settings
+        )
 
     def with_settings(self, settings: Settings) -> Side:
         """The same program on the same worker, under other settings."""
@@ -102,7 +114,10 @@ class Trial:
 
     def compare(self, outputs: tuple[Array, Array]) -> Difference:
         """How the two outputs differ, by the trial's tolerance."""
-        return compare(*outputs, self.tolerance, round_b=self.round_b)
+        a, b = outputs
+        if not self.round_b and (self.a.changes_dtype or self.b.changes_dtype):
+            a, b = _in_narrower_dtype(a, b)
+        return compare(a, b, self.tolerance, round_b=self.round_b)
 
     def difference(self) -> Difference | None:
         """Runs both sides and compares them. None if either refuses."""
@@ -128,6 +143,13 @@ class Trial:
         if difference is None or difference.mismatch or difference.nonfinite:
             return False
         return difference.max_scaled <= _SAME_COMPUTATION
+
+
+def _in_narrower_dtype(a: Array, b: Array) -> tuple[Array, Array]:
+    if a.dtype == b.dtype or a.dtype not in FLOATS or b.dtype not in FLOATS:
+        return a, b
+    narrower = max(a.dtype, b.dtype, key=lambda dtype: FLOATS[dtype].epsilon)
+    return Array.of(a.values(), narrower), Array.of(b.values(), narrower)
 
 
 def widened(job: Job, inputs: Arrays) -> Job:

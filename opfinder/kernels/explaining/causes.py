@@ -19,7 +19,13 @@ _COMPLETE = (
     arithmetic.rounded_reciprocal,
 )
 # and these say which code is at work, and how its arithmetic differs.
-_WHERE = (circumstances.settings, circumstances.scalar_loop, circumstances.level, circumstances.build)
+_WHERE = (
+    circumstances.compiler,
+    circumstances.settings,
+    circumstances.scalar_loop,
+    circumstances.level,
+    circumstances.build,
+)
 _HOW = (arithmetic.single_rounding, arithmetic.partial_results)
 
 
@@ -33,7 +39,9 @@ def mechanisms(investigation: Investigation) -> Iterator[Cause]:
     for group in (_WHERE, (circumstances.library_share,), _HOW):
         if cause := _first_cause(group, investigation):
             yield cause
-            if cause.kind in SETTINGS and SETTINGS[cause.kind].lowers_precision:
+            if cause.kind in SETTINGS and (
+                SETTINGS[cause.kind].lowers_precision or SETTINGS[cause.kind].changes_dtype
+            ):
                 return  # that says how, too
 
 

@@ -8,7 +8,8 @@ from opfinder.kernels.axes import AXES
 from opfinder.kernels.comparing.trial import Side, Trial
 from opfinder.kernels.explaining.experiment import FEW, Investigation
 from opfinder.kernels.results import Cause
-from opfinder.runtime.settings import MKLDNN, SETTINGS, THREADS, Setting
+from opfinder.runtime.compile_stages import INDUCTOR, SKIPPED_ROUNDING, describe_stage, first_stage
+from opfinder.runtime.settings import COMPILE, MKLDNN, SETTINGS, THREADS, Setting
 
 _RERUNS = 3
 _LARGE_DROP = 20
@@ -23,6 +24,31 @@ def unsteady(investigation: Investigation) -> Cause | None:
             text = f"{side.worker.name} gives other bits from run to run."
             return Cause("unsteady", "not deterministic", text, side.device)
     return None
+
+
+def compiler(investigation: Investigation) -> Cause | None:
+    """Goes through the stages of torch.compile, to find the first whose bits are not the eager ones."""
+    trial = investigation.trial
+    backends = [side.job.settings.get(COMPILE) for side in (trial.a, trial.b)]
+    if backends.count(None) != 1 or not _vanishes_without(investigation, COMPILE):
+        return None
+    is_first = backends[1] is None
+    compiled, backend = (trial.a, backends[0]) if is_first else (trial.b, backends[1])
+
+    def with_compiled(side: Side) -> Trial:
+        return replace(trial, a=side) if is_first else replace(trial, b=side)
+
+    def differs_with(stage: str) -> bool:
+        return _differs(
+            with_compiled(compiled.with_settings(compiled.job.settings.with_value(COMPILE, stage)))
+        )
+
+    stage = first_stage(str(backend), differs_with)
+    text = f"The difference goes away without torch.compile. It first shows in {describe_stage(stage)}."
+    rounding = replace(compiled, job=replace(compiled.job, keeps_roundings=True))
+    if stage == INDUCTOR and investigation.vanishes(with_compiled(rounding)):
+        text += f" {SKIPPED_ROUNDING}"
+    return Cause(COMPILE.name, f"{COMPILE.summary} ({stage})", text)
 
 
 def settings(investigation: Investigation) -> Cause | None:

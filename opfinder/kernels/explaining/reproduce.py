@@ -81,10 +81,15 @@ def reproduce(trial: Trial, shrunk: bool) -> Reproduction | None:
         commands = [f"{command} {letter}" for command, letter in zip(commands, "ab", strict=True)]
         a, b = ([f"    {line}" for line in script.lines] for script in scripts)
         lines = [*inputs, 'if sys.argv[1] == "a":', *a, "else:", *b]
+    return Reproduction(with_imports(lines), tuple(commands), values, shrunk)
+
+
+def with_imports(lines: list[str]) -> str:
+    """The lines as a script, after the imports that they need."""
     body = "\n".join(lines)
     bare = re.sub(r"  # \S+$", "", body, flags=re.MULTILINE)
     imports = [line for use, line in _IMPORTS.items() if re.search(rf"(?<![\w.]){use}", bare)]
-    return Reproduction("\n".join([*imports, body]), tuple(commands), values, shrunk)
+    return "\n".join([*imports, body])
 
 
 def _one_process(inputs: list[str], scripts: list[_SideScript]) -> list[str]:
@@ -119,7 +124,7 @@ def _command(side: Side) -> str:
 def _setting_lines(trial: Trial, side: Side) -> Iterator[str]:
     settings = side.job.settings
     for setting, value in settings.items():
-        yield setting.reproduce(value)
+        yield from setting.reproduce(value)
     if re.search(r"(?<![\w.])device\b(?!=)", side.job.code):
         yield f'device = "{settings.device}"'
     if not trial.inputs and {trial.a.device, trial.b.device} != {"cpu"}:
@@ -131,9 +136,9 @@ def _body_lines(trial: Trial, side: Side, index: int | None, size: int) -> Itera
     if device != "cpu" and names:
         yield f"{', '.join(names)} = " + ", ".join(f'{name}.to("{device}")' for name in names)
     yield from side.job.setup
-    if any(call.draws and call.builds_module for call in side.calls(trial.inputs, trial.conditions)):
+    if any(call.draws for call in side.calls(trial.inputs, trial.conditions)):
         yield f"torch.manual_seed({trial.conditions.seed})"
-    *statements, result = side.job.code.split("\n")
+    *statements, result = side.program(trial.inputs).split("\n")
     if trial.output.endswith(GRADIENT_SUFFIX):
         yield from _gradient_lines(trial, statements, result)
         result = f"torch.autograd.grad(results, {trial.output.removesuffix(GRADIENT_SUFFIX)}, weights)[0]"

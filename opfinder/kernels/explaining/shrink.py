@@ -14,6 +14,7 @@ from opfinder.kernels.pool import RunWorker
 from opfinder.kernels.results import Difference
 
 _MOST_TRIES = 80
+_MOST_COMPILATIONS = 8
 _REPEATS = (1, 16, 32, 64, 128)  # one element, or enough copies of it to fill a vector loop
 
 Window = dict[str, tuple[slice, ...]]
@@ -33,20 +34,27 @@ def shrink(trial: Trial, found: Difference, elementwise: bool, reference_worker:
         for inputs in _repeats(trial.inputs, found.worst_index, found.elements):
             if still_differs(inputs):
                 return replace(trial, inputs=inputs)
-    return replace(trial, inputs=_bisect(trial.inputs, still_differs))
+    compiles = any(side.worker and side.worker.compiles for side in (trial.a, trial.b))
+    tries = _MOST_COMPILATIONS if compiles else _MOST_TRIES
+    return replace(trial, inputs=halved(trial.inputs, still_differs, tries))
 
 
-def _bisect(inputs: Arrays, still_differs: Callable[[Arrays], bool]) -> Arrays:
+def halved(inputs: Arrays, still_differs: Callable[[Arrays], bool], tries: int = _MOST_TRIES) -> Arrays:
     """Halves the inputs for as long as some half still differs, within a budget of tries."""
+    return cut(inputs, smallest_window(inputs, lambda window: still_differs(cut(inputs, window)), tries))
+
+
+def smallest_window(inputs: Arrays, is_enough: Callable[[Window], bool], tries: int = _MOST_TRIES) -> Window:
+    """The part of each input that is left once no half of it is enough."""
     window = {name: tuple(slice(0, size) for size in array.shape) for name, array in inputs.items()}
     halves = _halves(window)
-    for _ in range(_MOST_TRIES):
+    for _ in range(tries):
         half = next(halves, None)
         if half is None:
             break
-        if still_differs(_cut(inputs, half)):
+        if is_enough(half):
             window, halves = half, _halves(half)
-    return _cut(inputs, window)
+    return window
 
 
 def _beside_saved(trial: Trial, found: Difference) -> Trial:
@@ -103,7 +111,7 @@ def _halves(window: Window) -> Iterator[Window]:
             }
 
 
-def _cut(inputs: Arrays, window: Window) -> Arrays:
+def cut(inputs: Arrays, window: Window) -> Arrays:
     return {name: _part(array, window[name]) for name, array in inputs.items()}
 
 

@@ -70,6 +70,17 @@ class CaseGenerator:
         else:
             yield self._case(family.large[0] if family.large else family.small, self._usual)
 
+    def special_in_each_operand(self) -> Iterator[Case]:
+        """Special values in one operand at a time, among ordinary ones."""
+        usual = self._case(self.call.families[0].small, self._usual)
+        if not is_inexact(self.dtype):
+            return
+        for name, role in self.call.template.operands.items():
+            for pattern in values.IN_ONE_OPERAND if role == "value" else ():
+                special = values.generate(pattern, usual.inputs[name].shape, self.dtype, self.seed)
+                inputs = {**usual.inputs, name: special}
+                yield replace(usual, inputs=inputs, values=f"{pattern.name} in {name}", ordinary=False)
+
     @property
     def _usual(self) -> ValuePattern:
         if self.call.in_unit_interval and is_inexact(self.dtype):

@@ -17,7 +17,12 @@ from opfinder.kernels.inputs.given import GivenInputs, cast_inputs
 from opfinder.kernels.inputs.probe import ProbeLostError, Prober, WorkingCall
 from opfinder.kernels.options import RunOptions
 from opfinder.kernels.pool import NoOpInfoError, RunPool, RunWorker
-from opfinder.kernels.programs.calls import CallTemplate, expression_template, operator_templates
+from opfinder.kernels.programs.calls import (
+    CallTemplate,
+    expression_template,
+    operator_templates,
+    optional_argument_templates,
+)
 from opfinder.kernels.programs.functions import abbreviated, is_overload
 from opfinder.kernels.protocol import DrawSamples, FunctionDescription
 from opfinder.kernels.results import SkipReason
@@ -55,14 +60,22 @@ def plan_operator(
 ) -> Plan:
     """The cases of a function; without a `description`, only OpInfo's. Raises NoInputsError."""
     templates = operator_templates(function, description, options.named_operands) if description else []
-    return _Planner(pool, options, templates, function).plan()
+    optional = []
+    if description and options.thorough:
+        optional = optional_argument_templates(function, description, options.named_operands)
+    return _Planner(pool, options, templates, function, optional).plan()
 
 
 class _Planner:
     """Finds the calls that work, and then makes their cases."""
 
     def __init__(
-        self, pool: RunPool, options: RunOptions, templates: Sequence[CallTemplate], function: str | None
+        self,
+        pool: RunPool,
+        options: RunOptions,
+        templates: Sequence[CallTemplate],
+        function: str | None,
+        optional: Sequence[CallTemplate] = (),
     ) -> None:
         self._pool = pool
         self._options = options
@@ -70,6 +83,7 @@ class _Planner:
         self._function = function
         self._given = GivenInputs(options, pool.primary)
         self._templates = self._given.matching(templates)
+        self._optional = [] if self._given.fix_shapes else optional
         self._opinfo_problem: str | None = None
 
     def plan(self) -> Plan:
@@ -97,7 +111,11 @@ class _Planner:
             samples = self._samples(dtype, calls) if lost or not calls else []
             if calls or samples:
                 dtypes = wanted or (dtype,)
-                cases = (case for each in dtypes for case in self._cases(each, calls, samples))
+                cases: Iterator[Case] = (
+                    case for each in dtypes for case in self._cases(each, calls, samples)
+                )
+                if self._options.thorough:
+                    cases = _as_thorough(cases)
                 # Beside samples that are known to be valid, a guess that crashes says little.
                 return Plan(dtypes, cases if samples else itertools.chain(lost, cases))
         if lost:
@@ -136,6 +154,10 @@ class _Planner:
                 yield from generator.at_given_shapes()
             else:
                 yield from generator.at_any_shape()
+            if self._options.thorough and not self._given.files:
+                yield from generator.special_in_each_operand()
+        for call in self._probed(self._optional, dtype):
+            yield from CaseGenerator(call=call, dtype=dtype, seed=self._seed, brief=True).for_sample()
         samples = drawn if drawn and drawn[0].dtype == dtype else self._samples(dtype, calls)
         if not samples and not calls:  # OpInfo says that the dtype is unsupported; let the targets say so
             samples = [replace(drawn[0], dtype=dtype, inputs=cast_inputs(drawn[0].inputs, dtype))]
@@ -185,9 +207,14 @@ class _Planner:
         for case in samples:
             if 0 < len(case.inputs) <= 2 and all(array.dtype == dtype for array in case.inputs.values()):
                 distinct.setdefault(_without_numbers(case.code), case)
-        for case in [case for key, case in distinct.items() if key not in taken][:_MOST_CALLS]:
-            template = CallTemplate(case.code, dict.fromkeys(case.inputs, "value"))
-            with suppress(ProbeLostError):  # shapes that OpInfo did not mean for these arguments
+        fresh = [case for key, case in distinct.items() if key not in taken][:_MOST_CALLS]
+        yield from self._probed(
+            [CallTemplate(case.code, dict.fromkeys(case.inputs, "value")) for case in fresh], dtype
+        )
+
+    def _probed(self, templates: Sequence[CallTemplate], dtype: str) -> Iterator[WorkingCall]:
+        for template in templates:
+            with suppress(ProbeLostError):  # shapes that are not meant for these arguments
                 if call := self._prober.probe(template, dtype, sizes=None, given={}):
                     yield call
 
@@ -224,6 +251,15 @@ class _Planner:
         if self._opinfo_problem:
             problem += f"; {self._opinfo_problem}"
         return NoInputsError(f"{problem}. Pass {advice}", reason, refusal.message if refusal else None)
+
+
+def _as_thorough(cases: Iterator[Case]) -> Iterator[Case]:
+    """Marks the cases, and leaves two of each dtype, one with NaN, to a compiling target."""
+    compiled = set()
+    for case in cases:
+        kind = (case.dtype, any(array.has_nan for array in case.inputs.values()))
+        yield replace(case, thorough=True, eager_only=kind in compiled)
+        compiled.add(kind)
 
 
 def _is_scalar_overload(call: WorkingCall, earlier: Sequence[WorkingCall]) -> bool:

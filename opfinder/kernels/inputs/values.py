@@ -59,6 +59,11 @@ _ONE_KIND_EACH = (
     LARGE,
     ValuePattern("a ramp from 0", "np.arange({size}).reshape({shape}) / 2"),
 )
+_OFTEN = "np.where({other_rng}.uniform(size={shape}) < 0.2, %s, " + _NORMAL + ")"
+IN_ONE_OPERAND = tuple(
+    ValuePattern(name, _OFTEN % value)
+    for name, value in (("NaN", "np.nan"), ("inf", "np.inf"), ("-inf", "-np.inf"), ("-0.0", "-0.0"))
+)
 
 
 def usual(dtype: str) -> ValuePattern:

@@ -51,7 +51,7 @@ class CaseExecutor:
             started = {worker.name: self._start(worker, case, variants, inspect_memory) for worker in stage}
             for target, future in started.items():
                 execution.outcomes[target], *others = future.result()
-                for variant, outcome in zip(variants, others, strict=True):
+                for variant, outcome in zip(variants, others, strict=False):
                     execution.variant_outcomes[target, variant] = outcome
             primary = self._pool.primary
             if primary in stage and not execution.outcomes[primary.name].failure and _has_reference(case):
@@ -78,7 +78,7 @@ class CaseExecutor:
         self, worker: RunWorker, case: Case, variants: Sequence[Variant], inspect_memory: bool
     ) -> Future[list[JobOutcome]]:
         own = replace(worker.job(case.code), inspect="memory" if inspect_memory else None)
-        others = [worker.job(variant.code, variant.setup) for variant in variants]
+        others = [worker.job(variant.code, variant.setup) for variant in variants if not worker.compiles]
         return worker.start(case.inputs, [own, *others], self._conditions)
 
     def _goes_on_after(self, outcomes: Iterable[JobOutcome]) -> bool:

@@ -54,7 +54,7 @@ class Measurement:
         self._comparisons: list[Comparison] = []
         self._groups: dict[_GroupKey, DifferenceGroup] = {}
         self._failures: list[Failure] = []
-        self._ran: set[tuple[str, str]] = set()  # target, dtype
+        self._ran: set[str] = set()  # the dtypes in which some target gave a result
         self._unwritten: set[tuple[str, str]] = set()  # code, output
         self._has_steady_result = False
         self.calls: dict[str, None] = {}  # the code of the cases that ran; an ordered set
@@ -92,7 +92,7 @@ class Measurement:
         """
         distinct: dict[tuple[str, str, str], Failure] = {}
         for failure in self._failures:
-            if not (failure.everywhere and (failure.target, failure.dtype) in self._ran):
+            if not (failure.everywhere and failure.dtype in self._ran):
                 distinct.setdefault((failure.target, failure.dtype, failure.kind), failure)
         return list(distinct.values())
 
@@ -129,7 +129,11 @@ class Measurement:
 
     def _workers_for(self, case: Case) -> list[RunWorker]:
         losses = Counter(failure.target for failure in self._failures if failure.kind in LOST)
-        available = self._pool.available
+        # The cases without variants only vary the length, and each length would be compiled anew.
+        varies_length = not case.with_variants and not case.known
+        available = [
+            w for w in self._pool.available if not (w.compiles and (varies_length or case.eager_only))
+        ]
         return [w for w in available if w.name not in case.known and losses[w.name] < _MOST_LOSSES]
 
     def _note_outcomes(self, case: Case, outcomes: Mapping[str, JobOutcome]) -> None:
@@ -138,7 +142,7 @@ class Measurement:
             if outcome.failure:
                 self._failures.append(_failure(case, target, outcome, everywhere=refused_by_all))
                 continue
-            self._ran.add((target, case.dtype))
+            self._ran.add(case.dtype)
             self._unwritten.update((case.code, _output_name(output)) for output in outcome.uninitialised)
             self.calls[case.code] = None
             for output, array in outcome.outputs.items():
@@ -154,9 +158,11 @@ class Measurement:
             for axis in self._axes:
                 if axis.compares_random:
                     self.seeded += [_comparison(axis, run.case, pairing) for pairing in axis.pairings(run)]
-            return
-        self._has_steady_result = True
+        else:
+            self._has_steady_result = True
         for axis in self._axes:
+            if run.is_random and not (run.case.thorough and axis.keeps_draws):
+                continue
             for pairing in axis.pairings(run):
                 comparison = _comparison(axis, run.case, pairing)
                 if not comparison.differing or pairing.trial.is_valid(self._pool.primary):

@@ -50,6 +50,14 @@ _GUESSES: dict[str, tuple[tuple[str, str], ...]] = {
 # Optional by the schema, but the call means little without them.
 _BOUNDS = ("min", "max")
 _WANTED = ("dim", "rounding_mode", *_BOUNDS)
+# By type, values for an argument that has a default. None is for a tensor, which becomes an operand.
+_UNUSUAL: dict[str, tuple[str | None, ...]] = {
+    "number": ("0.3", "0"),
+    "float": ("0.3",),
+    "int": ("0", "2"),
+    "bool": ("True", "False"),
+    "Tensor": (None,),
+}
 # One that is undefined out of range, one that rounds, and one that wraps.
 _CONVERSIONS = ("int32", "float16", "uint8")
 
@@ -118,6 +126,23 @@ def operator_templates(
     return list({(t.code, *t.operands.values()): t for t in (*conversions, *templates)}.values())
 
 
+def optional_argument_templates(
+    function: str, description: FunctionDescription, given: Collection[str]
+) -> list[CallTemplate]:
+    """Calls that each pass one argument which has a default."""
+    templates = [
+        _CallWriter([*given, parameter.name], {parameter.name: value} if value else {}).write(
+            function, signature, description.is_property
+        )
+        for signature in description.signatures
+        if not any(parameter.is_out for parameter in signature)
+        for parameter in signature
+        if parameter.has_default
+        for value in _UNUSUAL.get(parameter.type, ())
+    ]
+    return list({template.code: template for template in templates if template}.values())
+
+
 def _arguments_to_guess(signature: Signature) -> int:
     return sum(parameter.type != "Tensor" and not parameter.has_default for parameter in signature)
 
@@ -125,8 +150,9 @@ def _arguments_to_guess(signature: Signature) -> int:
 class _CallWriter:
     """Writes one call, and collects its tensor operands on the way."""
 
-    def __init__(self, given: Collection[str]) -> None:
+    def __init__(self, given: Collection[str], values: Mapping[str, str] | None = None) -> None:
         self._given = given
+        self._values = values or {}
         self._operands: dict[str, OperandRole] = {}
         self._aliases: dict[str, str] = {}
 
@@ -159,6 +185,8 @@ class _CallWriter:
             yield f"{parameter.name}={value}" if skipped or parameter.keyword_only else value
 
     def _value(self, parameter: CallParameter) -> str:
+        if parameter.name in self._values:
+            return self._values[parameter.name]
         if parameter.optional and parameter.name not in (*_WANTED, *self._given):
             return "None"
         if parameter.type == "Tensor":

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import json
 import zipfile
-import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,15 +13,14 @@ from pathlib import Path
 import msgspec
 
 from opfinder import __version__
-from opfinder.errors import UsageError
 from opfinder.kernels.arrays import Array, Arrays
 from opfinder.kernels.cases import Case, JobOutcome
 from opfinder.kernels.results import SAVED_PREFIX, TargetReport
+from opfinder.kernels.storage.archive import OPERATOR_MANIFEST, SavedArchive
 from opfinder.kernels.storage.manifest import (
     FORMAT,
     VERSION,
     CaseRecord,
-    FormatRecord,
     OutcomeRecord,
     RunManifest,
     TargetRecord,
@@ -30,10 +28,6 @@ from opfinder.kernels.storage.manifest import (
 )
 from opfinder.kernels.storage.output_file import replacing
 from opfinder.runtime.protocol import RawTensor
-
-_MANIFEST = "run.json"
-# What zipfile raises for a broken archive. RuntimeError is for encryption and unknown compressions.
-_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, RuntimeError)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,7 +85,7 @@ class RunWriter:
             cases=self._cases,
         )
         text = json.dumps(msgspec.to_builtins(manifest), indent=1)
-        self._archive.writestr(_MANIFEST, text, zipfile.ZIP_DEFLATED)
+        self._archive.writestr(OPERATOR_MANIFEST, text, zipfile.ZIP_DEFLATED)
 
     def _store_outcome(self, outcome: JobOutcome) -> OutcomeRecord:
         return OutcomeRecord(
@@ -128,8 +122,8 @@ class SavedRun:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        with self._archive() as archive:
-            manifest = self._manifest(archive)
+        self._file = SavedArchive(path)
+        manifest = self._file.manifest(OPERATOR_MANIFEST, RunManifest, VERSION)
         self._records = manifest.cases
         self.heading = RunHeading(
             op=manifest.op,
@@ -145,41 +139,9 @@ class SavedRun:
 
     def cases(self) -> Iterator[Case]:
         """Reads one case at a time, each with the saved targets' outcomes."""
-        with self._archive() as archive:
+        with self._file.opened() as archive:
             for record in self._records:
                 yield self._case(archive, record)
-
-    @contextmanager
-    def _archive(self) -> Iterator[zipfile.ZipFile]:
-        try:
-            stream = self.path.open("rb")
-        except OSError as error:
-            raise UsageError(f"cannot read {self.path}: {error.strerror}; check --against") from None
-        with stream:
-            try:
-                archive = zipfile.ZipFile(stream)
-            except _ZIP_ERRORS:
-                raise self._damaged("it is not a whole zip file") from None
-            yield archive
-
-    def _manifest(self, archive: zipfile.ZipFile) -> RunManifest:
-        if _MANIFEST not in archive.namelist():
-            raise UsageError(f"{self.path} is not a saved run; make one with `opfinder run OP --save FILE`")
-        try:
-            # Unlike msgspec's decoder, json takes the lone surrogates that an undecodable path leaves.
-            fields = json.loads(self._read(archive, _MANIFEST))
-        except (ValueError, RecursionError):
-            raise self._damaged(f"{_MANIFEST} is not JSON") from None
-        try:
-            version = msgspec.convert(fields, FormatRecord).version
-            if version > VERSION:
-                raise UsageError(
-                    f"{self.path} is in format {version}, and opfinder {__version__} reads up to "
-                    f"{VERSION}; upgrade opfinder"
-                )
-            return msgspec.convert(fields, RunManifest)
-        except msgspec.ValidationError as error:
-            raise self._damaged(f"in {_MANIFEST}: {error}") from None
 
     def _case(self, archive: zipfile.ZipFile, record: CaseRecord) -> Case:
         known = {
@@ -207,25 +169,14 @@ class SavedRun:
         try:
             size = archive.getinfo(tensor.file).file_size
         except KeyError:
-            raise self._damaged("a tensor is missing") from None
+            raise self._file.damaged("a tensor is missing") from None
         # Tensors are stored uncompressed, so a small file cannot unpack into a huge one.
         if size > self.path.stat().st_size:
-            raise self._damaged("a tensor is larger than the file")
+            raise self._file.damaged("a tensor is larger than the file")
         member = f"zipfile.ZipFile({str(self.path)!r}).read({tensor.file!r})"
         recipe = f"torch.frombuffer(bytearray({member}), dtype=torch.{tensor.dtype})"
-        raw = RawTensor(tensor.dtype, tuple(tensor.shape), memoryview(self._read(archive, tensor.file)))
+        raw = RawTensor(tensor.dtype, tuple(tensor.shape), memoryview(self._file.read(archive, tensor.file)))
         try:
             return Array.from_raw(raw, f"{recipe}.reshape({tensor.shape}).clone()")
         except ValueError:
-            raise self._damaged("a tensor's bytes do not fill its shape") from None
-
-    def _read(self, archive: zipfile.ZipFile, member: str) -> bytes:
-        try:
-            return archive.read(member)
-        except _ZIP_ERRORS:
-            raise self._damaged("a part of it cannot be unpacked") from None
-
-    def _damaged(self, reason: str) -> UsageError:
-        return UsageError(
-            f"{self.path} is damaged or is not a saved run ({reason}); copy it or save it again"
-        )
+            raise self._file.damaged("a tensor's bytes do not fill its shape") from None

@@ -6,18 +6,21 @@ import ast
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import lru_cache
 from types import CodeType
 from typing import Any
 
 import torch
 
+from opfinder.kernels.programs.wrapping import wrapped
 from opfinder.kernels.protocol import GRADIENT_SUFFIX, Conditions, Job, RecordedCall
 from opfinder.kernels.worker.calls import CallRecorder
 from opfinder.kernels.worker.catalog import computes
+from opfinder.runtime.settings import COMPILE
+from opfinder.runtime.worker.compiler import must_compile
 from opfinder.runtime.worker.namespace import provided_values
-from opfinder.runtime.worker.tensors import leaves, plain, to_raw
+from opfinder.runtime.worker.tensors import dtype_name, leaves, plain, to_raw
 
 Outputs = dict[str, torch.Tensor]
 
@@ -33,7 +36,10 @@ class Evaluation:
         self.device = torch.device(job.settings.device)
         self.seed = conditions.seed
         self.backward = conditions.backward
-        self._compiles = "compile" in job.code
+        self._code = wrapped(
+            job.code, {name: dtype_name(t.dtype) for name, t in inputs.items()}, job.settings
+        )
+        self._compiles = "compile" in self._code
 
     def run(self) -> tuple[Outputs, bool]:
         """The outputs, and whether they depend on the seed."""
@@ -72,6 +78,8 @@ class Evaluation:
 
     def uninitialised(self) -> tuple[str, ...]:
         """The outputs that hold memory which nothing wrote."""
+        if self.job.settings.get(COMPILE):  # the compiler allocates by itself, and would compile again
+            return ()
         self._reseed(self.seed)
         with _new_memory_marked():
             marked = self._execute()
@@ -115,11 +123,16 @@ class Evaluation:
                 for name, tensor in variables.items()
             }
             namespace.update(variables)
-        statements, last = _compile(self.job.code)
+        statements, last = _compile(self._code)
         # With no input to follow, a factory such as torch.linspace has to be told the device.
         needs_default_device = not self.inputs and self.device.type != "cpu"
         versions = [tensor._version for tensor in variables.values()]
-        with self.device if needs_default_device else nullcontext(), recorder or nullcontext():
+        with ExitStack() as stack:
+            if needs_default_device:
+                stack.enter_context(self.device)
+            if self.job.settings.get(COMPILE):
+                stack.enter_context(must_compile(self.job.keeps_roundings))
+            stack.enter_context(recorder or nullcontext())
             exec(statements, namespace)
             result = eval(last, namespace)
         if result is None and versions == [tensor._version for tensor in variables.values()]:

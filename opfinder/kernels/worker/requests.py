@@ -10,9 +10,11 @@ from dataclasses import replace
 import torch
 
 from opfinder.kernels.protocol import (
+    Conditions,
     DescribeFunctions,
     FunctionDescription,
     Inspection,
+    Job,
     JobDone,
     JobRefused,
     LoadTensors,
@@ -47,20 +49,25 @@ def serve(channel: Channel) -> None:
 def _run(request: RunJobs) -> Iterator[JobDone | JobRefused]:
     inputs = {name: tensors.from_raw(raw) for name, raw in request.inputs.items()}
     for position, job in enumerate(request.jobs):
-        evaluation = Evaluation(job, inputs, request.conditions)
-        if evaluation.device.type == "cuda":
-            torch.cuda.set_device(evaluation.device.index or 0)
-        reply: JobDone | JobRefused
-        try:
-            with job.settings.applied():
-                reply = _evaluate(evaluation, job.inspect, request.conditions.most_elements)
-        except (Exception, SystemExit) as error:
-            reply = _refusal(error, evaluation.device)
+        reply = _run_job(job, inputs, request.conditions)
+        if isinstance(reply, JobRefused) and request.conditions.backward_if_any and not reply.spoiled:
+            reply = _run_job(job, inputs, replace(request.conditions, backward=False))
         if position == 0 and isinstance(reply, JobRefused):  # the others are only variants of the first
             for _ in request.jobs:
                 yield reply
             return
         yield reply
+
+
+def _run_job(job: Job, inputs: dict[str, torch.Tensor], conditions: Conditions) -> JobDone | JobRefused:
+    evaluation = Evaluation(job, inputs, conditions)
+    if evaluation.device.type == "cuda":
+        torch.cuda.set_device(evaluation.device.index or 0)
+    try:
+        with job.settings.applied():
+            return _evaluate(evaluation, job.inspect, conditions.most_elements)
+    except (Exception, SystemExit) as error:
+        return _refusal(error, evaluation.device)
 
 
 def _evaluate(evaluation: Evaluation, inspect: Inspection | None, most_elements: int | None) -> JobDone:

@@ -13,28 +13,20 @@ import torch
 from torch.testing._internal.common_methods_invocations import op_db
 
 from opfinder.aten.names import OpName, aten_op
-from opfinder.kernels.programs.functions import aten_base, method, method_name, operand_variable
+from opfinder.kernels.programs.functions import aten_base, method, method_name
 from opfinder.kernels.protocol import DrawSamples, OperatorInventory, OpInfoEntry, OpInfoSample
 from opfinder.kernels.worker import catalog
+from opfinder.kernels.worker.plain_calls import NotPlainError, PlainCall, PlainCallWriter
 from opfinder.runtime.worker import tensors
 
 _SAMPLES_READ = 200  # some entries yield thousands
 _LARGEST_SAMPLE = 2**20
 
 
-class _NotPlainError(Exception):
-    """A sample holds something that has no literal, such as a function or a sparse tensor."""
-
-
 class _IndexedEntry(NamedTuple):
     entry: Any  # an OpInfo
     function: str | None
     operators: set[str]  # the base names of the ATen operators that it tests
-
-
-class _PlainCall(NamedTuple):
-    code: str
-    inputs: dict[str, torch.Tensor]
 
 
 def _function(name: str) -> str | None:
@@ -97,7 +89,7 @@ def draw(request: DrawSamples) -> list[OpInfoSample]:
     return samples
 
 
-def _plain_calls(indexed: _IndexedEntry, dtype: torch.dtype, seed: int) -> Iterator[_PlainCall]:
+def _plain_calls(indexed: _IndexedEntry, dtype: torch.dtype, seed: int) -> Iterator[PlainCall]:
     entry, function = indexed.entry, indexed.function
     if not function or dtype not in entry.supported_dtypes("cpu") | entry.supported_dtypes("cuda"):
         return
@@ -112,8 +104,8 @@ def _plain_calls(indexed: _IndexedEntry, dtype: torch.dtype, seed: int) -> Itera
             arguments = [sample.input, *sample.args]
             if swapped is None:
                 swapped = _is_swapped(entry, function, arguments, sample.kwargs)
-            with suppress(_NotPlainError):
-                yield _SampleWriter().call(
+            with suppress(NotPlainError):
+                yield PlainCallWriter(_LARGEST_SAMPLE).call(
                     function, _swap(arguments) if swapped else arguments, sample.kwargs
                 )
 
@@ -133,52 +125,3 @@ def _is_swapped(entry: Any, function: str, arguments: list[Any], keywords: dict[
 
 def _swap(arguments: list[Any]) -> list[Any]:
     return [*reversed(arguments[:2]), *arguments[2:]]
-
-
-class _SampleWriter:
-    """Writes one sample as a call, with a variable for each tensor and a literal for all else."""
-
-    def __init__(self) -> None:
-        self._inputs: dict[str, torch.Tensor] = {}
-
-    def call(self, function: str, positional: list[Any], keywords: dict[str, Any]) -> _PlainCall:
-        arguments = [self._literal(value) for value in positional]
-        for key, value in keywords.items():
-            if key != "requires_grad":
-                arguments.append(f"{key}={self._literal(value)}")
-        member = method_name(function)
-        code = f"{arguments.pop(0)}.{member}" if member else function
-        if callable(catalog.lookup(function)):
-            code += f"({', '.join(arguments)})"
-        return _PlainCall(code, self._inputs)
-
-    def _literal(self, value: Any) -> str:
-        if isinstance(value, torch.Tensor):
-            return self._variable(value)
-        if isinstance(value, torch.device) or (isinstance(value, str) and value == "cpu"):
-            return "device"
-        if isinstance(value, (torch.dtype, torch.layout, torch.memory_format)):
-            return str(value)
-        if isinstance(value, numpy.generic):
-            return self._literal(value.item())
-        if isinstance(value, (list, range)):
-            return f"[{', '.join(map(self._literal, value))}]"
-        if isinstance(value, tuple):
-            items = ", ".join(map(self._literal, value))
-            return f"({items},)" if len(value) == 1 else f"({items})"
-        if isinstance(value, slice):
-            return f"slice{self._literal((value.start, value.stop, value.step))}"
-        if isinstance(value, complex):
-            return f"complex({value.real!r}, {value.imag!r})"
-        if value is ...:
-            return "..."
-        if value is None or isinstance(value, (bool, int, float, str)):
-            return repr(value)
-        raise _NotPlainError
-
-    def _variable(self, tensor: torch.Tensor) -> str:
-        if tensor.layout != torch.strided or tensor.numel() > _LARGEST_SAMPLE:
-            raise _NotPlainError
-        name = operand_variable(len(self._inputs))
-        self._inputs[name] = tensors.plain(tensor)
-        return name

@@ -7,10 +7,12 @@ import re
 from opfinder import __version__
 from opfinder.kernels.results import Run, Sweep
 from opfinder.model import Node, Source
-from opfinder.render.run import wording
+from opfinder.render.run import script_wording, wording
+from opfinder.render.run.depth_plot import depth_plot
 from opfinder.render.run.plots import plots_of
 from opfinder.render.terminal import printable
 from opfinder.render.where.wording import written_place
+from opfinder.scripts.results import ScriptRun
 
 _CODE_SPAN = re.compile(r"`([^`]+)`")
 
@@ -30,6 +32,18 @@ def run_page(run: Run) -> str:
 def sweep_page(sweep: Sweep) -> str:
     """The HTML report of a sweep."""
     return _fill("sweep.html", sweep=sweep)
+
+
+def script_page(run: ScriptRun) -> str:
+    """The HTML report of a script's check."""
+    return _fill("script.html", run=run, script_words=script_wording, plot=depth_plot(run))
+
+
+def page_of(result: Run | Sweep | ScriptRun) -> str:
+    """The HTML report of any result."""
+    if isinstance(result, ScriptRun):
+        return script_page(result)
+    return run_page(result) if isinstance(result, Run) else sweep_page(result)
 
 
 def _fill(template: str, **values: object) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 from opfinder.kernels.results import (
     ULP_BINS,
+    Cause,
     Comparison,
     Failure,
     Finding,
@@ -16,6 +17,7 @@ from opfinder.kernels.results import (
     TargetReport,
 )
 from opfinder.render.json import node_json, source_json
+from opfinder.scripts.results import ScriptRun, Site
 
 
 def run_json(run: Run) -> dict[str, Any]:
@@ -44,6 +46,7 @@ def run_json(run: Run) -> dict[str, Any]:
         "uninitialised": run.uninitialised,
         "all_nan": run.all_nan,
         "reference_flaw": run.reference_flaw,
+        "thorough": run.thorough,
         "comparisons": [_comparison(comparison) for comparison in run.comparisons],
     }
 
@@ -55,6 +58,37 @@ def sweep_json(sweep: Sweep) -> dict[str, Any]:
         "targets": [_target(target) for target in sweep.targets],
         "entries": [_entry(entry) for entry in sweep.entries],
     }
+
+
+def script_json(run: ScriptRun) -> dict[str, Any]:
+    """A script's check as the object that `--json` prints."""
+    return {
+        "script": run.script,
+        "verdict": run.verdict,
+        **vars(run),
+        "targets": [_target(target) for target in run.targets],
+        "unchecked": run.unchecked,
+        "first_difference": run.first_difference and _site(run.first_difference),
+        "culprit": run.culprit and _site(run.culprit),
+        "findings": [_site(site) for site in run.findings],
+        "layers": [asdict(layer) for layer in run.layers],
+        "ending": run.ending and asdict(run.ending),
+        "source": run.source and source_json(run.source),
+    }
+
+
+def _site(site: Site) -> dict[str, Any]:
+    return {
+        "op": site.op,
+        **vars(site),
+        "answer": [node_json(node) for node in site.answer],
+        "causes": [_cause(cause) for cause in site.causes],
+        "reproduction": site.reproduction and asdict(site.reproduction),
+    }
+
+
+def _cause(cause: Cause) -> dict[str, Any]:
+    return {**vars(cause), "node": cause.node and node_json(cause.node)}
 
 
 def _entry(entry: SweepEntry) -> dict[str, Any]:
@@ -88,7 +122,7 @@ def _finding(finding: Finding) -> dict[str, Any]:
         "worst": _comparison(finding.worst),
         "count": finding.count,
         "targets": finding.targets,
-        "causes": [{**vars(cause), "node": cause.node and node_json(cause.node)} for cause in finding.causes],
+        "causes": [_cause(cause) for cause in finding.causes],
         "operators": finding.operators,
         "reproduction": finding.reproduction and asdict(finding.reproduction),
     }

@@ -84,7 +84,7 @@ def _scatter(points: Sequence[tuple[float, float]]) -> Plot:
     """Both axes are logarithmic."""
     xs = [math.log10(magnitude) for magnitude, _ in points]
     ys = [math.log10(error) for _, error in points]
-    x_ticks, y_ticks = _decades(xs), _decades(ys)
+    x_ticks, y_ticks = decades(xs), decades(ys)
 
     def across(value: float) -> float:
         return _LEFT + (_RIGHT - _LEFT) * (value - x_ticks[0]) / (x_ticks[-1] - x_ticks[0])
@@ -104,7 +104,7 @@ def _empty_plot(title: str, x_title: str) -> Plot:
     return Plot(title, [PlotLabel((_LEFT + _RIGHT) / 2, _HEIGHT - 8, x_title)])
 
 
-def _decades(logs: Sequence[float]) -> range:
+def decades(logs: Sequence[float]) -> range:
     """Evenly spaced powers of ten that span the values."""
     low, high = math.floor(min(logs)), math.floor(max(logs)) + 1
     step = math.ceil((high - low) / _MOST_TICKS)

@@ -40,10 +40,10 @@ class Screen:
     def line(self, text: Text | None = None) -> None:
         self.lines.append(text or Text())
 
-    def title(self, subject: str, verdict: str, dtypes: Sequence[str], amount: str) -> None:
+    def title(self, subject: str, verdict: str, dtypes: Sequence[str], amount: str, style: str = "") -> None:
         """The dtypes and the amount stand on the right, or below if they do not fit."""
         shown = printable(words.on_one_line(subject))
-        title = Text.assemble((f"{shown}: ", "bold"), (verdict, f"bold {STYLES.get(verdict, '')}"))
+        title = Text.assemble((f"{shown}: ", "bold"), (verdict, f"bold {STYLES.get(verdict, style)}"))
         scope, gap = ", ".join([*dtypes, amount]), self._width - title.cell_len
         if gap >= len(scope) + 2:
             self.line(title + Text(scope.rjust(gap), "dim"))
@@ -79,6 +79,14 @@ class Screen:
             if position == len(above):
                 text.append(numbers.rjust(self._width - text.cell_len), style)
             self.line(text)
+
+    def code(self, code: str, comments: Sequence[str]) -> None:
+        """A script, neither indented nor wrapped, so that it can be pasted."""
+        self.line()
+        for line in code.split("\n"):
+            self.line(Text(printable(line), "cyan"))
+        for comment in filter(None, comments):
+            self.line(Text(printable(comment), "dim"))
 
     def node(self, heading: str, node: Node, source: Source, margin: int, lead: str = "") -> None:
         """A node's name and its place, on one line if they fit."""

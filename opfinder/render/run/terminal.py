@@ -11,7 +11,7 @@ from opfinder.kernels.results import ULP_BINS, Comparison, Finding, Reproduction
 from opfinder.model import Source
 from opfinder.render.run import wording as words
 from opfinder.render.run.screen import FIGURE_HEADINGS, MARGIN, STYLES, Screen, figures
-from opfinder.render.terminal import place, printable, version_heading
+from opfinder.render.terminal import place, version_heading
 from opfinder.render.views import ViewOptions
 
 _ROWS_PER_AXIS = 2
@@ -131,12 +131,7 @@ def _add_reproduction(screen: Screen, reproduction: Reproduction, worst: Compari
     if len(reproduction.code) > _LONGEST_SHOWN_CODE and not verbose:
         screen.wrapped("", "Its reproduction is long; --verbose shows it.", "dim")
         return
-    # Neither indented nor wrapped, so that it can be pasted.
-    screen.line()
-    for line in reproduction.code.split("\n"):
-        screen.line(Text(printable(line), "cyan"))
-    for comment in words.how_to_run(reproduction, worst):
-        screen.line(Text(printable(comment), "dim"))
+    screen.code(reproduction.code, words.how_to_run(reproduction, worst))
 
 
 def _add_kernels(screen: Screen, run: Run) -> None:

@@ -222,7 +222,8 @@ def failure_lines(run: Run) -> Iterator[FailureLine]:
 def exclusions(run: Run) -> Iterator[str]:
     """What was left out of the comparisons, and why."""
     if run.random:
-        yield "Results that depend on the random seed are not counted as differences."
+        but = ", but for layouts under one seed" if run.thorough else ""
+        yield f"Results that depend on the random seed are not counted as differences{but}."
         drawn = max(run.seeded, key=lambda comparison: comparison.differing, default=None)
         if drawn and drawn.differing:
             yield (
@@ -242,14 +243,17 @@ def exclusions(run: Run) -> Iterator[str]:
         yield f"{outputs} is not compared where it holds uninitialised memory."
 
 
-def how_to_run(reproduction: Reproduction, worst: Comparison) -> list[str]:
-    """Comments to follow a script, if one plain run of it does not show both sides."""
+def commands_of(reproduction: Reproduction) -> list[str]:
+    """Comments that say how to run a script, if one plain run of it does not show both sides."""
     commands, values = reproduction.commands, reproduction.values
-    comments = []
     if len(commands) == 2:
-        comments += [f"# {command}  ->  {value}" for command, value in zip(commands, values, strict=True)]
-    elif commands != ("python repro.py",):
-        comments.append(f"# {commands[0]}")
+        return [f"# {command}  ->  {value}" for command, value in zip(commands, values, strict=True)]
+    return [] if commands == ("python repro.py",) else [f"# {commands[0]}"]
+
+
+def how_to_run(reproduction: Reproduction, worst: Comparison) -> list[str]:
+    """The comments that follow a finding's script."""
+    comments, values = commands_of(reproduction), reproduction.values
     if worst.a.startswith(SAVED_PREFIX):
         comments.append(f"# {worst.a} had {values[0]}")
     return comments

@@ -1,0 +1,51 @@
+"""Sets up the other target of a script: in this process where that can be, and else in a worker."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import torch
+
+from opfinder.runtime.pool import TargetWorker
+from opfinder.runtime.protocol import Greeting, Unavailable
+from opfinder.runtime.settings import AUTOCAST, COMPILE, PRECISION
+from opfinder.runtime.targets import Target
+from opfinder.runtime.worker.devices import why_unavailable
+from opfinder.runtime.worker.startup import environment
+from opfinder.scripts.options import CheckOptions
+from opfinder.scripts.worker.comparing import Twin
+from opfinder.scripts.worker.replaying import InAnotherProcess, InThisProcess, Replayer, Widened
+
+
+def start_twin(options: CheckOptions, python: str) -> tuple[Twin | None, Greeting | None]:
+    """The other target and its greeting. There is no twin if its calls would be the host's own."""
+    host, other = options.host, options.other
+    if other is None:
+        return None, None
+    replayer, greeting = _replayer(host, other, python)
+    if isinstance(greeting, Unavailable):
+        return None, greeting
+    wider = other.settings.get(PRECISION) or ("float32" if host.settings.get(AUTOCAST) else None)
+    if wider and wider != host.settings.get(PRECISION):
+        return Twin(other.name, Widened(getattr(torch, str(wider)), replayer), is_wider=True), greeting
+    if replayer is None and other.settings.get(COMPILE):
+        return None, greeting
+    return Twin(other.name, replayer or Replayer(), is_wider=False), greeting
+
+
+def _replayer(host: Target, other: Target, python: str) -> tuple[Replayer | None, Greeting]:
+    ours, theirs = host.settings.of_process(), other.settings.of_process()
+    is_same_build = (host.level, host.python) == (other.level, other.python)
+    if is_same_build and ours == theirs:
+        return None, environment(theirs.device)
+    if is_same_build and not ours.values:  # else the host's settings would hold for the other's calls too
+        if reason := why_unavailable(theirs.device):
+            return None, Unavailable(reason)
+        return InThisProcess(other.name, theirs, ours), environment(theirs.device)
+    worker = TargetWorker(
+        replace(other, python=other.python or python), "opfinder.scripts.worker.replay_server"
+    )
+    if not worker.available:
+        worker.close()
+        return None, worker.greeting
+    return InAnotherProcess(worker), worker.greeting

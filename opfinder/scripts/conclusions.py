@@ -52,7 +52,8 @@ def conclude(
 
     def located(site: Site, with_kernels: bool = True) -> Site:
         device = devices.get(site.target or "", site.device)
-        kernels = links.kernels(OpName.parse(site.op), device) if with_kernels and "::" in site.op else None
+        has_eager_kernel = "::" in site.op and not site.is_compiled
+        kernels = links.kernels(OpName.parse(site.op), device) if with_kernels and has_eager_kernel else None
         return replace(
             site,
             path=site.path and _shown_path(site.path, script),

@@ -41,7 +41,9 @@ class Site(Place):
     text: str = ""  # what was measured
     error: float | None = None  # relative to the size of the result
     target: str | None = None  # the one that is at fault, if that is known
+    is_compiled: bool = False  # it was found under torch.compile
     fused_kernel: str | None = None  # the generated kernel that holds the call, under torch.compile
+    fused_operators: tuple[str, ...] = ()  # all that this kernel holds
     source_line: str | None = None  # the text at `path` and `line`
     answer: tuple[Node, ...] = ()  # the operator's kernels, from the source
     causes: tuple[Cause, ...] = ()

@@ -23,6 +23,8 @@ class BatchAxis(ComparisonAxis):
         if len(first) == 1 and case.elementwise and set(shapes) == {first}:
             if 1 < first[0] <= _LONGEST_ONE_BY_ONE and syntax.expression(case.code) and case.one_result:
                 yield _one_by_one(case)
+                if case.thorough and not case.ordinary:
+                    yield _in_reverse(case)
         elif len(first) > 1 and first[0] > 1 and case.ordinary:
             yield from _first_rows(case, batch_size=first[0])
 
@@ -33,6 +35,12 @@ def _one_by_one(case: Case) -> Variant:
         pieces = f"zip({pieces})"
     code = f"torch.cat([{case.code} for {', '.join(case.inputs)} in {pieces}])"
     return Variant(kind="element", name="alone", original="in a vector", code=code, avoids_vector_loop=True)
+
+
+def _in_reverse(case: Case) -> Variant:
+    """A kernel that leaves a result unset repeats the one before, and does so for single elements too."""
+    flipped = syntax.substitute(case.code, {name: f"{name}.flip(0)" for name in case.inputs})
+    return Variant(kind="order", name="in reverse order", original="in a vector", code=f"({flipped}).flip(0)")
 
 
 def _first_rows(case: Case, batch_size: int) -> Iterator[Variant]:

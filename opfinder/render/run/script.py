@@ -56,7 +56,7 @@ def _add_culprit(screen: Screen, site: Site, run: ScriptRun, verbose: bool) -> N
     screen.wrapped("Error", site.text)
     screen.wrapped("Cause", " ".join(cause.text for cause in site.causes))
     if site.fused_kernel:
-        screen.wrapped("Kernel", site.fused_kernel)
+        screen.wrapped("Kernel", words.fused_kernel(site))
     elif site.answer and run.source:
         screen.node("Kernel", site.answer[0], run.source, MARGIN)
     if not site.reproduction:

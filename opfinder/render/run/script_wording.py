@@ -57,6 +57,10 @@ def library_line(site: Site) -> str:
     return f"{PurePath(*parts[start:])}:{site.library_line}"
 
 
+def fused_kernel(site: Site) -> str:
+    return f"`{site.fused_kernel}`, which Inductor made of {', '.join(site.fused_operators)}"
+
+
 def summary(site: Site) -> str:
     """A site on one line."""
     call = site.op if site.module is None else f"{site.op} in {module_name(site)}"

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import copy
-import re
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -21,6 +20,7 @@ from opfinder.scripts.results import Site
 from opfinder.scripts.worker.calls import is_dense
 from opfinder.scripts.worker.drift import harmless_error
 from opfinder.scripts.worker.findings import Suspects
+from opfinder.scripts.worker.fused_kernels import FusedKernel, kernel_of, kernels_recorded
 from opfinder.scripts.worker.gaps import epsilon, gap_between
 from opfinder.scripts.worker.localising import Localiser
 from opfinder.scripts.worker.places import Places
@@ -148,7 +148,7 @@ class CompileCheck:
             region.is_evaluated = True
             self._tally.notes[f"{region.name} draws random numbers, so it was compiled in eval mode."] = None
         eager = region.run()
-        with _kernels_recorded() as kernels:
+        with kernels_recorded() as kernels:
             compiled = self._run(region, self._backend)
         self.compiled += 1
         self._tally.compared += 1
@@ -167,13 +167,13 @@ class CompileCheck:
             with suppress(Exception):  # older releases lack the option
                 if not region.differs(self._run(region, stage, keeps_roundings=True), eager):
                     text += f" {SKIPPED_ROUNDING}"
-        self._suspects.add(replace(site, text=text), matters=True)
+        self._suspects.add(replace(site, text=text, is_compiled=True), matters=True)
 
     def _run(self, region: Region, backend: str, keeps_roundings: bool = False) -> list[torch.Tensor]:
         with must_compile(keeps_roundings):
             return region.run(lambda function: self._compile(function, backend=backend))
 
-    def _localise(self, region: Region, stage: str, whole: Site, kernels: dict[str, list[str]]) -> Site:
+    def _localise(self, region: Region, stage: str, whole: Site, kernels: Sequence[FusedKernel]) -> Site:
         places = Places()
         compute, tape = region.prepared(), Tape(places, whole.call, whole.step)
         places.start()
@@ -188,45 +188,5 @@ class CompileCheck:
             text = "No stretch of its operators shows the difference when it is compiled on its own."
             return replace(whole, kind="own", text=text)
         site, company = blamed
-        return replace(
-            site, fused_kernel=_kernel_of([site, *company], kernels) if stage == INDUCTOR else None
-        )
-
-
-@contextmanager
-def _kernels_recorded() -> Iterator[dict[str, list[str]]]:
-    """Yields the stack traces behind each kernel that Inductor generates. Empty where torch cannot tell."""
-    from torch._inductor import config, debug
-
-    kernels: dict[str, list[str]] = {}
-    if not hasattr(debug, "create_kernel_information_json"):
-        yield kernels
-        return
-    record = debug.set_kernel_post_grad_provenance_tracing
-
-    def record_and_keep(*args: Any, **kwargs: Any) -> Any:
-        handle = record(*args, **kwargs)
-        found = debug.create_kernel_information_json()  # Inductor clears it after each graph
-        kernels.update({name: about["stack_traces"] for name, about in found.items()})
-        return handle
-
-    with config.patch({"trace.provenance_tracking_level": 1, "force_disable_caches": True}):
-        yield kernels
-        kernels.update(
-            {name: about["stack_traces"] for name, about in debug.create_kernel_information_json().items()}
-        )
-
-
-def _kernel_of(sites: Sequence[Site], kernels: dict[str, list[str]]) -> str | None:
-    """The one generated kernel that holds the line of the first site that any kernel holds."""
-    for site in sites:
-        frame = f'File "{site.library_path or site.path}", line {site.library_line or site.line},'
-        names = {
-            re.sub(r":\d+$", "", name)
-            for name, stacks in kernels.items()
-            if "fused" in name and any(frame in stack for stack in stacks)
-        }
-        named_after = [name for name in names if f"_{site.op.partition('::')[2].partition('.')[0]}_" in name]
-        if names:
-            return min(named_after or names)
-    return None
+        kernel = kernel_of([site, *company], kernels) if stage == INDUCTOR else None
+        return replace(site, fused_kernel=kernel.name, fused_operators=kernel.operators) if kernel else site

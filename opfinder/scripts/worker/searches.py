@@ -85,7 +85,7 @@ class Searches:
         outputs = call.outputs(result)
         if call.name == _READS_NUMBER:
             self.reaches(call.args[0], "a number that the script reads")
-        if outputs:
+        if outputs and not outputs[0].is_meta:  # a model that is built on the meta device computes nothing
             with self._lock:
                 seen = SeenCall(call, before, outputs, self.tally.calls, self.places.step, self.places.locate)
                 self._examine(seen, is_plain and all(map(is_dense, outputs)), is_selected)
@@ -96,7 +96,7 @@ class Searches:
         self.tally.calls += 1
         self._last_step = seen.step
         if not is_plain:
-            self.tally.skip(seen.call.name, "has a sparse, quantized, nested, meta or subclassed tensor")
+            self.tally.skip(seen.call.name, "has a sparse, quantized, nested or subclassed tensor")
             return
         try:
             self._nonfinite.check(seen)

@@ -11,7 +11,7 @@ from opfinder.scripts.worker.calls import DRAWS
 from opfinder.scripts.worker.findings import SeenCall
 
 _MOST_REASONS = 100
-_ANY_DRAW = f"an operator that {DRAWS}"
+_ANY_DRAW = "a draw of random numbers"
 
 
 class Tally:

@@ -6,6 +6,7 @@ python benchmarks/models/cost.py distilbert/distilgpt2 microsoft/resnet-50
 import statistics
 import sys
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 import torch
@@ -29,16 +30,21 @@ def seconds(model, batch):
 
 
 def costs(model, batch):
-    plain = seconds(model, batch)
-    found = {}
-    with opfinder.checking(nan_only=True):
-        found["NaN search"] = seconds(model, batch)
-    with opfinder.checking():
-        found["float64 check"] = seconds(model, batch)
-    with DebugMode(), DebugMode.log_tensor_hashes():
-        found["DebugMode's hashes"] = seconds(model, batch)
-    plain = min(plain, seconds(model, batch))
-    return {kind: spent / plain for kind, spent in found.items()}
+    """Each kind is timed between two plain runs, since the machine's speed wanders."""
+    watchers = {
+        "NaN search": lambda: [opfinder.checking(nan_only=True)],
+        "float64 check": lambda: [opfinder.checking()],
+        "DebugMode's hashes": lambda: [DebugMode(), DebugMode.log_tensor_hashes()],
+    }
+    ratios = {}
+    for kind, managers in watchers.items():
+        before = seconds(model, batch)
+        with ExitStack() as stack:
+            for manager in managers():
+                stack.enter_context(manager)
+            spent = seconds(model, batch)
+        ratios[kind] = spent / statistics.mean([before, seconds(model, batch)])
+    return ratios
 
 
 def resident_megabytes():

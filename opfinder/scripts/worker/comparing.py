@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -18,6 +19,8 @@ from opfinder.scripts.worker.replaying import Replayer, Widened, following_dtype
 from opfinder.scripts.worker.tally import Tally
 
 _WORTH_FOLLOWING = 1e-4  # with one target, a smaller error is followed only through elementwise calls
+# These cannot make a small relative error of their inputs large.
+_TAME = re.compile(r"(?:relu|gelu|silu|tanh|sigmoid|mul|div|neg|abs|r?sqrt|reciprocal|clone)_?")
 _JUMP = 4  # a gain above which the inputs' mirrors are checked
 _STALE = 100  # a mirror that is so much further off than was noted has missed a write
 
@@ -221,7 +224,8 @@ class Comparer:
         # Choices flip between float32 and float64 in healthy code, which one target must not be blamed for.
         if not any(map(is_inexact, seen.outputs)):
             return False
-        return seen.call.traits.is_pointwise or any(drift.size > _WORTH_FOLLOWING for drift in inputs)
+        may_amplify = seen.call.traits.is_pointwise and not _TAME.fullmatch(seen.call.traits.schema.name.base)
+        return may_amplify or any(drift.size > _WORTH_FOLLOWING for drift in inputs)
 
     def _mirrored(self, seen: SeenCall) -> Call:
         """The call with the inputs that it has in the free run."""

@@ -133,8 +133,7 @@ class SavedComparer:
         """After other random numbers or other data, no difference says anything about a kernel."""
         if not self._has_other_data:
             what = "draws other random numbers" if seen.call.draws else "reads other data"
-            note = f"In step {seen.step}, {where} {what} than in the saved run, so no later call is blamed."
-            self._tally.notes[note] = None
+            self._tally.gaps.append(f"in step {seen.step}, {where} {what} than in the saved run")
             self._has_other_data = True
             self.ledger.clear()
 

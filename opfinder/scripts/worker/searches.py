@@ -222,6 +222,7 @@ class Searches:
         if not self.tally.calls:
             yield "the script called no operator"
             return
+        yield from self.tally.gaps
         if self._ledgers and not self._selected:
             yield "--module and --steps select no call"
         if self.options.host.settings.get(AUTOCAST) and not self._narrow_calls:

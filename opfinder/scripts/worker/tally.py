@@ -23,6 +23,7 @@ class Tally:
         self.first_difference: Site | None = None
         self._unchecked: Counter[str] = Counter()
         self.notes: dict[str, None] = {}  # an ordered set
+        self.gaps: list[str] = []
         self._layers: dict[str | None, Layer] = {}
 
     def skip(self, op: str, reason: str) -> None:

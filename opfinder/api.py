@@ -44,15 +44,19 @@ class Finder:
         self._answer_from(open_workspace(source, [Path(folder) for folder in extra], progress))
 
     def for_interpreter(self, python: str | None) -> Finder:
-        """A finder for the torch that another Python runs. It is this one, if the user chose its source."""
+        """A finder for the torch that another Python runs. A source that the user chose stays."""
         command = shutil.which(os.path.expanduser(python)) if python else None
-        if not command or self.workspace.choice.is_named:
+        if not command:
             return self
         folder = Path(command).absolute().parent
         if not (torch := torch_at(folder.parent) or torch_at(folder)):
             return self
         other = copy(self)
-        other._answer_from(open_choice(for_torch(torch), self.source.extras, torch))
+        if self.workspace.choice.is_named:
+            other.workspace = copy(self.workspace)
+            other.workspace.torch = torch  # which its notices speak of
+        else:
+            other._answer_from(open_choice(for_torch(torch), self.source.extras, torch))
         return other
 
     def _answer_from(self, workspace: Workspace) -> None:

@@ -56,6 +56,10 @@ def reporting_errors(as_json: bool = False) -> Iterator[None]:
     except OpfinderError as error:
         report_error(error, as_json)
         raise typer.Exit(error.exit_code) from None
+    except MemoryError:
+        refusal = UsageError("there is not enough memory for this; try smaller shapes or files")
+        report_error(refusal, as_json)
+        raise typer.Exit(refusal.exit_code) from None
 
 
 def open_stdin() -> BinaryIO:
@@ -77,10 +81,10 @@ def open_quietly(source: str | None, extra: list[str] | None) -> Finder:
         return Finder(source, extra=extra or (), progress=progress)
 
 
-def open_finder(source: str | None, extra: list[str] | None = None) -> Finder:
-    """Opens the index, and passes on what the user should know about it."""
+def open_finder(source: str | None, extra: list[str] | None = None, python: str | None = None) -> Finder:
+    """Opens the index, and passes on what to know about it. `python` runs the torch that will be used."""
     finder = open_quietly(source, extra)
-    for message in finder.notices:
+    for message in finder.for_interpreter(python).notices:
         notice(message)
     return finder
 

@@ -15,7 +15,8 @@ from opfinder import __version__
 from opfinder.api import Finder
 from opfinder.aten.dispatch_keys import DEFAULT_DEVICES
 from opfinder.changes.compare import diff
-from opfinder.errors import NotFoundError, OpfinderError
+from opfinder.cli.mcp_commands import run_command
+from opfinder.errors import NotFoundError, OpfinderError, UsageError
 from opfinder.render.diff.terminal import WIDEST, difference_lines
 from opfinder.render.views import ViewOptions, plain_text
 from opfinder.render.where.compact import compact_answer, compact_operators
@@ -25,6 +26,7 @@ _INSTRUCTIONS = (
     "Prefer it to a text search, which misses generated and macro-made kernels."
 )
 _MAX_CHARACTERS = 40_000
+_LONGEST_ERROR = 4_000
 _READS = ToolAnnotations(read_only_hint=True, open_world_hint=False)
 _RUNS_CODE = ToolAnnotations(read_only_hint=False, destructive_hint=True, open_world_hint=True)
 
@@ -32,20 +34,37 @@ Query = Annotated[
     str, Field(description="Such as torch.div, Tensor.add_, F.softmax, aten::mm or a C++ name.")
 ]
 Devices = Annotated[tuple[str, ...], Field(description="Such as cpu, cuda, mps.")]
+Targets = Annotated[tuple[str, ...], Field(description="Such as cpu, cuda, cpu:avx2, cpu+autocast=bfloat16.")]
+Device = Annotated[str | None, Field(description="One device, in place of `devices`.")]
 Everything = Annotated[bool, Field(description="Also the side branches and helpers. Much longer.")]
 SourceName = Annotated[str, Field(description="A checkout, a release tarball, or a fetched version.")]
+
+
+class _Server(MCPServer[Any]):
+    """The SDK's server ignores an argument that it does not know, and puts no limit on an error."""
+
+    async def call_tool(self, name: str, arguments: dict[str, Any], context: Any = None) -> Any:
+        try:
+            for tool in await self.list_tools():
+                known = tool.input_schema["properties"]
+                if tool.name == name and (unknown := [key for key in arguments if key not in known]):
+                    raise ToolError(f"{name} has no argument {unknown[0]!r}; it takes {', '.join(known)}")
+            return await super().call_tool(name, arguments, context)
+        except ToolError as error:
+            if len(str(error)) <= _LONGEST_ERROR:
+                raise
+            half = _LONGEST_ERROR // 2  # the cause is at the start, and the next step at the end
+            raise ToolError(f"{str(error)[:half]} ... {str(error)[-half:]}") from None
 
 
 def build_server(
     source: str | None = None, extra: Sequence[Path] = (), *, allow_run: bool = False
 ) -> MCPServer[Any]:
-    server: MCPServer[Any] = MCPServer(
-        "opfinder", instructions=_INSTRUCTIONS, version=__version__, log_level="WARNING"
-    )
+    server = _Server("opfinder", instructions=_INSTRUCTIONS, version=__version__, log_level="WARNING")
     tools = _Tools(source, extra)
-    offered: dict[Callable[..., str], ToolAnnotations] = {
+    offered: dict[Callable[..., object], ToolAnnotations] = {
         **dict.fromkeys((tools.where, tools.callers, tools.ops, tools.diff), _READS),
-        **dict.fromkeys((tools.trace, tools.run) if allow_run else (), _RUNS_CODE),
+        **dict.fromkeys((tools.trace, tools.run, tools.run_script) if allow_run else (), _RUNS_CODE),
     }
     for tool, annotations in offered.items():
         server.add_tool(tool, annotations=annotations, structured_output=False)
@@ -57,7 +76,7 @@ class _Tools:
 
     def __init__(self, source: str | None, extra: Sequence[Path]) -> None:
         self._source, self._extra = source, extra
-        self._lock = Lock()  # calls come on threads, and two must not index the same edit or share stdout
+        self._lock = Lock()  # calls come on threads, and two must not index the same edit
 
     def where(
         self,
@@ -65,10 +84,11 @@ class _Tools:
         devices: Devices = DEFAULT_DEVICES,
         backward: Annotated[bool, Field(description="The gradient's code instead.")] = False,
         everything: Everything = False,
+        device: Device = None,
     ) -> str:
         """The kernels that implement a PyTorch call, best first, and the trail from Python down to them."""
         with self._finder() as finder:
-            answer = finder.where(query, devices, backward=backward, complete=everything)
+            answer = finder.where(query, _devices(device, devices), backward=backward, complete=everything)
             return _reply(compact_answer(answer, everything), finder.notices)
 
     def callers(
@@ -104,37 +124,64 @@ class _Tools:
         after: Annotated[str | None, Field(description="Likewise. Default: the source in use.")] = None,
         devices: Devices = DEFAULT_DEVICES,
         everything: Everything = False,
+        device: Device = None,
     ) -> str:
         """What changed in an operator's trail and kernel code between two PyTorch sources."""
         with self._finder(before) as old:
             new = Finder(after or self._source, extra=self._extra)
             options = ViewOptions(everything, width=WIDEST)
-            lines = difference_lines(diff(query, old, new, devices), options, how_to_see_all="set everything")
+            difference = diff(query, old, new, _devices(device, devices))
+            lines = difference_lines(difference, options, how_to_see_all="set everything")
             notices = [*old.workspace.index_notices, *new.workspace.index_notices]
             return _reply(plain_text(lines), notices)
 
-    def trace(self, code: str, setup: str = "", device: str = "cpu") -> str:
+    async def trace(self, code: str, setup: str = "", device: str = "cpu") -> str:
         """Runs Python code with the user's rights. Gives the ATen ops it calls and its effects on memory."""
-        from opfinder.render.trace.terminal import trace_lines
-        from opfinder.tracing.api import trace
+        return await self._command(["trace", f"--setup={setup}", f"--device={device}", "-"], code)
 
-        with self._finder() as finder:
-            lines = trace_lines(trace(code, setup=setup, device=device, finder=finder))
-            return _reply(plain_text(lines), finder.notices)
-
-    def run(
+    async def run(
         self,
         op: Annotated[str, Field(description="An operator or a Python expression, such as div or x / 3.")],
-        devices: Annotated[tuple[str, ...], Field(description="Such as cpu, cuda, cpu:avx2.")] = (),
+        devices: Targets = (),
         dtypes: tuple[str, ...] = (),
+        thorough: Annotated[
+            bool, Field(description="Also other dtypes, arguments and compile. Slow.")
+        ] = False,
+        device: Device = None,
     ) -> str:
         """Runs an operator or expression with the user's rights, and explains where results differ."""
-        from opfinder.kernels.harness import run
-        from opfinder.render.run.terminal import run_lines
+        options = [*_each("--devices", _devices(device, devices, ())), *_each("--dtype", dtypes)]
+        return await self._command(["run", *options, *["--thorough"] * thorough, "-"], op)
 
-        with self._finder() as finder:
-            result = run(op, devices=devices or None, dtypes=dtypes, finder=finder)
-            return _reply(plain_text(run_lines(result, ViewOptions())), finder.notices)
+    async def run_script(
+        self,
+        script: Annotated[str, Field(description="The path of a Python file.")],
+        arguments: tuple[str, ...] = (),
+        devices: Targets = (),
+        modules: Annotated[tuple[str, ...], Field(description="Only these, such as blocks.*.attn.")] = (),
+        steps: Annotated[tuple[str, ...], Field(description="Only these, such as 300 or 10-20.")] = (),
+        nan_only: bool = False,
+        timeout: Annotated[float, Field(ge=0, description="Seconds; 0 for no limit.")] = 600,
+        device: Device = None,
+    ) -> str:
+        """Runs a script with the user's rights, and names the call to blame for a NaN or a difference."""
+        options = [
+            *_each("--devices", _devices(device, devices, ())),
+            *_each("--module", modules),
+            *_each("--steps", steps),
+            *["--nan-only"] * nan_only,
+        ]
+        words = ["run", f"--file={script}", f"--timeout={timeout}", *options, "--", *arguments]
+        return await self._command(words, from_end=True)  # the report follows the script's own output
+
+    async def _command(self, words: list[str], feed: str = "", from_end: bool = False) -> str:
+        """Code runs under a command of its own, which a cancelled call can stop, and which blocks no lookup."""
+        command, *rest = words
+        sources = [*_each("--source", [self._source] if self._source else []), *_each("--extra", self._extra)]
+        done = await run_command([command, *sources, *rest], feed, _MAX_CHARACTERS + 1, from_end)
+        if not done.output.strip() or done.status == UsageError.exit_code:
+            raise ToolError("; ".join(done.notices) or f"opfinder {command} ended with status {done.status}")
+        return _reply(done.output[-_MAX_CHARACTERS:] if from_end else done.output, done.notices)
 
     @contextmanager
     def _finder(self, source: str | None = None) -> Iterator[Finder]:
@@ -147,6 +194,19 @@ class _Tools:
             raise ToolError(
                 f"{error}; did you mean: {', '.join(similar)}" if similar else str(error)
             ) from None
+
+
+def _devices(
+    device: str | None, devices: Sequence[str], default: Sequence[str] = DEFAULT_DEVICES
+) -> Sequence[str]:
+    if device is not None and tuple(devices) != tuple(default):
+        raise ToolError("give device or devices, not both")
+    return devices if device is None else (device,)
+
+
+def _each(flag: str, values: Sequence[object]) -> list[str]:
+    """With `=`, so that no value can be taken for an option."""
+    return [f"{flag}={value}" for value in values]
 
 
 def _reply(text: str, notices: Sequence[str]) -> str:

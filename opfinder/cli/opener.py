@@ -2,9 +2,11 @@
 
 import os
 import shlex
+import shutil
 import subprocess
+import sys
 import webbrowser
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from opfinder.errors import UsageError
 from opfinder.model import Node, Source
@@ -33,13 +35,22 @@ def _edit(file: Path, line: int) -> None:
     if not editor:
         raise UsageError("--open needs an editor; set one, such as: export EDITOR=vim")
     try:
-        words = [editor] if os.path.isfile(editor) else shlex.split(editor)  # a path may hold spaces
-        status = subprocess.call([*words, *_position(Path(words[0]).stem.lower(), file, line)])
+        program, *options = editor_words(editor)
+        # Windows finds `code.cmd` for `code` only if it is asked to search.
+        command = [shutil.which(program) or program, *options]
+        status = subprocess.call([*command, *_position(PureWindowsPath(program).stem.lower(), file, line)])
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         raise UsageError(f"cannot start {editor}: {cause}; check {variable}") from None
     if status:
         raise UsageError(f"{editor} exited with status {status}; check {variable}")
+
+
+def editor_words(editor: str, platform: str = sys.platform) -> list[str]:
+    """Splits an editor's command. On Windows a backslash is part of a path, and escapes nothing."""
+    if os.path.isfile(editor):  # a path may hold spaces
+        return [editor]
+    return shlex.split(editor.replace("\\", "\\\\") if platform == "win32" else editor)
 
 
 def _position(editor: str, file: Path, line: int) -> list[str]:

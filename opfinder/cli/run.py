@@ -243,7 +243,7 @@ def run(
                 save_inputs=save_inputs,
                 output=_STDERR if as_json else None,  # the JSON has stdout to itself
                 progress=lambda done: progress(done.calls, done.step),
-                finder=open_finder(source, extra),
+                finder=open_finder(source, extra, _first_python(devices)),
             )
         elif every or is_pattern(op or ""):
             if shape or inputs or save or against or thorough:
@@ -265,11 +265,18 @@ def run(
                 explain_all=verbose or report is not None,
                 save=save,
                 against=against,
-                finder=open_finder(source, extra),
+                finder=open_finder(source, extra, _first_python(devices)),
                 **shared,
             )
         _show(result, as_json, verbose, report)
     raise typer.Exit(_exit_code(result, check))
+
+
+def _first_python(devices: list[str] | None) -> str | None:
+    """The interpreter of the first target, whose torch the source should match."""
+    from opfinder.runtime.targets import parse_targets
+
+    return parse_targets(",".join(devices))[0].python if devices else None
 
 
 def _refuse_given(options: Mapping[str, object], is_script: bool) -> None:

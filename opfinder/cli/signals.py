@@ -10,15 +10,15 @@ _ENDING = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(si
 
 def exit_on_signals() -> None:
     """Leaves by an exception, which stops the workers and removes a half-made tree, as Ctrl-C does."""
-    _handle(lambda number, _: sys.exit(128 + number))
+    on_ending_signals(lambda number, _: sys.exit(128 + number))
 
 
 def interrupt_on_signals() -> None:
     """Stops the user's code and reports what it did so far, as Ctrl-C does."""
-    _handle(signal.default_int_handler)
+    on_ending_signals(signal.default_int_handler)
 
 
-def _handle(handler: Callable[[int, Any], object]) -> None:
+def on_ending_signals(handler: Callable[[int, Any], object]) -> None:
     for number in _ENDING:
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, handler)

@@ -30,7 +30,7 @@ Examples:
   opfinder trace "t = torch.from_numpy(a); t = torch.ones_like(t)"
   opfinder trace "m(x).sum().backward()" --setup "m = nn.Linear(4, 2)"
   opfinder trace "x / y" --confirm
-  opfinder trace -f script.py
+  opfinder trace -f train.py -- --steps 2
 """
 _INTERRUPTED = 128 + signal.SIGINT
 
@@ -38,6 +38,9 @@ _INTERRUPTED = 128 + signal.SIGINT
 def trace(
     code: Annotated[
         str | None, typer.Argument(metavar="CODE", help="An expression or statements, or - for stdin.")
+    ] = None,
+    arguments: Annotated[
+        list[str] | None, typer.Argument(metavar="[-- ARGS]", help="With -f, the script's own arguments.")
     ] = None,
     file: Annotated[
         Path | None, typer.Option("--file", "-f", metavar="SCRIPT", help="Trace a script.")
@@ -92,7 +95,12 @@ def trace(
 
     interrupt_on_signals()
     interrupted = False
+    if file and code is not None and "--" in sys.argv:
+        arguments = [code, *(arguments or ())]
+        code = None
     with reporting_errors(as_json):
+        if arguments and not file:
+            raise UsageError(f"{arguments[0]!r} is one argument too many; put quotes around the code")
         try:
             result = api.trace(
                 _read_code(code, file),
@@ -106,7 +114,8 @@ def trace(
                 confirm=confirm,
                 gdb=gdb,
                 filename=None if file == Path("-") else file,
-                finder=open_finder(source, extra),
+                arguments=arguments or (),
+                finder=open_finder(source, extra, python),
             )
         except TraceInterrupted as interruption:
             result, interrupted = interruption.trace, True
@@ -138,7 +147,7 @@ def _read_code(code: str | None, file: Path | None) -> str:
     from opfinder.runtime.snippet import decode, read_script
 
     if (code is None) == (file is None):
-        raise UsageError('give one of CODE, - or -f SCRIPT; for example: opfinder trace "x[0,1]=1"')
+        raise UsageError('give one of CODE, - or -f SCRIPT [-- ARGS]; for example: opfinder trace "x[0,1]=1"')
     if code == "-" or file == Path("-"):
         return decode(open_stdin().read(4 * LONGEST_PASTE + 4), "the input")
     if file is None:

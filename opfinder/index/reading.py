@@ -11,6 +11,7 @@ from opfinder.index.store import FACT_BITS, name_hash
 from opfinder.indexers import registry
 from opfinder.indexers.extraction import HeaderMacros
 
+_MOST_NULS_ONE_IN = 100  # fewer are stray characters in a text
 MAX_FILE_BYTES = 8 * 2**20  # PyTorch's largest source file has under 2 MB
 
 
@@ -44,12 +45,12 @@ def read(root: Path, path: str) -> FileContent:
         return FileContent("", b"", [f"cannot be read: {error.strerror}"])
     if len(data) > MAX_FILE_BYTES:
         return FileContent("", b"", [f"skipped: larger than the limit of {MAX_FILE_BYTES >> 20} MB"])
-    if b"\0" in data:
+    if data.count(0) > len(data) // _MOST_NULS_ONE_IN:
         return FileContent("", b"", ["skipped: binary or UTF-16; save it as UTF-8"])
     data = data.replace(b"\r\n", b"\n")
     digest = hashlib.sha1(b"blob %d\0%b" % (len(data), data), usedforsecurity=False).digest()
     # A stray byte is nearly always in a comment, and replacing it moves no line.
-    return FileContent(data.decode("utf-8-sig", "replace"), digest, [])
+    return FileContent(data.decode("utf-8-sig", "replace").replace("\0", " "), digest, [])
 
 
 def read_macros(path: str, text: str) -> tuple[dict[str, str], list[str]]:

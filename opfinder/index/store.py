@@ -5,12 +5,14 @@ An index file is never changed once written, only replaced, so an open `Index` i
 
 from __future__ import annotations
 
+import os
 import sqlite3
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import quote
 
 from opfinder.errors import SourceError
 
@@ -44,6 +46,12 @@ def name_hash(name: str) -> int:
     return zlib.crc32(name.encode("utf-8", "replace")) - 2**31
 
 
+def sqlite_uri(file: PurePath) -> str:
+    """SQLite refuses a host in a URI, and takes a network path as one that starts with two slashes."""
+    path = file.as_posix()
+    return "file://" + quote(os.fsencode(path if path.startswith("/") else f"/{path}"), safe="/:")
+
+
 class Layer:
     """The facts of one folder: a PyTorch tree, or an extension."""
 
@@ -53,7 +61,7 @@ class Layer:
 
     @classmethod
     def open(cls, file: Path) -> Layer:
-        uri = f"{file.absolute().as_uri()}?mode=ro&immutable=1"
+        uri = f"{sqlite_uri(file.absolute())}?mode=ro&immutable=1"
         return cls(sqlite3.connect(uri, uri=True, check_same_thread=False), file)
 
     def select(self, sql: str, **parameters: object) -> list[Any]:

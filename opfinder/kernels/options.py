@@ -14,11 +14,13 @@ from opfinder.kernels.comparing.compare import Tolerance
 from opfinder.kernels.protocol import Conditions
 from opfinder.kernels.results import Axis
 from opfinder.runtime.options import NamedShape, Names, Shapes, parse_dtypes, parse_shapes, split_names
+from opfinder.support.processes import usable_memory
 
 Files = Mapping[str, str | PathLike[str]]
 
 LARGEST_SEED = 2**31 - 1
 _MOST_ELEMENTS = 2**31
+_BYTES_PER_ELEMENT = 24  # at least: it is made in float64, and has a reference and a result beside it
 _MOST_DIMENSIONS = 32
 _LONGEST_TIMEOUT = 10**6
 _THOROUGH_DTYPES = ("float32", "bfloat16", "float16", "int64", "uint8")
@@ -118,5 +120,11 @@ def _within_limits(given: NamedShape) -> NamedShape:
         raise UsageError(
             f"--shape {shape_text(given.shape)!r} is too large; "
             f"keep to {_MOST_ELEMENTS:,} elements and {_MOST_DIMENSIONS} dimensions"
+        )
+    needed, memory = math.prod(given.shape) * _BYTES_PER_ELEMENT, usable_memory()
+    if memory and needed > memory:
+        raise UsageError(
+            f"--shape {shape_text(given.shape)!r} needs {needed / 2**30:.0f} GiB of memory, "
+            f"and there are {memory / 2**30:.0f}; try a smaller one"
         )
     return given

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from typing import TYPE_CHECKING, Final, NewType
@@ -112,16 +112,32 @@ def _thread_count(count: SettingValue) -> Iterator[None]:
 
 
 @contextmanager
-def _backend_flags(value: SettingValue, *flags: str) -> Iterator[None]:
-    """Sets attributes of `torch.backends`, such as `mkldnn.enabled`, for a block."""
+def _mkldnn(on: SettingValue) -> Iterator[None]:
     import torch
 
     with ExitStack() as restore:
-        for flag in flags:
-            path, _, attribute = flag.rpartition(".")
-            owner = attrgetter(path)(torch.backends)
-            restore.callback(setattr, owner, attribute, getattr(owner, attribute))
-            setattr(owner, attribute, value)
+        restore.callback(setattr, torch.backends.mkldnn, "enabled", torch.backends.mkldnn.enabled)
+        torch.backends.mkldnn.enabled = bool(on)  # type: ignore[assignment]
+        yield
+
+
+@contextmanager
+def _tf32(on: SettingValue) -> Iterator[None]:
+    """Newer releases have a second set of switches. Reading an old one fails once the two disagree."""
+    import torch
+
+    backends = torch.backends
+    has_precisions = hasattr(backends, "fp32_precision")
+    owners = attrgetter("cuda.matmul", "cudnn.conv", "cudnn.rnn")(backends) if has_precisions else ()
+    with ExitStack() as restore:
+        for owner in owners:
+            restore.callback(setattr, owner, "fp32_precision", owner.fp32_precision)
+        for old in (backends.cuda.matmul, backends.cudnn):
+            with suppress(RuntimeError):
+                restore.callback(setattr, old, "allow_tf32", old.allow_tf32)
+            old.allow_tf32 = bool(on)  # type: ignore[union-attr]
+        for owner in owners:
+            owner.fp32_precision = "tf32" if on else "ieee"
         yield
 
 
@@ -144,7 +160,7 @@ MKLDNN: Final = Setting(
     help="+mkldnn=off",
     device="cpu",
     parse=_parse_switch,
-    apply=lambda on: _backend_flags(on, "mkldnn.enabled"),
+    apply=_mkldnn,
     reproduce=lambda on: (f"torch.backends.mkldnn.enabled = {on}",),
     undo=lambda _: ("torch.backends.mkldnn.enabled = True",),
     plainest=False,
@@ -157,7 +173,7 @@ TF32: Final = Setting(
     help="+tf32=on",
     device="cuda",
     parse=_parse_switch,
-    apply=lambda on: _backend_flags(on, "cuda.matmul.allow_tf32", "cudnn.allow_tf32"),
+    apply=_tf32,
     reproduce=lambda on: (f"torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = {on}",),
     undo=lambda _: (
         "torch.backends.cuda.matmul.allow_tf32 = False",

@@ -6,11 +6,12 @@ import os
 import re
 import warnings
 from dataclasses import dataclass
+from functools import cached_property
 
 from opfinder.errors import UsageError
 from opfinder.support.pasted import pasted_code
 
-LARGEST_SCRIPT = 4 * 2**20  # bytes
+LARGEST_SCRIPT = 2**20  # bytes
 _CODING_LINE = re.compile(rb"(?:.*\n)??(?:\xef\xbb\xbf)?[ \t]*#.*?coding[:=][ \t]*([-\w.]+)")
 
 
@@ -26,11 +27,22 @@ class Snippet:
         """The text of one statement, with its decorators."""
         statement = self.statements[index]
         decorators = [f"@{ast.unparse(item)}\n" for item in getattr(statement, "decorator_list", ())]
-        return "".join(decorators) + (ast.get_source_segment(self.text, statement) or ast.unparse(statement))
+        return "".join(decorators) + self._segment(statement)
 
     def line(self, number: int) -> str:
         """One line, counted from 1, without its indentation."""
-        return "".join(self.text.split("\n")[number - 1 : number]).strip()
+        return "".join(self._lines[number - 1 : number]).strip()
+
+    @cached_property
+    def _lines(self) -> list[str]:
+        return self.text.split("\n")
+
+    def _segment(self, statement: ast.stmt) -> str:
+        """As `ast.get_source_segment`, which splits the whole text again for each statement."""
+        lines = [line.encode() for line in self._lines[statement.lineno - 1 : statement.end_lineno]]
+        lines[-1] = lines[-1][: statement.end_col_offset]
+        lines[0] = lines[0][statement.col_offset :]
+        return b"\n".join(lines).decode()
 
 
 def read_script(path: str | os.PathLike[str]) -> str:
@@ -46,7 +58,7 @@ def decode(data: bytes, name: str) -> str:
     """Decodes a script as Python does: UTF-8, unless a coding line says otherwise."""
     if len(data) > LARGEST_SCRIPT:
         raise UsageError(
-            f"{name} is larger than the {LARGEST_SCRIPT >> 20} MiB that a script may have; check the name"
+            f"{name} is over the limit of {LARGEST_SCRIPT >> 20} MiB for a script; check its name"
         )
     try:
         text = importlib.util.decode_source(data)

@@ -45,10 +45,38 @@ def undefined_names(
         for name in _names_at_any_depth(program, "LOAD_GLOBAL"):
             if name not in ever_bound:
                 needed.setdefault(name, index)
-    excluded = _BUILTINS | _never_tensors(statements, modules)
+    excluded = _BUILTINS | _never_tensors(statements, modules) | probed_names(statements)
     return {
         name: index for name, index in needed.items() if name not in excluded and not name.startswith("__")
     }
+
+
+def probed_names(statements: Sequence[ast.stmt]) -> set[str]:
+    """The names whose absence the code tests for, by catching a NameError or by looking in `globals()`."""
+    names: set[str] = set()
+    for node in (node for statement in statements for node in ast.walk(statement)):
+        match node:
+            case ast.Try(body=body, handlers=handlers) if any(
+                _names_name_error(one.type) for one in handlers
+            ):
+                names.update(one.id for part in body for one in ast.walk(part) if isinstance(one, ast.Name))
+            case ast.Try(body=body):  # a broad handler may be for any error, unless a name stands alone
+                alone = [part.value for part in body if isinstance(part, ast.Expr)]
+                names.update(value.id for value in alone if isinstance(value, ast.Name))
+            case ast.With(items=items, body=body) if any(
+                _names_name_error(one.context_expr) for one in items
+            ):
+                names.update(one.id for part in body for one in ast.walk(part) if isinstance(one, ast.Name))
+            case ast.Compare(
+                ast.Constant(str(name)), [ast.In() | ast.NotIn()], [ast.Call(ast.Name(function))]
+            ):
+                if function in ("globals", "locals", "vars", "dir"):
+                    names.add(name)
+    return names
+
+
+def _names_name_error(node: ast.expr | None) -> bool:
+    return node is not None and any(getattr(part, "id", None) == "NameError" for part in ast.walk(node))
 
 
 def suggested_contents(statements: Sequence[ast.stmt]) -> dict[str, Suggestion | None]:

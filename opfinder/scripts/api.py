@@ -7,7 +7,6 @@ import os
 import re
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from os import PathLike
@@ -22,6 +21,7 @@ from opfinder.runtime.messages import WorkerExit
 from opfinder.runtime.options import Names
 from opfinder.runtime.process import QUIET_WAIT
 from opfinder.runtime.protocol import Unavailable
+from opfinder.runtime.scratch import check_room, scratch_folder
 from opfinder.runtime.snippet import read_script
 from opfinder.runtime.supervision import Activity, Stop, wait_for
 from opfinder.runtime.targets import LEVEL_VARIABLE, cpu_lacks
@@ -78,8 +78,8 @@ def run_script(
         saves=bool(save),
         has_saved=bool(saved),
     )
-    with tempfile.TemporaryDirectory(prefix="opfinder-", ignore_cleanup_errors=True) as temporary:
-        folder = ScriptFolder(Path(temporary))
+    with scratch_folder() as temporary:
+        folder = ScriptFolder(temporary)
         if saved:
             saved.unpack(folder.saved_calls)
         follower = _Follower(folder, progress)
@@ -166,6 +166,7 @@ def _supervise(
         follower.process = process
         stopped = wait_for(process, follower, timeout)
         returncode = process.poll()
+    check_room(folder.path)
     follower.poll()
     if stopped == "interrupt" and not follower.greeted:
         raise KeyboardInterrupt

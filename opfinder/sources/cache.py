@@ -18,7 +18,10 @@ def cache_folder() -> Path:
     elif sys.platform == "darwin":
         home = "~/Library/Caches"
     else:
-        home = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+        chosen = os.environ.get("XDG_CACHE_HOME", "")
+        home = (
+            chosen if os.path.isabs(chosen) else "~/.cache"
+        )  # the XDG standard calls a relative path invalid
     return Path(os.path.abspath(os.path.expanduser(home)), "opfinder")
 
 

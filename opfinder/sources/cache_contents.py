@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -12,9 +11,10 @@ from opfinder.errors import NotFoundError, SourceError
 from opfinder.index.cached import indexed_root
 from opfinder.sources.cache import FETCHED, INDEXES, TARBALLS, cache_folder, history_file
 from opfinder.sources.git import has_edits
+from opfinder.sources.origin import is_orphaned
 from opfinder.sources.tree import is_tree
 from opfinder.sources.versions import source_name
-from opfinder.support.files import PARTIAL_SUFFIX, partial_path
+from opfinder.support.files import PARTIAL_SUFFIX, partial_path, remove_folder
 
 EntryKind = Literal["fetched", "tarball", "index", "partial"]
 _HASHED_NAME = r"(.+)-[0-9a-f]{16}"
@@ -81,7 +81,7 @@ def _entries() -> Iterator[CacheEntry]:
             elif folder == FETCHED and is_tree(path):
                 yield CacheEntry("fetched", path.name, path, _size(path))
             elif folder == TARBALLS and (match := re.fullmatch(_HASHED_NAME, path.name)):
-                yield CacheEntry("tarball", match[1], path, _size(path))
+                yield CacheEntry("tarball", match[1], path, _size(path), is_orphaned(path))
             elif folder == INDEXES and re.fullmatch(_HASHED_NAME + r"\.sqlite", path.name):
                 root = indexed_root(path)
                 stale = not root or not os.path.isdir(root)
@@ -103,7 +103,7 @@ def _remove(entry: CacheEntry) -> None:
             if entry.path.is_dir():
                 # Renamed first, so that an interrupted removal leaves no half tree to answer from.
                 doomed = entry.path.rename(partial_path(entry.path.parent))
-                shutil.rmtree(doomed)
+                remove_folder(doomed)
             else:
                 entry.path.unlink()
                 history_file(Path(entry.name)).unlink()

@@ -22,7 +22,9 @@ from opfinder.sources.wheel import installed_torch
 from opfinder.support.processes import worker_process
 
 _REF = r"\w[\w.+/-]{0,199}"  # no leading dash, so never an option; no colon or star, so never a refspec
+_BUILT_FROM = re.compile(r"(\d+\.\d+)\.\d+\w*\+(?:git)?([0-9a-f]{7,40})\b")  # 2.7.0a0+ecf3bae40a.nv25.2
 _PROGRESS = re.compile(r"(?:Receiving|Unpacking) objects: +\d+% \((\d+)/(\d+)\)")
+_FETCH = ("fetch", "--progress", "--no-tags", "--no-recurse-submodules")
 _SETTINGS = (
     f"core.hooksPath={os.devnull}",
     "core.autocrlf=false",
@@ -45,10 +47,16 @@ class Fetched:
     is_installed: bool  # it is the source of the installed torch, and so the default
 
 
+class _MissingRevisionError(SourceError):
+    """The repository has no such tag, branch or commit."""
+
+
 class _Revision(NamedTuple):
     name: str
     refspec: str
     is_branch: bool = False
+    commit: str | None = None  # to take if the tag does not exist yet
+    short_id: str | None = None  # to look for in the history, in place of `refspec`
 
 
 def fetch(
@@ -82,11 +90,18 @@ def _revision(version: str | None) -> _Revision:
         version = torch.version
     if not re.fullmatch(_REF, version, re.ASCII) or ".." in version:
         raise UsageError(f"{version[:80]!r} is not a version, commit or branch; try: opfinder fetch 2.6.0")
-    if number := release(version):
-        return _Revision(number, f"refs/tags/v{number}:refs/tags/v{number}")
     commit = torch and torch.commit()
-    if torch and commit and (source_name(version) == source_name(torch.version) or version.lower() == commit):
+    is_installed = torch and (source_name(version) == source_name(torch.version) or version.lower() == commit)
+    if number := release(version):
+        return _Revision(
+            number, f"refs/tags/v{number}:refs/tags/v{number}", commit=commit if is_installed else None
+        )
+    if torch and commit and is_installed:
         return _Revision(source_name(torch.version), commit)
+    if built_from := _BUILT_FROM.match(version):
+        # Such a build is of main, or of the release branch of its series. A pattern may match nothing.
+        branches = f"+HEAD:refs/history/main +refs/heads/release/{built_from[1]}*:refs/history/release*"
+        return _Revision(source_name(version), branches, short_id=built_from[2])
     if re.fullmatch("[0-9a-fA-F]{40}", version):
         return _Revision(source_name(version), version.lower())
     if re.match(r"\d+\.\d+\.\d+(?:\.dev|[ab]\d|\+git)", version):
@@ -128,8 +143,14 @@ class _Download:
         (self._folder / ".git/info").mkdir(exist_ok=True)
         (self._folder / ".git/info/sparse-checkout").write_text("".join(f"/{path}\n" for path in wanted))
 
-        download = ("fetch", "--progress", "--no-tags", "--no-recurse-submodules", "--filter=blob:none")
-        self._git(*download, "--depth=1", "--", "origin", self._revision.refspec)
+        download = (*_FETCH, "--filter=blob:none")
+        refspec = self._whole_id() if self._revision.short_id else self._revision.refspec
+        try:
+            self._git(*download, "--depth=1", "--", "origin", refspec)
+        except _MissingRevisionError:
+            if not self._revision.commit:
+                raise
+            self._git(*download, "--depth=1", "--", "origin", self._revision.commit)
         commit = ask_git(self._folder, "rev-parse", "--verify", "FETCH_HEAD^{commit}")
         listing = ask_git(self._folder, "ls-tree", "-r", commit, "--", *wanted).splitlines()
         blobs = {fields[2] for fields in map(str.split, listing) if fields[1] == "blob"}
@@ -144,11 +165,27 @@ class _Download:
         if not is_tree(self._folder) or ask_git(self._folder, "ls-files", "--deleted"):
             raise SourceError("git could not write every file; free some space and try again")
 
+    def _whole_id(self) -> str:
+        """No server gives a commit by a short id, so this reads the history, without its files, elsewhere."""
+        folder = self._folder.parent / "history"
+        folder.mkdir()
+        history = _Download(folder, self._address, self._revision, self._progress)
+        history._git("init", "--quiet", "--template=")
+        history._git("remote", "add", "--", "origin", self._address)
+        history._git(*_FETCH, "--filter=tree:0", "--", "origin", *self._revision.refspec.split())
+        if commit := ask_git(folder, "rev-parse", "--verify", f"{self._revision.short_id}^{{commit}}"):
+            return commit
+        raise SourceError(
+            f"the commit {self._revision.short_id} of torch {self._revision.name} is on neither main nor its "
+            f"release branch in {_without_secrets(self._address)}; name a fork with --repo, or a release"
+        )
+
     def _git(self, *arguments: str, feed: str = "", check: bool = True) -> None:
         command = ["git", *(word for setting in _SETTINGS for word in ("-c", setting)), *arguments]
         environment = {
             **git_environment(self._folder),
             "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh",
+            "GIT_DEFAULT_HASH": "sha1",  # that of PyTorch's repository, whatever the user's default
             "GIT_TERMINAL_PROMPT": "0",
             "GIT_LFS_SKIP_SMUDGE": "1",
         }
@@ -176,7 +213,9 @@ class _Download:
             if re.fullmatch("[0-9a-f]{7,39}", self._revision.refspec):
                 return SourceError(f"git cannot fetch the short commit id {name}; give all 40 characters")
             missing = self._revision.refspec.rpartition(":")[2].replace("refs/tags/", "tag ")
-            return SourceError(f"{repo} has no {missing}; check the version, or name a fork with --repo")
+            return _MissingRevisionError(
+                f"{repo} has no {missing}; check the version, or name a fork with --repo"
+            )
         causes = [
             line.partition(": ")[2] for line in messages if line.startswith(("fatal: ", "error: ", "ssh: "))
         ]

@@ -13,6 +13,7 @@ from opfinder.index.reading import MAX_FILE_BYTES
 from opfinder.index.stamps import stamp
 from opfinder.indexers import corpus
 from opfinder.sources.cache import tarball_folder
+from opfinder.sources.origin import remember_origin
 from opfinder.sources.staging import staged
 from opfinder.sources.tree import is_tree
 
@@ -24,11 +25,11 @@ _MAX_HEADER_BYTES = 2**20
 
 
 class _Member(tarfile.TarInfo):
-    @classmethod
-    def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> "_Member":
-        member = super().frombuf(buf, encoding, errors)
-        if not member.isreg() and member.size > _MAX_HEADER_BYTES:  # tarfile would read it into memory
+    def _proc_member(self, archive: tarfile.TarFile) -> tarfile.TarInfo:
+        """tarfile's hook for subclasses. It runs once a header is known, and before its data is read."""
+        if not self.isreg() and self.size > _MAX_HEADER_BYTES:  # tarfile would read it into memory
             raise SourceError("a header of the tarball is over the limit of 1 MB; get another copy")
+        member: tarfile.TarInfo = super()._proc_member(archive)  # type: ignore[misc]
         return member
 
 
@@ -63,6 +64,7 @@ def unpack(tarball: Path, destination: Path) -> Path:
                 f"{tarball} is not a PyTorch source tarball: it has no {corpus.OPERATOR_TABLE}; "
                 "try: opfinder fetch"
             )
+        remember_origin(folder, tarball)
         return destination / root.relative_to(folder)
 
 

@@ -9,6 +9,7 @@ from opfinder.index.stamps import stamp
 from opfinder.index.wheel.binary import CPU, CUDA, PYTHON
 from opfinder.indexers.corpus import CPP
 from opfinder.sources.cache import tarball_folder
+from opfinder.sources.origin import remember_origin
 from opfinder.sources.staging import staged
 
 MAX_KEPT_BYTES = 6 * 2**30  # a CUDA wheel needs about 1 GB
@@ -32,6 +33,7 @@ def unpacked_wheel(wheel: Path) -> Path:
             with staged(destination) as folder:
                 for member in members:
                     archive.extract(member, folder)  # which keeps every path inside the folder
+                remember_origin(folder, wheel)
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, NotImplementedError) as error:
         raise SourceError(f"{wheel} is damaged or unreadable ({error}); download it again") from None
     return destination

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import stat
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -54,7 +55,19 @@ def replacing_folder(destination: Path, *, overwrite: bool) -> Iterator[Path]:
             if not destination.is_dir():
                 raise
     finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+        with suppress(OSError):
+            remove_folder(scratch)
+
+
+def remove_folder(folder: Path) -> None:
+    """Removes a folder with all that is in it. Windows refuses read-only files, which git's packs are."""
+    try:
+        shutil.rmtree(folder)
+    except PermissionError:
+        for path in folder.rglob("*"):
+            if not path.is_symlink():
+                path.chmod(stat.S_IRWXU)
+        shutil.rmtree(folder)
 
 
 def remove_abandoned(folder: Path, older_than_seconds: float) -> None:
@@ -64,6 +77,6 @@ def remove_abandoned(folder: Path, older_than_seconds: float) -> None:
             if time.time() - leftover.stat().st_mtime <= older_than_seconds:
                 continue
             if leftover.is_dir():
-                shutil.rmtree(leftover)
+                remove_folder(leftover)
             else:
                 leftover.unlink()

@@ -1,16 +1,18 @@
 """`opfinder.trace`: runs a snippet in a worker, and assembles what it recorded."""
 
+import ast
 import math
 import os
-import tempfile
+from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from opfinder.api import Finder
 from opfinder.errors import UsageError
 from opfinder.runtime.operands import Overrides, assume, parse_overrides
 from opfinder.runtime.options import Names, Shapes
+from opfinder.runtime.scratch import check_room, scratch_folder
 from opfinder.runtime.snippet import Snippet, parse_snippet
+from opfinder.runtime.undefined import probed_names
 from opfinder.runtime.worker.namespace import PROVIDED
 from opfinder.support.processes import worker_command
 from opfinder.tracing.failures import blame, locate, syntax_failure, why_ended
@@ -28,6 +30,7 @@ from opfinder.tracing.protocol import (
 from opfinder.tracing.results import SETUP, SNIPPET, Step, Trace, TraceInterrupted
 from opfinder.tracing.statements import StepBuilder
 from opfinder.tracing.static.predict import static_steps
+from opfinder.tracing.summary import summarise
 from opfinder.tracing.supervisor import WorkerRun, supervise
 
 
@@ -45,12 +48,13 @@ def trace(
     gdb: bool = False,
     filename: str | os.PathLike[str] | None = None,
     finder: Finder | None = None,
+    arguments: Sequence[str] = (),
 ) -> Trace:
     """Runs `code` once, in another process and with your rights, and reports what each statement did.
 
-    The options are those of `opfinder trace`; `filename` is the script that `code` was read from. A
-    snippet that fails still gives a Trace, with `failure` set. Raises UsageError for an unusable
-    option, and TraceInterrupted on Ctrl-C.
+    The options are those of `opfinder trace`; `filename` is the script that `code` was read from, and
+    `arguments` are its own. A snippet that fails still gives a Trace, with `failure` set. Raises
+    UsageError for an unusable option, and TraceInterrupted on Ctrl-C.
     """
     if timeout is not None and (timeout < 0 or math.isnan(timeout)):
         raise UsageError("--timeout takes a number of seconds, or 0 for no limit")
@@ -66,20 +70,30 @@ def trace(
     if not snippet.statements:
         raise UsageError('there is no code to trace; try: opfinder trace "x[0,1]=1"')
 
-    assumptions = assume((*prelude.statements, *snippet.statements), overrides)
+    statements = (*prelude.statements, *snippet.statements)
+    # A file that imports what it needs is a program, and a name that it lacks is an error, as under Python.
+    is_program = bool(script) and _has_imports(snippet) and overrides == Overrides(device=device)
+    assumptions = () if is_program else assume(statements, overrides)
+    provided = PROVIDED.keys() - probed_names(statements)
+    if is_program:
+        provided &= _names_read(statements)
     request = TraceRequest(
         setup=SourceText(prelude.filename, prelude.text),
         snippet=SourceText(snippet.filename, snippet.text),
-        script=script,
+        script=os.fspath(filename) if filename else None,
+        arguments=tuple(arguments),
+        provided=tuple(provided),
         assumptions=assumptions,
         device=device,
         under_gdb=confirm,
     )
-    with tempfile.TemporaryDirectory(prefix="opfinder-", ignore_cleanup_errors=True) as folder:
-        scratch = ScratchFolder(Path(folder))
+    with scratch_folder() as folder:
+        scratch = ScratchFolder(folder)
         scratch.request.send(request)
-        command = debugger.under_gdb([*command, folder], scratch) if confirm else [*command, folder]
-        run = supervise(command, scratch, timeout)
+        command = [*command, str(folder)]
+        command = debugger.under_gdb(command, scratch) if confirm else command
+        run = supervise(command, scratch, timeout, with_stdin=bool(script) and not confirm)
+        check_room(scratch.folder)
         if run.ready is None:
             if run.stopped == "interrupt":
                 raise KeyboardInterrupt
@@ -100,6 +114,7 @@ def trace(
             finder=finder,
             under_gdb=confirm,
             timeout=timeout,
+            is_script=bool(script),
         )
 
     if unused := _unused_overrides(overrides, result):
@@ -110,6 +125,15 @@ def trace(
     if run.stopped == "interrupt":
         raise TraceInterrupted(result)
     return result
+
+
+def _names_read(statements: Sequence[ast.stmt]) -> set[str]:
+    return {node.id for statement in statements for node in ast.walk(statement) if isinstance(node, ast.Name)}
+
+
+def _has_imports(snippet: Snippet) -> bool:
+    nodes = (node for statement in snippet.statements for node in ast.walk(statement))
+    return any(isinstance(node, ast.Import | ast.ImportFrom) for node in nodes)
 
 
 def _why_not_started(run: WorkerRun, scratch: ScratchFolder, python: str | None) -> str:
@@ -130,6 +154,7 @@ def _with_recorded_steps(
     finder: Finder,
     under_gdb: bool,
     timeout: float | None,
+    is_script: bool,
 ) -> Trace:
     """Completes `result` from the worker's events and files. `programs` are the set-up and the snippet."""
     statements = [(program, index) for program in programs for index in range(len(program.statements))]
@@ -168,6 +193,7 @@ def _with_recorded_steps(
         executed=True,
         assumed={name: code for name, code in result.assumed.items() if name in supplied},
         steps=tuple(steps),
+        summary=summarise(steps) if is_script else (),
         failure=failure,
         notes=tuple(notes),
         confirmed=bool(report.symbols),

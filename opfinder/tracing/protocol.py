@@ -43,10 +43,12 @@ class TraceRequest:
 
     setup: SourceText
     snippet: SourceText
-    script: str | None  # the file that the snippet came from
+    script: str | None  # the file that the snippet came from, as the user named it
     assumptions: tuple[Assumption, ...]
     device: str
     under_gdb: bool
+    arguments: tuple[str, ...] = ()  # of the script
+    provided: tuple[str, ...] = ()  # the names, such as `torch`, that the code may use without importing them
 
 
 class Region(NamedTuple):
@@ -174,6 +176,7 @@ class Finished:
     spans: list[Span]
     truncated: bool  # the recording reached its limit
     guarded: bool  # the write guard was on, which records each op that writes twice
+    watched_all: bool  # no variable that it may have reached was left out
     missed_gpu: bool  # the statement began to use the GPU while the profiler was not watching it
 
 

@@ -11,6 +11,7 @@ from opfinder.model import Node, Source
 
 CallKind = Literal["op", "module", "autograd", "scope", "repeat", "launch"]
 CallRole = Literal["computes", "copies", "views", "allocates"]
+TracePhase = Literal["forward", "backward", "optimizer", "other"]
 EffectKind = Literal["write", "view", "new", "rebind", "metadata"]
 FailureKind = Literal["syntax", "exception", "read-only", "exit", "crash", "timeout", "interrupt"]
 
@@ -151,6 +152,16 @@ class Failure:
 
 
 @dataclass(frozen=True)
+class KernelCount:
+    """How often an op computed in one phase of a script."""
+
+    phase: TracePhase
+    op: str
+    count: int
+    kernel: Node | None
+
+
+@dataclass(frozen=True)
 class Trace:
     """What a piece of code did, statement by statement."""
 
@@ -165,6 +176,7 @@ class Trace:
     not_executed_because: str | None = None  # why the device cannot be used
     confirmed: bool = False  # ran under gdb, so `Call.entered` is filled in
     gdb_script: str | None = None
+    summary: tuple[KernelCount, ...] = ()  # for a script
 
     @property
     def error(self) -> str | None:

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
+from opfinder.errors import UsageError
 from opfinder.tracing.memory.effects import EffectFinder
 from opfinder.tracing.ops.calls import CallBuilder, is_op, raising_ops
 from opfinder.tracing.ops.links import CallLinker
@@ -26,6 +27,11 @@ class StepBuilder:
     ) -> Step:
         """Adds the statement's calls, output and effects. `finished` is None if the worker died in it."""
         recording = load_recording(self._scratch.recording(index), finished.spans if finished else ())
+        if finished and not recording.is_readable:
+            raise UsageError(
+                "this torch writes an execution trace in a form that opfinder cannot read; "
+                "upgrade opfinder, or name another torch with --python"
+            )
         raising = raising_ops(recording) if op_raised else []
         calls = self._calls.build(recording, raising, guarded=bool(finished and finished.guarded))
         step = replace(
@@ -48,6 +54,10 @@ class StepBuilder:
 
     def _notes(self, finished: Finished, op_count: int) -> tuple[str, ...]:
         notes = [f"Only its first {op_count:,} ops were recorded."] if finished.truncated else []
+        if not finished.watched_all:
+            notes.append(
+                "The script has too many variables to watch all; effects are of those that this names."
+            )
         if finished.missed_gpu:
             notes.append("It started CUDA, so its launches were missed; put torch.cuda.init() in --setup.")
         large = [

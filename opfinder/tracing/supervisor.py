@@ -44,7 +44,9 @@ class _Follower:
         return self._run.ready.pid
 
 
-def supervise(command: Sequence[str], scratch: ScratchFolder, timeout: float | None) -> WorkerRun:
+def supervise(
+    command: Sequence[str], scratch: ScratchFolder, timeout: float | None, with_stdin: bool
+) -> WorkerRun:
     """Runs `command` to its end, and leaves none of its processes behind."""
     run = WorkerRun()
     follower = _Follower(scratch, run)
@@ -53,7 +55,9 @@ def supervise(command: Sequence[str], scratch: ScratchFolder, timeout: float | N
     try:
         with (
             scratch.log.open("wb") as log,
-            worker_process(command, env, stdin=subprocess.DEVNULL, stdout=log, stderr=log) as process,
+            worker_process(
+                command, env, stdin=None if with_stdin else subprocess.DEVNULL, stdout=log, stderr=log
+            ) as process,
         ):
             run.stopped = wait_for(process, follower, timeout)
             run.returncode = process.poll()

@@ -1,5 +1,8 @@
 """Each row of the settings agrees with itself: what a worker applies is what a reproduction writes."""
 
+import subprocess
+import sys
+
 import pytest
 import torch
 
@@ -38,3 +41,20 @@ def test_a_reference_runs_on_the_cpu_under_the_settings_that_apply_there():
     cpu, cuda = parse_targets("cpu+threads=3,cuda:1+tf32=on")
     assert cpu.settings.for_reference() == cpu.settings
     assert cuda.settings.for_reference() == parse_targets("cpu")[0].settings
+
+
+@pytest.mark.skipif(not hasattr(torch.backends, "fp32_precision"), reason="needs the newer switches of TF32")
+def test_tf32_can_be_set_after_user_code_has_used_the_newer_switches():
+    program = """
+import torch
+from opfinder.runtime.targets import parse_targets
+torch.backends.fp32_precision = "tf32"
+with parse_targets("cuda+tf32=off")[0].settings.applied():
+    print(torch.backends.cuda.matmul.fp32_precision, torch.backends.cudnn.conv.fp32_precision)
+print(torch.backends.cuda.matmul.fp32_precision)
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == [
+        "ieee",
+        "ieee",
+        "tf32",
+    ]

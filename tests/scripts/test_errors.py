@@ -187,9 +187,12 @@ def test_a_setting_without_effect_is_not_called_agreement(checked):
 
 def test_a_block_raises_with_the_reproduction_and_leaves_torch_as_it_was(finder):
     before = (nn.Module._call_impl, torch.autograd.backward, threading.Thread.start)
-    with pytest.raises(
-        CheckFailedError, match=r"(?s)aten::log at .*torch.ops.aten.log.default\(x\)"
-    ) as raised, opfinder.checking(finder=finder):
+    with (
+        pytest.raises(
+            CheckFailedError, match=r"(?s)aten::log at .*torch.ops.aten.log.default\(x\)"
+        ) as raised,
+        opfinder.checking(finder=finder),
+    ):
         forward(torch.log)()
     assert raised.value.result.culprit.answer[0].path.endswith("UnaryOpsKernel.cpp")
     assert before == (nn.Module._call_impl, torch.autograd.backward, threading.Thread.start)

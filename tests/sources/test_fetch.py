@@ -58,9 +58,32 @@ def test_a_nightly_is_fetched_by_its_commit(repo, commits, install_torch):
 
 
 def test_a_build_whose_commit_is_unknown_asks_for_it(repo, install_torch):
-    install_torch("2.6.0a0+df5bbc09d1.nv24.12")
+    install_torch("2.6.0.dev20241101+cu124")
     with pytest.raises(UsageError, match="git_version"):
         fetch(repo=repo)
+
+
+def test_a_build_that_names_a_short_commit_in_its_version_is_fetched(repo, commits, install_torch):
+    install_torch(f"2.6.0a0+{commits[0][:10]}.nv24.12")
+    fetched = fetch(repo=repo)
+    assert (fetched.commit, fetched.is_installed, open_workspace().source.kind) == (
+        commits[0],
+        True,
+        "fetched",
+    )
+    assert fetch(repo=repo).downloaded is False
+    with pytest.raises(SourceError, match="neither main nor its release branch"):
+        fetch("2.6.0a0+0123456789.nv24.12", repo=repo)
+
+
+def test_a_release_whose_tag_does_not_exist_yet_is_fetched_by_its_commit(repo, commits, install_torch):
+    install_torch("2.7.0+cu126", commits[1])
+    assert fetch(repo=repo).commit == commits[1]
+
+
+def test_a_git_that_defaults_to_sha256_can_fetch(repo, commits, monkeypatch):
+    monkeypatch.setenv("GIT_DEFAULT_HASH", "sha256")
+    assert fetch("2.5.1", repo=repo).commit == commits[0]
 
 
 def test_only_one_commit_of_the_indexed_folders_is_downloaded(tree, repo, commits):

@@ -1,6 +1,8 @@
 """The server as an agent meets it: a child process, spoken to by the SDK's own client."""
 
 import os
+import signal
+import subprocess
 import sys
 
 import pytest
@@ -90,3 +92,58 @@ def test_a_bad_source_or_a_missing_sdk_stops_the_server_at_once(tmp_path, cli):
     assert_refused(cli("mcp", "--extra", tmp_path / "missing"), "not a folder")
     old_sdk = write(tmp_path / "site", {"mcp/__init__.py": ""})
     assert_refused(cli("mcp", env={"PYTHONPATH": str(old_sdk)}), "opfinder[mcp]")
+
+
+def test_arguments_are_checked_and_errors_are_short():
+    async def conversation(client):
+        assert "\nmps: " in await ask(client, "where", query="div", device="mps")
+        assert "no argument 'dtype'" in await ask(client, "where", fails=True, query="div", dtype="half")
+        assert "not both" in await ask(
+            client, "where", fails=True, query="div", device="mps", devices=["cpu"]
+        )
+        assert len(await ask(client, "where", fails=True, query="div", devices=["x" * 10**5])) < 5000
+
+    converse(conversation)
+
+
+def test_a_script_is_checked_and_its_report_survives_a_flood_of_output(tmp_path):
+    script = tmp_path / "model.py"
+    script.write_text("import sys, torch\nprint('.' * 10**6)\nx = torch.full((2,), float(sys.argv[1])).log()")
+
+    async def conversation(client):
+        reply = await ask(client, "run_script", script=str(script), arguments=["-1"])
+        assert "aten::log makes a NaN" in reply and len(reply) < 41_000
+        assert "cannot read" in await ask(client, "run_script", fails=True, script="--help")
+
+    converse(conversation, "--allow-run")
+
+
+def test_a_cancelled_call_stops_its_code_and_blocks_no_lookup(tmp_path):
+    pid_file = tmp_path / "pid"
+    code = (
+        f"import os, time; print(os.getpid(), file=open({str(pid_file)!r}, 'w'), flush=True); time.sleep(600)"
+    )
+
+    async def conversation(client):
+        async with anyio.create_task_group() as calls:
+            calls.start_soon(client.call_tool, "trace", {"code": code})
+            while not (pid_file.exists() and pid_file.read_text()):
+                await anyio.sleep(0.05)
+            assert "div_true_kernel" in await ask(client, "where", query="div")
+            calls.cancel_scope.cancel()
+        with pytest.raises(ProcessLookupError), anyio.fail_after(50):
+            while True:
+                os.kill(int(pid_file.read_text()), 0)
+                await anyio.sleep(0.05)
+
+    converse(conversation, "--allow-run")
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_the_server(number):
+    with subprocess.Popen([sys.executable, "-m", "opfinder", "mcp"], stdin=-1, stdout=-1) as server:
+        server.stdin.write(b'{"jsonrpc": "2.0", "id": 1, "method": "ping"}\n')
+        server.stdin.flush()
+        server.stdout.readline()
+        server.send_signal(number)
+        assert server.wait(60) == 128 + number

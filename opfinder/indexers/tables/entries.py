@@ -1,14 +1,14 @@
 """Reads a YAML list of mappings, with the line of each. Composing nodes is enough, and is faster."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import yaml
-from yaml.scanner import ScannerError
 
 from opfinder.indexers.extraction import Extraction
+from opfinder.indexers.tables.blocks import ENTRY_START, Block, intact_blocks, left_out
 
-_MOST_BROKEN_ENTRIES = 20
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -43,50 +43,39 @@ def _fields(node: yaml.Node | None, line: int) -> Fields:
 
 def entries(text: str, required: str, found: Extraction) -> Iterator[Fields]:
     """The entries that have a schema under the key `required`. Any other is reported."""
-    for node in _items(text, found):
-        fields = _fields(node, node.start_mark.line + 1)
+    for offset, node in _items(text, found):
+        fields = _fields(node, offset + node.start_mark.line + 1)
         if "(" in fields.text(required):
-            yield fields._replace(line=fields.nodes[required].start_mark.line + 1)
+            yield fields._replace(line=offset + fields.nodes[required].start_mark.line + 1)
         else:
             found.problems.append(f"line {fields.line}: an entry has no `{required}:` with a schema")
 
 
-def _items(text: str, found: Extraction) -> list[yaml.Node]:
-    """The items of the list. One that is broken is blanked out, so that the others are still read."""
-    for _ in range(_MOST_BROKEN_ENTRIES):
+def _items(text: str, found: Extraction) -> list[tuple[int, yaml.Node]]:
+    """The items of the list, each with the number of lines before the text that it was read from."""
+    with suppress(yaml.YAMLError):
+        root = yaml.compose(text, _LOADER)
+        # A stray quote may swallow entries, and still leave valid YAML.
+        if isinstance(root, yaml.SequenceNode) and len(root.value) >= len(ENTRY_START.findall(text)):
+            return [(0, node) for node in root.value]
+    items = []
+    for block in intact_blocks(text, found.problems):
         try:
-            root = yaml.compose(text, _LOADER)
+            root = yaml.compose(block.text, _LOADER)
         except yaml.YAMLError as error:
-            line = _report(error, found)
-            if line is None or (mended := _without_entry_at(line, text)) == text:
-                return []
-            text = mended
+            found.problems.append(_broken(block, error))
             continue
-        if isinstance(root, yaml.SequenceNode):
-            return list(root.value)
-        if not found.problems:
-            found.problems.append("line 1: expected a YAML list of entries")
-        return []
-    return []
+        assert isinstance(root, yaml.SequenceNode)  # a block starts with a dash
+        items += [(block.offset, node) for node in root.value]
+    if not items and not found.problems:
+        found.problems.append("line 1: expected a YAML list of entries")
+    return items
 
 
-def _report(error: yaml.YAMLError, found: Extraction) -> int | None:
-    """Notes the problem, and returns the line at fault, counted from 0, if the parser names one."""
-    if not isinstance(error, yaml.MarkedYAMLError) or not error.problem_mark:
-        found.problems.append("broken YAML (unreadable character)")
-        return None
-    found.problems.append(f"line {error.problem_mark.line + 1}: broken YAML ({error.problem})")
-    if isinstance(error, ScannerError) and error.context_mark:  # where the token that never ends began
-        return error.context_mark.line
-    return error.problem_mark.line
-
-
-def _without_entry_at(line: int, text: str) -> str:
-    lines = text.split("\n")
-    starts = [number for number, written in enumerate(lines) if written.startswith("-")]
-    if line in starts[1:] and "(" in lines[line]:  # an entry that never ends fails at the next one
-        line -= 1
-    first = max((start for start in starts if start <= line), default=0)
-    end = min((start for start in starts if start > line), default=len(lines))
-    lines[first:end] = [""] * (end - first)
-    return "\n".join(lines)
+def _broken(block: Block, error: yaml.YAMLError) -> str:
+    if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
+        last = block.text.rstrip().count("\n")  # what never ends fails after the block's end
+        line, problem = min(error.problem_mark.line, last), error.problem
+    else:
+        line, problem = 0, "unreadable character"
+    return f"line {block.offset + line + 1}: broken YAML ({problem}){left_out(block.text)}"

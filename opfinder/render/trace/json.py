@@ -23,6 +23,7 @@ def trace_json(trace: Trace) -> dict[str, Any]:
             not_executed_because=trace.not_executed_because,
             confirmed=trace.confirmed,
             gdb_script=trace.gdb_script,
+            summary=[{**vars(row), "kernel": row.kernel and node_json(row.kernel)} for row in trace.summary],
         ),
     }
 

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 from rich.text import Text
 
@@ -16,6 +17,9 @@ _MAX_CODE_LINES = 6
 _MAX_OUTPUT_LINES = 12
 _MAX_TABLE_ROWS = 24
 _MAX_NAME_WIDTH = 24
+_MAX_SUMMARY_ROWS = 6  # for each phase
+_LONG_TRACE = 200  # ops
+_ENTERED = "*"
 _STYLES = {"written": "bold red", "error": "bold red", "rebound": "bold yellow", "hint": "yellow"}
 
 
@@ -51,6 +55,8 @@ class _TraceView:
         trace = self._trace
         if trace.torch:
             yield from self._header()
+        if sum(step.op_count for step in trace.steps) > _LONG_TRACE:
+            yield from self._summary()
         for step in trace.steps:
             yield Text()
             yield from self._step(step)
@@ -77,6 +83,19 @@ class _TraceView:
         for position, (name, code) in enumerate(trace.assumed.items()):
             yield self._row("" if position else "assumed", Text(printable(f"{name} = {code}")))
 
+    def _summary(self) -> Iterator[Text]:
+        for phase, grouped in groupby(self._trace.summary, key=lambda row: row.phase):
+            rows = list(grouped)
+            listed = rows if self._everything else rows[: 0 if phase == "other" else _MAX_SUMMARY_ROWS]
+            totals = f": {sum(row.count for row in rows):,} kernel calls of {len(rows):,} ops"
+            yield Text()
+            yield Text.assemble(
+                (phase.capitalize(), "bold"), totals, ("; --all lists them" * (not listed), "dim")
+            )
+            for row in listed:
+                start = Text(f"{row.count:>7,}  {short_name(Call(row.op))}  ")
+                yield from self._beside(start, row.kernel) if row.kernel else [start]
+
     def _step(self, step: Step) -> Iterator[Text]:
         for position, line in enumerate(self._abridged(step.code.split("\n"), _MAX_CODE_LINES)):
             yield Text.assemble(("... " if position else ">>> ", "dim"), (printable(line), "bold"))
@@ -102,7 +121,7 @@ class _TraceView:
         if not calls:
             return
         yield Text()
-        legend = "  (* entered under gdb)" if self._trace.confirmed else ""
+        legend = f"  ({_ENTERED} entered under gdb)" if self._trace.confirmed else ""
         yield Text.assemble(("Where they are", "bold"), (legend, "dim"))
         listed = calls if self._everything else calls[:_MAX_TABLE_ROWS]
         column = min(max(len(_row_name(call)) for call in listed), _MAX_NAME_WIDTH) + 2
@@ -113,7 +132,7 @@ class _TraceView:
             for position, node in enumerate(call.answer):
                 entered = node.name in call.entered
                 if self._everything or position == 0 or entered:
-                    yield from self._beside(name, node, mark="*" if entered else "")
+                    yield from self._beside(name, node, mark=_ENTERED if entered else "")
                     name = Text(" " * column)
         if len(listed) < len(calls):
             yield Text(f"and {len(calls) - len(listed)} more; --all shows every one", "dim")

@@ -20,6 +20,8 @@ _DTYPES = {
     "long": "int64", "long int": "int64", "long long": "int64", "__int64": "int64",
     "short": "int16", "short int": "int16", "signed char": "int8", "unsigned char": "uint8",
     "short unsigned int": "uint16", "unsigned int": "uint32", "long unsigned int": "uint64",
+    "unsigned short": "uint16", "unsigned long": "uint64", "unsigned long long": "uint64",
+    "unsigned __int64": "uint64", "long long int": "int64", "long long unsigned int": "uint64",
     "c10::complex<float>": "complex64", "c10::complex<double>": "complex128",
     "c10::complex<c10::Half>": "complex32",
 }  # fmt: skip
@@ -155,7 +157,10 @@ def _value(kind: str, value: Any, shape: Any, strides: Any) -> object:
 
 @cache
 def _dtype(kind: str) -> str:
-    name = kind.removeprefix("Tensor(").removesuffix(")")
+    """The compiler spells the element's C++ type: MSVC writes `struct c10::complex<struct c10::Half>`."""
+    name = re.sub(r"\b(?:struct|class) ", "", kind.removeprefix("Tensor(").removesuffix(")")).replace(
+        " >", ">"
+    )
     return _DTYPES.get(name, name.removeprefix("c10::").lower())
 
 

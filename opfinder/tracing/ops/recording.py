@@ -18,6 +18,7 @@ class Recording:
     roots: list[Record]
     before: dict[str, RecordedTensor]  # the variables, with the ids that they have in this recording
     after: dict[str, RecordedTensor]
+    is_readable: bool  # it has the ranges that the worker itself opens around every statement
 
 
 def load_recording(path: Path, spans: Sequence[Span]) -> Recording:
@@ -50,6 +51,7 @@ def load_recording(path: Path, spans: Sequence[Span]) -> Recording:
         [root for root in roots if root.name not in (VARIABLES_BEFORE, VARIABLES_AFTER)],
         _named(marks.get(VARIABLES_BEFORE)),
         _named(marks.get(VARIABLES_AFTER)),
+        is_readable=bool(marks),
     )
 
 

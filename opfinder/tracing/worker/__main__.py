@@ -23,6 +23,12 @@ def main() -> None:
     gc.freeze()
     gc.enable()
 
+    from opfinder.runtime.worker.versions import why_too_old
+
+    if reason := why_too_old():
+        scratch.events.send(Refused(f"{reason}. Lookups with `opfinder where` work for any"))
+        return
+
     from opfinder.tracing.worker.session import Session
 
     try:

@@ -5,6 +5,7 @@ import re
 import traceback
 from collections.abc import Container
 
+from opfinder.runtime.worker.script import exit_status
 from opfinder.tracing.guard import ReadOnlyWriteError
 from opfinder.tracing.protocol import Raised
 
@@ -17,14 +18,19 @@ class StopRequested(KeyboardInterrupt):
     """The parent asked us to stop: its time limit passed, or it got Ctrl-C."""
 
 
-def describe(error: BaseException, user_files: Container[str]) -> Raised:
-    """The error's kind and message, its innermost line in `user_files`, and a hint where one helps."""
+def describe(error: BaseException, user_files: Container[str]) -> Raised | None:
+    """The error's kind and message, its innermost line in `user_files`, and a hint where one helps.
+
+    None for `sys.exit(0)`, which is how many scripts end well.
+    """
     frames = list(traceback.walk_tb(error.__traceback__))
     places = [(frame.f_code.co_filename, line) for frame, line in frames]
     place = next((place for place in reversed(places) if place[0] in user_files), None)
     match error:
         case StopRequested():
             return Raised("interrupt", "interrupted", place)
+        case SystemExit() if not exit_status(error):
+            return None
         case SystemExit(code=code):
             return Raised("exit", f"the snippet called sys.exit({'' if code is None else repr(code)})", place)
         case ReadOnlyWriteError(op=op):

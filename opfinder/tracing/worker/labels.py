@@ -1,7 +1,7 @@
 """Opens ranges in the recordings, by which the parent groups ops and recognises variables."""
 
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 from urllib.parse import quote
@@ -43,7 +43,7 @@ class ModuleLabels(threading.local):
     Forward hooks would do, but a module that has some leaves its fused fast path.
     """
 
-    def __init__(self, namespace: dict[str, Any]) -> None:
+    def __init__(self, namespace: Callable[[], dict[str, Any]]) -> None:
         self._namespace = namespace
         self._paths: dict[int, str] = {}
         self._depth = 0
@@ -68,7 +68,7 @@ class ModuleLabels(threading.local):
     def _path(self, module: torch.nn.Module) -> str:
         """A path such as `model.layers.0`. It starts with a dot if no variable holds the outermost module."""
         if not self._depth:
-            roots = [(name, value) for name, value in self._namespace.items() if value is module]
+            roots = [(name, value) for name, value in self._namespace().items() if value is module]
             self._paths = {}
             for name, root in roots[:1] or [("", module)]:
                 for path, child in root.named_modules():

@@ -8,6 +8,7 @@ import os
 import signal
 import sys
 import types
+import weakref
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ from typing import Any
 import torch
 
 from opfinder.runtime.worker.namespace import provided_values
+from opfinder.runtime.worker.script import become_script
 from opfinder.tracing import guard, protocol
 from opfinder.tracing.memory import mappings
 from opfinder.tracing.protocol import (
@@ -33,6 +35,7 @@ from opfinder.tracing.worker.entry import OBSERVER_NAME, EntryObserver
 from opfinder.tracing.worker.labels import ModuleLabels, label_formatting, mark_variables
 from opfinder.tracing.worker.limits import Watchdog, captured_output
 from opfinder.tracing.worker.recorder import OpRecorder
+from opfinder.tracing.worker.scope import ScopeChooser
 from opfinder.tracing.worker.variables import VariableReader, find_variables, is_memory
 
 
@@ -43,10 +46,12 @@ class Session:
         self._request = request
         self._scratch = scratch
         self._pid = os.getpid()
-        self._namespace = _main_namespace(request.script)
+        # Weak, since Python closes a script's open files as it exits only if nothing holds the namespace.
+        self._main = weakref.ref(_main_module(request))
         self._recorder = OpRecorder(f"{request.setup.text}\n{request.snippet.text}", request.device)
         self._watchdog = Watchdog(scratch, self._stop_recording)
-        self._variables: dict[str, Variable] | None = None  # as the last statement left them
+        self._variables: dict[str, Variable] | None = None  # all of them, as the last statement left them
+        self._scopes = ScopeChooser()
         self._future_flags = 0
         self._in_snippet = False
         self._stop_wanted = False
@@ -55,7 +60,7 @@ class Session:
         self._gdb_watches = False
         signal.signal(signal.SIGINT, self._on_interrupt)
         sys.addaudithook(self._on_audit)
-        ModuleLabels(self._namespace).install()
+        ModuleLabels(lambda: self._namespace).install()
         label_formatting()
         if request.under_gdb:  # a forked child would inherit gdb's traps, and die of them
             os.register_at_fork(
@@ -63,10 +68,15 @@ class Session:
                 after_in_parent=lambda: self._tell_gdb(protocol.GDB_RESUME),
             )
 
+    @property
+    def _namespace(self) -> dict[str, Any]:
+        main = self._main()
+        return vars(main) if main else {}
+
     def run(self) -> None:
         """Runs the statements until one raises, and sends an event for each thing that happens."""
         setup, snippet = self._request.setup, self._request.snippet
-        raised = None
+        raised, _held_while_it_runs = None, self._main()
         try:
             with guard.listening(guard.refuse_read_only):
                 statements = [(program, item) for program in (setup, snippet) for item in _load(program)]
@@ -92,8 +102,10 @@ class Session:
                 self._variables = None
 
     def _trace(self, index: int, statement: ast.stmt) -> None:
-        held = find_variables(self._namespace)
-        before = self._variables if self._variables is not None else self._describe(held)
+        scope = self._scopes.choose(statement, self._namespace)
+        held = find_variables(scope.within(self._namespace))
+        known = self._variables if scope.names is None else None
+        before = self._describe(held) if known is None else known
         _release_arrays(held, statement)
         self._namespace[OBSERVER_NAME] = observer = EntryObserver(statement, self._namespace)
         code = self._compile(statement, self._request.snippet)
@@ -108,20 +120,23 @@ class Session:
         finally:
             self._scratch.events.send(protocol.Returned())
             self._namespace.pop(OBSERVER_NAME, None)
-            now = find_variables(self._namespace)
+            now = find_variables(scope.within(self._namespace))
             self._recorder.resume()
             mark_variables(protocol.VARIABLES_AFTER, {**now, protocol.RESULT: result})
             spans = self._recorder.stop()
-            self._variables = self._describe(now)
+            after = self._describe(now)
+            self._scopes.note(scope, after)
+            self._variables = after if scope.names is None else None
             report = Finished(
                 statement=index,
                 entry=observer.entry(),
                 before=before,
-                after=self._variables,
+                after=after,
                 result=VariableReader().describe(result) if is_memory(result) else None,
                 spans=spans,
                 truncated=self._truncated,
                 guarded=self._guarded,
+                watched_all=scope.is_complete,
                 missed_gpu=self._recorder.missed_gpu(),
             )
             self._scratch.events.send(report)
@@ -187,16 +202,18 @@ class Session:
             signal.raise_signal(number)
 
 
-def _main_namespace(script: str | None) -> dict[str, Any]:
+def _main_module(request: TraceRequest) -> types.ModuleType:
     """A real `__main__`, so that pickle, dataclasses and imports of neighbours work as in a script."""
-    main = sys.modules["__main__"] = types.ModuleType("__main__")
-    namespace = vars(main)
-    namespace.update(provided_values())
-    if script:
-        namespace["__file__"] = script
-    sys.argv = [script or "-c"]
-    sys.path.insert(0, os.path.dirname(script) if script else os.getcwd())
-    return namespace
+    if request.script:
+        become_script(request.script, request.arguments)
+    else:
+        sys.modules["__main__"] = types.ModuleType("__main__")
+        sys.argv = ["-c"]
+        sys.path.insert(0, os.getcwd())
+    main = sys.modules["__main__"]
+    vars(main).update({name: value for name, value in provided_values().items() if name in request.provided})
+    main.__doc__ = ast.get_docstring(ast.parse(request.snippet.text), clean=False)
+    return main
 
 
 def _load(program: SourceText) -> list[ast.stmt]:

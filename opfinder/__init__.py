@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from opfinder.kernels.harness import run as run
     from opfinder.profiles.hotspots import profile as profile
     from opfinder.scripts.api import run_script as run_script
+    from opfinder.scripts.backend_needs import used_by as used_by
     from opfinder.scripts.block import checking as checking
     from opfinder.tracing.api import trace as trace
 
@@ -23,6 +24,7 @@ _HOMES = {
     "run": "opfinder.kernels.harness",
     "run_script": "opfinder.scripts.api",
     "checking": "opfinder.scripts.block",
+    "used_by": "opfinder.scripts.backend_needs",
     "profile": "opfinder.profiles.hotspots",
     "diff": "opfinder.changes.compare",
 }

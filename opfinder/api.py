@@ -7,16 +7,17 @@ import re
 import shutil
 from collections.abc import Sequence
 from copy import copy
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from opfinder.aten.dispatch_keys import DEFAULT_DEVICES, is_device, named_devices
+from opfinder.aten.dispatch_keys import DEFAULT_DEVICES, is_device, layer_of_key, named_devices
 from opfinder.aten.dtypes import DTYPES, find_dtype
 from opfinder.aten.names import OpName
 from opfinder.aten.python_api import NICKNAMES, TENSOR_NAMESPACE, operator_of
 from opfinder.errors import NotFoundError, UsageError
-from opfinder.model import Answer, Node, Operator
+from opfinder.model import Affected, Answer, Node, Operator, Support
 from opfinder.resolve.operators import describe
 from opfinder.resolve.queries.operator_lookup import find_operator
 from opfinder.resolve.queries.query import as_report
@@ -79,12 +80,17 @@ class Finder:
         complete: bool = True,
         dtype: str | None = None,
         why: bool = False,
+        layers: bool = False,
     ) -> Answer:
         """Where a call is implemented, for tensors of `dtype` or else float32.
 
-        `complete=False` is faster, and leaves out the unlikely branches. `why` adds what decided the ranking.
+        `complete=False` is faster, and leaves out the unlikely branches. `why` adds what decided the ranking,
+        and `layers` all that a call passes on its way to the kernel.
         """
-        request = Request(self._devices(devices), backward, complete, _dtype_name(dtype), why)
+        named = self._devices(devices)
+        # That takes further searches, which the usual lookups do without.
+        checks_support = named not in (DEFAULT_DEVICES, ("cpu",))
+        request = Request(named, backward, complete, _dtype_name(dtype), why, layers, checks_support)
         return self._resolver.where(query, request)
 
     def callers(self, name: str) -> Answer:
@@ -128,13 +134,34 @@ class Finder:
         pattern = pattern and _operator_pattern(pattern)
         listing = tensor_methods if methods else all_operators
         return tuple(
-            operator
+            self._with_fallback(operator, keys)
             for operator in listing(self._graph, lambda op: _matches(op, pattern))
             if (not mutating or operator.writes or operator.undeclared_writes)
             and (not views or operator.returns_view)
             and (not has_out or operator.out)
             and (not keys or any(key.lower() in keys for key in operator.dispatch_keys))
         )
+
+    def support(self, op: str, device: str) -> Support:
+        """Whether a device has a kernel for one overload, gets it for free, falls back, or lacks it."""
+        from opfinder.resolve.layers.serving import support_for
+
+        return support_for(self._graph, self._resolver.nodes, OpName.parse(op), self._devices([device])[0])
+
+    def affected(self, places: Sequence[str] = (), *, base: str | None = None) -> Affected:
+        """What a change to these files or `FILE:LINE`s can reach, and the tests to run.
+
+        Without any, it takes the checkout's changes against `base`, or against its main branch.
+        """
+        from opfinder.resolve.impact.report import affected_by
+
+        return affected_by(self.workspace, self._resolver, places, base)
+
+    def tests(self, query: str) -> Affected:
+        """The OpInfo entries and the tests that name an operator or a Python function."""
+        from opfinder.resolve.impact.report import tests_of
+
+        return tests_of(self.source, self._graph, self.where(query, complete=False))
 
     def coverage(self) -> Coverage:
         """How much of this source's operator table leads to a definition."""
@@ -146,10 +173,24 @@ class Finder:
         """The command that gets the source of that build of torch."""
         return self.workspace.fetch_hint(torch_version)
 
+    def _with_fallback(self, operator: Operator, devices: Sequence[str]) -> Operator:
+        if not devices:
+            return operator
+        from opfinder.resolve.layers.support import falls_back
+
+        step = self._graph.dispatcher.operator(OpName.parse(operator.op))
+        return replace(
+            operator, falls_back=any(step and falls_back(self._graph, step, one) for one in devices)
+        )
+
     def _devices(self, names: Sequence[str]) -> tuple[str, ...]:
         devices = named_devices([names] if isinstance(names, str) else names)
         for device in devices:
-            if not is_device(device) and device not in (known := self._dispatch_keys()):
+            if (
+                not is_device(device)
+                and not layer_of_key(device)
+                and device not in (known := self._dispatch_keys())
+            ):
                 raise UsageError(
                     f"no dispatch key is named {device}; use cpu, cuda, mps, sparse, nested, quantized, "
                     f"or one of: {', '.join(sorted(known))}"

@@ -8,7 +8,18 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 Role = Literal[
-    "python", "binding", "op", "meta", "impl", "stub", "kernel", "helper", "library", "backward", "raise"
+    "python",
+    "binding",
+    "op",
+    "meta",
+    "impl",
+    "stub",
+    "kernel",
+    "helper",
+    "library",
+    "backward",
+    "raise",
+    "rule",
 ]
 SourceKind = Literal["bundled", "folder", "tarball", "checkout", "fetched", "installed"]
 TraitKind = Literal["scalar-branch", "scalar-reciprocal", "vectorized", "parallel", "atomic", "tf32"]
@@ -23,6 +34,10 @@ NoteKind = Literal[
     "candidate",  # another thing that the query may mean
 ]
 ConditionKind = Literal["if", "else", "case"]
+# In the order in which a call passes them.
+LAYERS = ("autocast", "autograd", "vmap", "functionalize", "meta", "decomposition", "lowering")
+# The gravest first.
+SupportKind = Literal["missing", "decomposition", "fallback", "cpu only", "composite", "kernel"]
 
 
 @dataclass(frozen=True)
@@ -132,6 +147,7 @@ class Operator:
     out: str | None = None  # the out= form of this overload
     generated: bool = False
     binding: Place | None = None  # in a list of methods: the Python or C++ code that defines it by hand
+    falls_back: bool = False  # in a list for a device: its kernel there computes on the CPU
 
 
 class Reason(NamedTuple):
@@ -165,8 +181,46 @@ class Answer:
     file: str | None = None  # for a path: the file. `operators` then has those that it implements
     is_device_specific: bool = True  # False for code that is no kernel, and the same on every device
     why: Mapping[str, tuple[Ranked, ...]] = field(default_factory=dict)  # per device, if it was asked for
+    layers: Mapping[str, tuple[Node, ...]] = field(default_factory=dict)  # by `LAYERS`, if asked for
+    compiled: str | None = None  # with the layers: what torch.compile does with the operator
+    # Per device that was asked for, the operators on the call's way that have no kernel, or run on the CPU.
+    unsupported: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    falls_back: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     @property
     def best(self) -> tuple[Node, ...]:
         """The line that made a message, or else each device's first hit, or else where the call enters."""
         return self.raised[:1] or tuple(nodes[0] for nodes in self.answer.values() if nodes) or self.nodes[:1]
+
+
+@dataclass(frozen=True)
+class Support:
+    """How a device serves one operator."""
+
+    op: str
+    kind: SupportKind
+    node: Node | None = None  # its kernel, composite, fallback or decomposition
+    needs: tuple[str, ...] = ()  # the operators to implement for it: itself, its out= form, or those it calls
+
+
+class NamedTest(NamedTuple):
+    """An OpInfo entry or a test function."""
+
+    name: str
+    path: str
+    line: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Affected:
+    """What a change can reach, and the tests for it. Each list has the nearest first."""
+
+    source: Source
+    functions: tuple[Node, ...] = ()  # those that changed
+    operators: tuple[str, ...] = ()
+    python: tuple[str, ...] = ()  # the public Python functions that reach them
+    opinfos: tuple[NamedTest, ...] = ()
+    tests: tuple[NamedTest, ...] = ()
+    commands: tuple[str, ...] = ()
+    is_broad: bool = False  # so much uses it that the lists hold only the nearest
+    notes: tuple[str, ...] = ()

@@ -29,6 +29,16 @@ _NICKNAMES = {
     "gpu": ("cuda",),
     "rocm": ("cuda",),  # ROCm builds compile the CUDA sources
 }
+# By layer, the dispatch keys that are no backend, and plainer words for them.
+_LAYER_KEYS = {
+    "autocast": r"autocast\w*",
+    "autograd": r"autograd\w*|adinplaceorview",
+    "vmap": r"vmap\w*|(?:functorch)?batched\w*|functorchvmapmode",
+    "functionalize": r"functionali[sz]\w+",
+    "meta": r"meta|fake",
+    "decomposition": r"decomp\w*",
+    "lowering": r"lowering|inductor",
+}
 
 
 class DispatchKey(NamedTuple):
@@ -88,3 +98,10 @@ def backend(device: str) -> str:
 def is_device(name: str) -> bool:
     """Whether a name is a backend, or a kind of tensor on one, even if no kernel exists for it."""
     return DispatchKey.parse(name).is_device
+
+
+def layer_of_key(key: str) -> str | None:
+    """The layer that `--device Autograd` or the like means; None for a backend."""
+    if key in DEFAULT_DEVICES:  # spares most queries the patterns
+        return None
+    return next((layer for layer, pattern in _LAYER_KEYS.items() if re.fullmatch(pattern, key)), None)

@@ -32,6 +32,7 @@ COMMANDS = {
     "run": CommandEntry("run"),
     "callers": CommandEntry("where", "CALLERS_EXAMPLES", TextCommand),
     "ops": CommandEntry("ops", command_class=TextCommand),
+    "affected": CommandEntry("affected", command_class=TextCommand),
     "diff": CommandEntry("diff", command_class=TextCommand),
     "fetch": CommandEntry("fetch"),
     "doctor": CommandEntry("doctor"),

@@ -25,13 +25,16 @@ def fetch(
     repo: Annotated[
         str | None, typer.Option("--repo", metavar="URL", help="A fork or mirror: a git URL or a folder.")
     ] = None,
+    tests: Annotated[
+        bool, typer.Option("--tests", help="Also the test folder, for affected and --tests.")
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Download and index the source of your PyTorch version."""
     with reporting_errors(as_json):
         try:
             with progress_bar("Downloading") as progress:
-                fetched = fetch_source(version, repo=repo, progress=progress)
+                fetched = fetch_source(version, repo=repo, tests=tests, progress=progress)
         except (KeyboardInterrupt, SystemExit):
             notice("the download was interrupted; nothing was kept")
             raise

@@ -18,7 +18,7 @@ def mcp(
         bool, typer.Option("--allow-run", help="Also offer the tools that execute any Python code.")
     ] = False,
 ) -> None:
-    """Serve where, callers, ops and diff to a coding agent (MCP, on stdio)."""
+    """Serve where, callers, ops, affected and diff to a coding agent (MCP, on stdio)."""
     folders = [Path(folder) for folder in extra or ()]
     with reporting_errors():
         choose(source, installed_torch())  # a mistyped path should fail now, not in the agent's first call

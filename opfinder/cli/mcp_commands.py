@@ -29,7 +29,7 @@ class CommandResult(NamedTuple):
 
 
 async def run_command(words: list[str], feed: str, most_bytes: int, from_end: bool) -> CommandResult:
-    """Keeps the start of the output, or its end. Files stand for the pipes, since the output may be endless."""
+    """Keeps the start of the output, or its end. Files stand for pipes, since the output may be endless."""
     environment = {**os.environ, "COLUMNS": "80", "PYTHONIOENCODING": "utf-8", "TTY_COMPATIBLE": "0"}
     with (
         tempfile.TemporaryFile() as stdin,

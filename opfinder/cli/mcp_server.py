@@ -19,6 +19,7 @@ from opfinder.cli.mcp_commands import run_command
 from opfinder.errors import NotFoundError, OpfinderError, UsageError
 from opfinder.render.diff.terminal import WIDEST, difference_lines
 from opfinder.render.views import ViewOptions, plain_text
+from opfinder.render.where.affected import affected_lines, suite_lines
 from opfinder.render.where.compact import compact_answer, compact_operators
 
 _INSTRUCTIONS = (
@@ -63,8 +64,10 @@ def build_server(
     server = _Server("opfinder", instructions=_INSTRUCTIONS, version=__version__, log_level="WARNING")
     tools = _Tools(source, extra)
     offered: dict[Callable[..., object], ToolAnnotations] = {
-        **dict.fromkeys((tools.where, tools.callers, tools.ops, tools.diff), _READS),
-        **dict.fromkeys((tools.trace, tools.run, tools.run_script) if allow_run else (), _RUNS_CODE),
+        **dict.fromkeys((tools.where, tools.callers, tools.ops, tools.affected, tools.diff), _READS),
+        **dict.fromkeys(
+            (tools.trace, tools.run, tools.run_script, tools.used_by) if allow_run else (), _RUNS_CODE
+        ),
     }
     for tool, annotations in offered.items():
         server.add_tool(tool, annotations=annotations, structured_output=False)
@@ -85,11 +88,20 @@ class _Tools:
         backward: Annotated[bool, Field(description="The gradient's code instead.")] = False,
         everything: Everything = False,
         device: Device = None,
+        layers: Annotated[
+            bool, Field(description="Also autocast, autograd, vmap, meta and Inductor.")
+        ] = False,
+        tests: Annotated[bool, Field(description="Also its OpInfo entries and tests.")] = False,
     ) -> str:
         """The kernels that implement a PyTorch call, best first, and the trail from Python down to them."""
         with self._finder() as finder:
-            answer = finder.where(query, _devices(device, devices), backward=backward, complete=everything)
-            return _reply(compact_answer(answer, everything), finder.notices)
+            answer = finder.where(
+                query, _devices(device, devices), backward=backward, complete=everything, layers=layers
+            )
+            suites = (
+                plain_text(suite_lines(finder.tests(query), ViewOptions(everything, WIDEST))) if tests else ""
+            )
+            return _reply(f"{compact_answer(answer, everything)}\n{suites}", finder.notices)
 
     def callers(
         self, name: Annotated[str, Field(description="A C++ function, kernel or dispatch stub.")]
@@ -117,6 +129,19 @@ class _Tools:
             )
             return _reply(compact_operators(found, finder.source, limit), finder.notices)
 
+    def affected(
+        self,
+        places: Annotated[
+            tuple[str, ...], Field(description="FILE or FILE:LINE. Default: the git diff.")
+        ] = (),
+        base: Annotated[str | None, Field(description="The commit to compare with. Default: main.")] = None,
+        everything: Everything = False,
+    ) -> str:
+        """The operators that a change to PyTorch reaches, their tests, and pytest commands for them."""
+        with self._finder() as finder:
+            lines = affected_lines(finder.affected(places, base=base), ViewOptions(everything, WIDEST))
+            return _reply(plain_text(lines), finder.notices)
+
     def diff(
         self,
         query: Query,
@@ -135,9 +160,17 @@ class _Tools:
             notices = [*old.workspace.index_notices, *new.workspace.index_notices]
             return _reply(plain_text(lines), notices)
 
-    async def trace(self, code: str, setup: str = "", device: str = "cpu") -> str:
+    async def trace(
+        self,
+        code: str,
+        setup: str = "",
+        device: str = "cpu",
+        keys: Annotated[bool, Field(description="Also the dispatch keys that each call passes.")] = False,
+    ) -> str:
         """Runs Python code with the user's rights. Gives the ATen ops it calls and its effects on memory."""
-        return await self._command(["trace", f"--setup={setup}", f"--device={device}", "-"], code)
+        return await self._command(
+            ["trace", f"--setup={setup}", f"--device={device}", *["--keys"] * keys, "-"], code
+        )
 
     async def run(
         self,
@@ -174,8 +207,18 @@ class _Tools:
         words = ["run", f"--file={script}", f"--timeout={timeout}", *options, "--", *arguments]
         return await self._command(words, from_end=True)  # the report follows the script's own output
 
+    async def used_by(
+        self,
+        script: Annotated[str, Field(description="The path of a Python file.")],
+        device: Annotated[str, Field(description="Such as mps, xpu or privateuse1.")],
+        arguments: tuple[str, ...] = (),
+    ) -> str:
+        """Runs a script on the CPU with the user's rights, and lists its operators that a backend lacks."""
+        words = ["ops", f"--used-by={script}", f"--device={device}", "--", *arguments]
+        return await self._command(words, from_end=True)
+
     async def _command(self, words: list[str], feed: str = "", from_end: bool = False) -> str:
-        """Code runs under a command of its own, which a cancelled call can stop, and which blocks no lookup."""
+        """Code runs under a command of its own, which a cancelled call can stop and which blocks nothing."""
         command, *rest = words
         sources = [*_each("--source", [self._source] if self._source else []), *_each("--extra", self._extra)]
         done = await run_command([command, *sources, *rest], feed, _MAX_CHARACTERS + 1, from_end)

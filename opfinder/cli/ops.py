@@ -1,9 +1,11 @@
 """`opfinder ops`."""
 
-from typing import Annotated
+import sys
+from typing import Annotated, NoReturn
 
 import typer
 
+from opfinder.api import Finder
 from opfinder.cli.common import (
     ExtraOption,
     JsonOption,
@@ -12,8 +14,9 @@ from opfinder.cli.common import (
     pasted_argument,
     reporting_errors,
 )
-from opfinder.cli.output import print_rendering
-from opfinder.errors import NotFoundError
+from opfinder.cli.output import print_rendering, view_options
+from opfinder.cli.signals import interrupt_on_signals
+from opfinder.errors import NotFoundError, UsageError
 from opfinder.render.json import json_line, operator_json
 from opfinder.render.where.operators import operator_lines
 
@@ -23,11 +26,16 @@ Examples:
   opfinder ops "*norm*" --mutating
   opfinder ops --methods --views
   opfinder ops --device mps --json
+  opfinder ops --used-by model.py --device mps
 """
 
 
 def ops(
     pattern: Annotated[str | None, typer.Argument(help="A part of the name, or a glob.")] = None,
+    arguments: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[-- ARGS]", help="With --used-by, the script's own arguments."),
+    ] = None,
     mutating: Annotated[bool, typer.Option("--mutating", help="Those that write an argument.")] = False,
     views: Annotated[bool, typer.Option("--views", help="Those that can return a view.")] = False,
     has_out: Annotated[bool, typer.Option("--has-out", help="Those with an out= form.")] = False,
@@ -35,13 +43,31 @@ def ops(
     device: Annotated[
         str | None, typer.Option("--device", metavar="D", help="Those with a kernel of their own for D.")
     ] = None,
+    used_by: Annotated[
+        str | None,
+        typer.Option(
+            "--used-by", metavar="SCRIPT", help="Run a script on the CPU, and sort its operators for D."
+        ),
+    ] = None,
+    everything: Annotated[
+        bool, typer.Option("--all", help="With --used-by, a place for every operator.")
+    ] = False,
     source: SourceOption = None,
     extra: ExtraOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """List operators."""
+    """List operators, or those that a script uses and a backend lacks."""
     with reporting_errors(as_json):
         finder = open_finder(source, extra)
+        if used_by is not None:
+            if not device or mutating or views or has_out or methods:
+                raise UsageError(
+                    "--used-by takes a device and no filter, as in --used-by model.py --device mps"
+                )
+            words = [] if pattern is None else [pattern, *(arguments or ())]
+            _show_needs(used_by, words, device, finder, everything, as_json)
+        if arguments:
+            raise UsageError(f"{arguments[0]!r} is one argument too many; give one pattern, in quotes")
         found = finder.operators(
             pattern and pasted_argument(pattern),
             mutating=mutating,
@@ -57,3 +83,15 @@ def ops(
             print(json_line(operator_json(operator)))
     else:
         print_rendering(operator_lines(found, finder.source, finder.workspace.permalink))
+
+
+def _show_needs(
+    script: str, arguments: list[str], device: str, finder: Finder, everything: bool, as_json: bool
+) -> NoReturn:
+    from opfinder.render.backend_needs import needs_json, needs_lines
+    from opfinder.scripts.backend_needs import used_by
+
+    interrupt_on_signals()
+    needs = used_by(script, device, arguments, output=sys.stderr.fileno() if as_json else None, finder=finder)
+    print_rendering(json_line(needs_json(needs)) if as_json else needs_lines(needs, view_options(everything)))
+    raise typer.Exit(1 if needs.ending else 0)

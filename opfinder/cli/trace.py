@@ -79,6 +79,9 @@ def trace(
     gdb: Annotated[
         bool, typer.Option("--gdb", help="Print a gdb script that breaks on the kernels instead.")
     ] = False,
+    keys: Annotated[
+        bool, typer.Option("--keys", help="Show the dispatch keys that each call passes, and why.")
+    ] = False,
     everything: Annotated[bool, typer.Option("--all", help="Show every op, argument and effect.")] = False,
     source: SourceOption = None,
     extra: ExtraOption = None,
@@ -113,6 +116,7 @@ def trace(
                 python=python,
                 confirm=confirm,
                 gdb=gdb,
+                keys=keys,
                 filename=None if file == Path("-") else file,
                 arguments=arguments or (),
                 finder=open_finder(source, extra, python),

@@ -21,7 +21,9 @@ from opfinder.cli.common import (
 )
 from opfinder.cli.output import print_listings, print_rendering, view_options
 from opfinder.errors import NotFoundError, OpfinderError, UsageError
-from opfinder.render.json import json_line
+from opfinder.model import Affected, Answer
+from opfinder.render.json import answer_json, json_line, tests_json
+from opfinder.render.views import ViewOptions
 from opfinder.render.where.formats import FORMATS
 
 WHERE_EXAMPLES = """\b
@@ -31,6 +33,8 @@ Examples:
   opfinder where 'torch.div(a, b, rounding_mode="floor")' --show
   opfinder where F.conv2d --backward
   opfinder where add --device sparse
+  opfinder where torch.linalg.eigh --device mps
+  opfinder where layer_norm --layers
   opfinder where "mat1 and mat2 shapes cannot be multiplied (2x3 and 4x5)"
   python train.py 2>&1 | opfinder where -
   opfinder where --profile trace.json.gz
@@ -70,13 +74,20 @@ def where(
     device: Annotated[
         list[str] | None,
         typer.Option(
-            "--device", metavar="D", help="cpu, cuda, mps, sparse, nested, quantized or a dispatch key."
+            "--device",
+            metavar="D",
+            help="cpu, cuda, mps, sparse, nested, quantized, or a dispatch key such as Autograd.",
         ),
     ] = None,
     dtype: Annotated[
         str | None, typer.Option("--dtype", metavar="T", help="The tensors' dtype, if it is not float32.")
     ] = None,
     why: Annotated[bool, typer.Option("--why", help="Show what put the first answer ahead.")] = False,
+    layers: Annotated[
+        bool,
+        typer.Option("--layers", help="Show autocast, autograd, vmap, meta, decomposition and lowering."),
+    ] = False,
+    tests: Annotated[bool, typer.Option("--tests", help="List its OpInfo entries and tests.")] = False,
     profile: Annotated[
         str | None,
         typer.Option(
@@ -96,6 +107,8 @@ def where(
     with reporting_errors(format_name == "json"):
         if profile is not None and (queries or format_name not in ("terminal", "json")):
             raise UsageError("--profile takes no query, and prints for the terminal or with --json")
+        if tests and format_name not in ("terminal", "json"):
+            raise UsageError("--tests prints for the terminal or with --json")
         if profile is None and not queries:
             queries = [pasted_argument("-") if sys.stdin and not sys.stdin.isatty() else ""]
         finder = open_finder(source, extra)
@@ -106,11 +119,16 @@ def where(
     def present(query: str) -> None:
         complete = everything or output.needs_whole_trail
         said = finder.notices
-        answer = finder.where(query, device or (), backward=backward, complete=complete, dtype=dtype, why=why)
+        answer = finder.where(
+            query, device or (), backward=backward, complete=complete, dtype=dtype, why=why, layers=layers
+        )
         for message in finder.notices:  # a wheel is read as lookups need it
             if message not in said:
                 notice(message)
-        print_rendering(output.view(answer, options))
+        if tests:
+            _show_with_tests(answer, finder.tests(query), options, as_json=format_name == "json")
+        else:
+            print_rendering(output.view(answer, options))
         # These two import much that a plain lookup does without.
         if show and format_name == "terminal":
             from opfinder.render.where.code import code_listings
@@ -146,6 +164,17 @@ def callers(
     _present_each(
         names, lambda name: print_rendering(output.view(finder.callers(name), options)), format_name
     )
+
+
+def _show_with_tests(answer: Answer, tests: Affected, options: ViewOptions, as_json: bool) -> None:
+    from opfinder.render.where.affected import suite_lines
+    from opfinder.render.where.terminal import answer_lines
+
+    if as_json:
+        notes = [*answer.notes, *tests.notes]
+        print(json_line({**answer_json(answer), **tests_json(tests), "notes": notes}))
+    else:
+        print_rendering([*answer_lines(answer, options), *suite_lines(tests, options)])
 
 
 def _show_profile(file: str, finder: Finder, everything: bool, as_json: bool) -> None:

@@ -154,6 +154,11 @@ class Index:
             name=name,
         )
 
+    def files_mentioning(self, name: str) -> list[str]:
+        """The files that call a name, or that use it as a macro."""
+        sql = "SELECT path FROM mentions CROSS JOIN files ON files.id = mentions.file WHERE name = :hash"
+        return sorted(path for (path,) in self._select(sql, hash=name_hash(name)))
+
     def count_mentions(self, name: str) -> int:
         """The number of files that call a name."""
         found = self._select("SELECT count(*) FROM mentions WHERE name = :hash", hash=name_hash(name))

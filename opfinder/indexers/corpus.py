@@ -7,6 +7,11 @@ from functools import lru_cache
 OPERATOR_TABLE = "aten/src/ATen/native/native_functions.yaml"
 FOLDERS = ("aten/src/ATen", "c10", "caffe2/serialize", "tools/autograd", "torch", "torchgen")
 
+TESTS = "test"  # the folder is searched as text when it is there, and never indexed
+OPINFO_FILES = re.compile(
+    r"torch/testing/_internal/(?:common_methods_invocations|opinfo/definitions/\w+)\.py"
+)
+
 HEADERS = (".h", ".cuh", ".hpp")
 CPP = (".cpp", ".cc", ".cu", ".mm", *HEADERS)
 
@@ -26,14 +31,16 @@ _SKIPPED = re.compile(
         |flash_attn/kernels|mem_eff_attention/[^/]+|_vendor|serialized_patterns)(?:/|$)
     |^(?:aten/src/ATen|c10)/(?:benchmarks?|mobile)(?:/|$)
     |^aten/src/ATen/cpu/vec/(?:sve|vec\d+/(?:vsx|zarch))(?:/|$)
-    |^torch/(?:testing/_internal|lib|include|bin|share|_export/db/examples|_inductor/autoheuristic/artifacts)(?:/|$)
+    |^torch/testing/_internal/(?!opinfo(?:/definitions)?$)
+    |^torch/(?:lib|include|bin|share|_export/db/examples|_inductor/autoheuristic/artifacts)(?:/|$)
     |^torch/csrc/(?:lazy|deploy|inductor/[^/]+|jit/(?:backends|codegen|mobile|tensorexpr))(?:/|$)
     |^torchgen/(?!dest$)""",
     re.X,
 )
 # The first pattern that matches the start of a path decides.
 _PYTHON_DEPTHS = (
-    (Depth.NOTHING, r"torch/(?:csrc/|_\w+_docs\.py)"),
+    (Depth.DEFINITIONS, OPINFO_FILES.pattern),
+    (Depth.NOTHING, r"torch/(?:csrc/|_\w+_docs\.py|testing/_internal/)"),
     (Depth.DEFINITIONS, r"torch/(?:_meta_reg|overrides)"),
     (Depth.CALLS, r"torch/(?:hub|_lobpcg|_jit_int|_guards|masked/maskedtensor/)"),
     (
@@ -92,7 +99,7 @@ def wanted_file(path: str) -> bool:
 
 
 def wanted_extra_file(path: str) -> bool:
-    return path.endswith((*CPP, ".py"))
+    return path.endswith((*CPP, ".py", ".metal", "/native_functions.yaml"))
 
 
 @lru_cache(maxsize=16384)
@@ -104,6 +111,8 @@ def depth_of(path: str) -> Depth:
         return Depth.NOTHING
     if path.endswith(".py"):
         return _first_match(_PYTHON_DEPTHS, path)
+    if path.endswith(".metal"):
+        return Depth.DEFINITIONS
     if path.endswith(CPP) and not path.endswith(("_test.cpp", "_test.cc")):
         return _first_match(_CPP_DEPTHS, path)
     return Depth.NOTHING

@@ -171,6 +171,48 @@ class Derivative(NamedTuple):
     node: str  # MulBackward0; empty if the op is not differentiable
     key: str = ""  # the autograd dispatch key, if not the default one
     calls: Sequence[CallSite] = ()
+    forward_mode: str = ""  # `formula`, or the generator's word for one that it derives, such as auto_linear
+
+
+class Rule(NamedTuple):
+    """Registers an operator in a layer above its kernels: a dispatch key, or one of Python's tables."""
+
+    target: str  # an overload; with `is_packet`, all of that name
+    table: str  # the dispatch key, or one of `RuleTable`
+    line: int
+    functions: Sequence[str] = ()  # C++: the names that may be the rule, the likeliest first. Python: its one
+    policy: str = ""  # of autocast
+    is_packet: bool = False
+    function_line: int = 0  # of the Python function's `def`, which is in the same file
+    operators: Sequence[str] = ()  # those that the Python function names
+
+
+class RuleTable:
+    """The tables that Python fills."""
+
+    META: Final = "meta"
+    FAKE: Final = "fake"
+    DECOMPOSITION: Final = "decomposition"
+    INDUCTOR_DECOMPOSITION: Final = "inductor decomposition"
+    SELECTED: Final = "selected"  # Inductor uses the operator's general decomposition
+    EXCLUDED: Final = "excluded"  # unless it is listed here
+    LOWERING: Final = "lowering"
+    FALLBACK: Final = "fallback"  # Inductor calls the eager kernel
+    LIST: Final = "list"  # of C++: a header's list of operators, whose name stands in `functions`
+
+
+class ShaderUse(NamedTuple):
+    """A string in MPS code that may name a Metal shader."""
+
+    name: str
+    line: int
+
+
+class OpInfo(NamedTuple):
+    """An entry of PyTorch's database of operator tests."""
+
+    name: str  # nn.functional.softmin
+    line: int
 
 
 class Binding(NamedTuple):
@@ -221,6 +263,9 @@ Fact = (
     | OperatorEntry
     | UnknownKey
     | Derivative
+    | Rule
+    | ShaderUse
+    | OpInfo
     | Binding
     | Definition
     | GeneratorDefinition
@@ -311,6 +356,11 @@ OVERRIDES: Final = FactKind("override", Registration)  # by overload; registered
 UNKNOWN_KEYS: Final = FactKind("unknown", UnknownKey)
 DERIVATIVES: Final = FactKind("derivative", Derivative)  # by overload
 BACKWARD_NODES: Final = FactKind("node", Derivative)  # by node, and without calls
+RULES: Final = FactKind("rule", Rule)  # by the name that all overloads share, or by that of a header's list
+FALLBACKS: Final = FactKind("fallback", Registration)  # for all operators; by dispatch key, in lower case
+SHADERS: Final = FactKind("shader", Function)
+SHADER_USES: Final = FactKind("launches", ShaderUse)  # by path
+OPINFOS: Final = FactKind("opinfo", OpInfo)  # by the operator or the Python function that it tests
 BINDINGS: Final = FactKind("binding", Binding)  # by the name in Python
 DEFINITIONS: Final = FactKind("py", Definition)  # by dotted name
 GENERATORS: Final = FactKind("generator", GeneratorDefinition)

@@ -21,6 +21,24 @@ def _native_functions(path: str, text: str, macros: HeaderMacros, found: Extract
     index_native_functions(text, found)
 
 
+def _backend_table(path: str, text: str, macros: HeaderMacros, found: Extraction) -> None:
+    from opfinder.indexers.tables.native_functions import index_backend_table
+
+    index_backend_table(text, found)
+
+
+def _opinfos(path: str, text: str, macros: HeaderMacros, found: Extraction) -> None:
+    from opfinder.indexers.python.opinfos import index_opinfos
+
+    index_opinfos(text, found)
+
+
+def _metal(path: str, text: str, macros: HeaderMacros, found: Extraction) -> None:
+    from opfinder.indexers.cpp.idioms.shaders import index_shaders
+
+    index_shaders(text, found)
+
+
 def _python_module(path: str, text: str, macros: HeaderMacros, found: Extraction) -> None:
     from opfinder.indexers.python.module import index_module
 
@@ -42,9 +60,12 @@ def _cpp(path: str, text: str, macros: HeaderMacros, found: Extraction) -> None:
 # The first pattern that matches a path decides. `corpus.py` says which files come here at all.
 _INDEXERS: dict[str, _Indexer] = {
     "*/derivatives.yaml": _derivatives,
+    "/*/native_functions.yaml": _backend_table,
     "*/native_functions.yaml": _native_functions,
     "torchgen/*.py": _code_generator,
     "tools/autograd/*.py": _code_generator,
+    "torch/testing/_internal/*.py": _opinfos,
+    "*.metal": _metal,
     "*.py": _python_module,
     "*": _cpp,
 }
@@ -60,8 +81,8 @@ def index_file(path: str, text: str, macros: HeaderMacros) -> Extraction:
 
 
 def macros_of_header(path: str, text: str) -> dict[str, str]:
-    """What a file adds to the `HeaderMacros`: its encoded macros by name, if it is a header of the core."""
-    if not path.endswith(HEADERS) or depth_of(path) != Depth.CORE:
+    """What a header of the core or of vmap adds to the `HeaderMacros`: its encoded macros by name."""
+    if not path.endswith(HEADERS) or (depth_of(path) != Depth.CORE and "/ATen/functorch/" not in path):
         return {}
     from opfinder.indexers.cpp.idioms.known import CLAIMS
     from opfinder.indexers.cpp.macros import exported_macros

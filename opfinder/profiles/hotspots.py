@@ -19,6 +19,7 @@ from opfinder.model import Node, Source
 from opfinder.profiles.chrome_trace import read_trace
 from opfinder.profiles.tables import read_table
 from opfinder.profiles.timings import Clock, Timing, Timings
+from opfinder.resolve.layers.fused_names import fused_name
 from opfinder.support.pasted import without_decoration
 
 LARGEST_PROFILE = 2**30  # bytes, unpacked
@@ -109,7 +110,7 @@ def _hotspot(timing: Timing, clock: Clock, finder: Finder) -> Hotspot:
     hotspot = Hotspot(timing.name, timing.microseconds, timing.calls, tuple(launchers[:_MOST_OPERATORS]))
     device = "cuda" if clock == "device" else "cpu"
     # A label of the user's own, such as `forward`, must not be taken for a function of that name.
-    is_pytorchs = "::" in timing.name or "Backward" in timing.name
+    is_pytorchs = "::" in timing.name or "Backward" in timing.name or fused_name(timing.name)
     is_label = not is_pytorchs and (clock == "cpu" or re.fullmatch(r"[a-zA-Z][a-z ]*|.*#.*", timing.name))
     for query in (*([] if is_label else [timing.name]), *launchers[:1]):
         try:
@@ -119,14 +120,17 @@ def _hotspot(timing: Timing, clock: Clock, finder: Finder) -> Hotspot:
         source = replace(
             answer.best[0], children=(), inferred=answer.best[0].inferred or query != timing.name
         )
-        names = [operator.op for operator in answer.operators[:1]] or answer.reached_from
+        is_fused = bool(fused_name(query))
+        names = [
+            operator.op for operator in answer.operators[: None if is_fused else 1]
+        ] or answer.reached_from
         packets = tuple(dict.fromkeys(OpName.parse(name).packet if "::" in name else name for name in names))
         is_own = bool(answer.operators) and query == timing.name
         return replace(
             hotspot,
-            operators=hotspot.operators or packets[:_MOST_OPERATORS],
+            operators=packets if is_fused else hotspot.operators or packets[:_MOST_OPERATORS],
             operators_inferred=not hotspot.operators and not is_own,
             source=source,
-            note=answer.notes[0] if source.inferred and answer.notes else None,
+            note=answer.notes[0] if (source.inferred or is_fused) and answer.notes else None,
         )
     return replace(hotspot, note="not in PyTorch's source")

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from opfinder.errors import NotFoundError, OpfinderError
-from opfinder.model import Answer, Node, Operator, Ranked, Source
+from opfinder.model import Affected, Answer, Node, Operator, Ranked, Source
 
 SCHEMA = 1
 
@@ -67,6 +67,10 @@ def answer_json(answer: Answer) -> dict[str, Any]:
     optional = {
         "file": answer.file,
         "raised": [node_json(node) for node in answer.raised],
+        "layers": {layer: [node_json(node) for node in nodes] for layer, nodes in answer.layers.items()},
+        "compiled": answer.compiled,
+        "unsupported": dict(answer.unsupported),
+        "falls_back": dict(answer.falls_back),
         "why": {device: list(map(_ranked_json, ranked)) for device, ranked in answer.why.items()},
     }
     return {
@@ -79,6 +83,27 @@ def answer_json(answer: Answer) -> dict[str, Any]:
         "notes": answer.notes,
         "is_device_specific": answer.is_device_specific,
         **{key: value for key, value in optional.items() if value},
+    }
+
+
+def affected_json(affected: Affected) -> dict[str, Any]:
+    return {
+        "source": source_json(affected.source),
+        "functions": [node_json(node) for node in affected.functions],
+        "operators": affected.operators,
+        "python": affected.python,
+        **tests_json(affected),
+        "is_broad": affected.is_broad,
+        "notes": affected.notes,
+    }
+
+
+def tests_json(affected: Affected) -> dict[str, Any]:
+    return {
+        "opinfos": [entry.name for entry in affected.opinfos],
+        "opinfo_places": [entry._asdict() for entry in affected.opinfos],
+        "tests": [test._asdict() for test in affected.tests],
+        "commands": affected.commands,
     }
 
 

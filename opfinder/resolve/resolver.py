@@ -7,9 +7,17 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
-from opfinder.aten.dispatch_keys import COMPOSITE_KEYS, DEFAULT_DEVICES, backend, named_devices
+from opfinder.aten.dispatch_keys import (
+    COMPOSITE_KEYS,
+    DEFAULT_DEVICES,
+    backend,
+    is_device,
+    layer_of_key,
+    named_devices,
+)
 from opfinder.errors import NotFoundError
 from opfinder.model import Answer, Node, Ranked
+from opfinder.resolve.layers.fused_names import fused_name
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.linking.steps import Link, Tier, TrailStep
 from opfinder.resolve.operators import describe
@@ -32,6 +40,7 @@ from opfinder.resolve.words import words_of
 from opfinder.workspace.snapshot import Workspace
 
 if TYPE_CHECKING:
+    from opfinder.resolve.layers.answers import LayerAnswers
     from opfinder.resolve.reports import Reports
 
 # The forward trail and one of the others stay under the 1,000 nodes that an answer may have.
@@ -51,6 +60,8 @@ class Request(NamedTuple):
     complete: bool = True
     dtype: str = ""
     why: bool = False
+    layers: bool = False
+    checks_support: bool = False  # the user named the devices, and wants to know whether the call runs there
 
 
 class Resolver:
@@ -61,10 +72,12 @@ class Resolver:
         self.starts = Starts(self.graph, workspace.source.version)
         self._source = workspace.source
         self._fetch_hint = workspace.fetch_hint
-        self._nodes = NodeMaker(workspace)
+        self.nodes = NodeMaker(workspace)
 
     def where(self, query: str, request: Request) -> Answer:
         """Each device's kernels, and the trail to them."""
+        if name := fused_name(query):
+            return self._layers.fused_kernel(query, name)
         parsed = parse_query(query)
         if isinstance(parsed, Report):
             return self._report(query, parsed, request)
@@ -87,7 +100,13 @@ class Resolver:
     def _reports(self) -> Reports:
         from opfinder.resolve.reports import Reports  # no other query needs the messages
 
-        return Reports(self.graph, self.starts, self._nodes)
+        return Reports(self.graph, self.starts, self.nodes)
+
+    @cached_property
+    def _layers(self) -> LayerAnswers:
+        from opfinder.resolve.layers.answers import LayerAnswers
+
+        return LayerAnswers(self.graph, self.nodes, self._source)
 
     def _report(self, query: str, report: Report, request: Request) -> Answer:
         if not (raised := self._reports.answer(report)):
@@ -118,13 +137,29 @@ class Resolver:
             query,
             self._source,
             answer={},
-            nodes=tuple(map(self._nodes.tree, trees)),
+            nodes=tuple(map(self.nodes.tree, trees)),
             operators=tuple(describe(self.graph, step) for step in origins if step.role == "op"),
             reached_from=tuple(step.name for step in callers.origins),
             file=start.file,
         )
 
     def _call(self, query: str, start: Start, request: Request) -> Answer:
+        """The kernels for the backends among the devices, and for the other keys their layers."""
+        keys = [device for device in request.devices if layer_of_key(device)]
+        backends = [device for device in request.devices if device not in keys]
+        answer, searches = self._kernels(query, start, request._replace(devices=backends or ["cpu"]))
+        if not backends:  # the CPU's trail only shows the way to the operator
+            answer = replace(answer, answer={}, notes=tuple(start.notes), is_device_specific=True)
+        if keys or request.layers:
+            operator = next(iter(start.operators or _first_operator(searches)), None)
+            answer = self._layers.with_layers(
+                answer, operator, next(iter(searches.values())), keys, request.layers
+            )
+        if request.checks_support and not (start.is_internal or request.backward):
+            answer = self._layers.with_gaps(answer, start, list(filter(is_device, backends)))
+        return answer
+
+    def _kernels(self, query: str, start: Start, request: Request) -> tuple[Answer, dict[str, Search]]:
         devices = request.devices
         start.dtype = request.dtype or start.dtype
         if start.device and tuple(devices) == DEFAULT_DEVICES:
@@ -149,11 +184,11 @@ class Resolver:
             *override_notes(self.graph, searches.values()),
         ]
         operators = start.operators or _first_operator(searches)
-        return Answer(
+        found = Answer(
             query,
             self._source,
             answer=answer,
-            nodes=tuple(map(self._nodes.tree, trees)),
+            nodes=tuple(map(self.nodes.tree, trees)),
             operators=tuple(describe(self.graph, step) for step in operators),
             reached_from=tuple(step.name for step in callers.origins) if callers else (),
             notes=tuple(dict.fromkeys(notes)),
@@ -164,6 +199,7 @@ class Resolver:
                 if request.why and nodes
             },
         )
+        return found, searches
 
     def callers(self, query: str) -> Answer:
         """The ways from operators down to what a query names."""
@@ -189,7 +225,7 @@ class Resolver:
             query,
             self._source,
             answer={},
-            nodes=tuple(map(self._nodes.tree, trees)),
+            nodes=tuple(map(self.nodes.tree, trees)),
             reached_from=tuple(step.name for step in callers.origins),
             notes=tuple(notes),
         )
@@ -213,7 +249,7 @@ class Resolver:
             is_guess = start.is_guess or any(search.link_to(above).is_guess for above in search.way_to(step))
             alone = link._replace(line=0, inferred=is_guess)
             nodes.append(
-                self._nodes.node(alone, _devices_of(link), main=step in way, dtypes=self.graph.dtypes(step))
+                self.nodes.node(alone, _devices_of(link), main=step in way, dtypes=self.graph.dtypes(step))
             )
         return tuple(nodes)
 
@@ -232,7 +268,7 @@ class Resolver:
         if not steps or not runs_kernel(search):
             return (Ranked(first, ()),)
         return tuple(
-            Ranked(self._nodes.node(search.link_to(found.step)._replace(line=0, branch=0)), found.reasons)
+            Ranked(self.nodes.node(search.link_to(found.step)._replace(line=0, branch=0)), found.reasons)
             for found in weighed_ways(search, steps[0])
         )
 

@@ -49,13 +49,14 @@ def run_script(
     save_inputs: str | PathLike[str] | None = None,
     output: IO[bytes] | int | None = None,
     progress: Callable[[Progress], None] | None = None,
+    explain: bool = True,
     finder: Finder | None = None,
 ) -> ScriptRun:
     """Runs a script once, with your rights, and checks each operator call that it makes.
 
     The arguments are those of `opfinder run -f`; `docs/run-scripts.md` describes them. With `output`, what
-    the script prints goes to that file or descriptor. A script that fails or is interrupted still gives a
-    ScriptRun, with `ending` set.
+    the script prints goes to that file or descriptor. Without `explain`, the culprit gets no cause and
+    no reproduction. A script that fails or is interrupted still gives a ScriptRun, with `ending` set.
     """
     path = os.fspath(script)
     options = parse_check_options(devices, modules, steps, nan_only)
@@ -89,7 +90,7 @@ def run_script(
             host = next(target for target in targets if target.name == options.host.name)
             save_script_run(Path(save), request, host, folder.own_calls)
     return conclude(
-        follower.snapshot,
+        follower.snapshot if explain else replace(follower.snapshot, evidence=None),
         script=path,
         arguments=request.arguments,
         options=options,

@@ -82,6 +82,7 @@ class Observations:
     calls: int = 0  # without views and allocations
     compared: int = 0  # with another target
     steps: int = 0
+    operators: Mapping[str, int] = field(default_factory=dict)  # how often each ran, with views
     unchecked_reasons: Mapping[str, int] = field(default_factory=dict)
     first_difference: Site | None = None
     culprit: Site | None = None

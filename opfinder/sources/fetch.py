@@ -63,20 +63,25 @@ def fetch(
     version: str | None = None,
     *,
     repo: str | None = None,
+    tests: bool = False,
     progress: Callable[[int, int], None] | None = None,
 ) -> Fetched:
-    """`version` is a release, a full commit id or a branch; by default, that of the installed torch."""
+    """`version` is a release, a full commit id or a branch; by default, that of the installed torch.
+
+    `tests` brings the test folder too.
+    """
     revision, address = _revision(version), _address(repo)
     if not shutil.which("git"):
         raise SourceError("fetch needs git; install it, or pass a release tarball to --source")
     root = fetched_folder(revision.name)
     same_origin = is_tree(root) and (not repo or ask_git(root, "config", "remote.origin.url") == address)
-    downloaded = revision.is_branch or not same_origin
+    has_tests = (root / corpus.TESTS).is_dir()
+    downloaded = revision.is_branch or not same_origin or (tests and not has_tests)
     if downloaded:
         if is_tree(root) and has_edits(root):
             raise SourceError(f"fetching again would lose your edits in {root}; move that folder first")
         with staged(root) as folder:
-            _Download(folder, address, revision, progress).run()
+            _Download(folder, address, revision, progress).run(with_tests=tests or has_tests)
     torch = installed_torch()
     is_installed = bool(torch and source_name(torch.version) == revision.name)
     return Fetched(root.name, root, ask_git(root, "rev-parse", "HEAD"), downloaded, is_installed)
@@ -134,12 +139,12 @@ class _Download:
     ):
         self._folder, self._address, self._revision, self._progress = folder, address, revision, progress
 
-    def run(self) -> None:
+    def run(self, with_tests: bool) -> None:
         self._git("init", "--quiet", "--template=")
         self._git("remote", "add", "--", "origin", self._address)
         self._git("config", "core.sparseCheckout", "true")
         self._git("config", "core.symlinks", "false")  # a link in a stranger's fork could point anywhere
-        wanted = (*corpus.FOLDERS, "version.txt")
+        wanted = (*corpus.FOLDERS, "version.txt", *[corpus.TESTS] * with_tests)
         (self._folder / ".git/info").mkdir(exist_ok=True)
         (self._folder / ".git/info/sparse-checkout").write_text("".join(f"/{path}\n" for path in wanted))
 

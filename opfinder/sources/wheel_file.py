@@ -7,7 +7,7 @@ from pathlib import Path
 from opfinder.errors import SourceError
 from opfinder.index.stamps import stamp
 from opfinder.index.wheel.binary import CPU, CUDA, PYTHON
-from opfinder.indexers.corpus import CPP
+from opfinder.indexers.corpus import CPP, OPINFO_FILES
 from opfinder.sources.cache import tarball_folder
 from opfinder.sources.origin import remember_origin
 from opfinder.sources.staging import staged
@@ -40,6 +40,5 @@ def unpacked_wheel(wheel: Path) -> Path:
 
 
 def _is_wanted(name: str) -> bool:
-    return name.endswith(_WANTED) and not name.startswith(
-        ("torch/include/ATen/ops/", "torch/testing/_internal/")
-    )
+    is_left_out = name.startswith(("torch/include/ATen/ops/", "torch/testing/_internal/"))
+    return name.endswith(_WANTED) and (not is_left_out or bool(OPINFO_FILES.fullmatch(name)))

@@ -49,6 +49,7 @@ def trace(
     filename: str | os.PathLike[str] | None = None,
     finder: Finder | None = None,
     arguments: Sequence[str] = (),
+    keys: bool = False,
 ) -> Trace:
     """Runs `code` once, in another process and with your rights, and reports what each statement did.
 
@@ -86,6 +87,7 @@ def trace(
         assumptions=assumptions,
         device=device,
         under_gdb=confirm,
+        keys=keys,
     )
     with scratch_folder() as folder:
         scratch = ScratchFolder(folder)

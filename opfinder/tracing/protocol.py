@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from opfinder.runtime.messages import MessageFile
 from opfinder.runtime.operands import Assumption
-from opfinder.tracing.results import FailureKind
+from opfinder.tracing.results import FailureKind, KeyPass
 
 # Labels of the profiler ranges that the worker opens.
 VARIABLES_BEFORE = "opfinder before"
@@ -27,6 +27,7 @@ GDB_RESUME = 61
 SMALL_TENSOR = 48  # up to this many elements are compared one by one, and drawn
 MAX_RECORDING_BYTES = 64 * 2**20  # per statement; an op takes a little over 1 kB
 MAX_COMPARED_BYTES = 2**30  # per variable
+MAX_KEY_PASSES = 500  # per statement
 MAX_OUTPUT_BYTES = 2**16  # per statement and stream
 
 
@@ -47,6 +48,7 @@ class TraceRequest:
     assumptions: tuple[Assumption, ...]
     device: str
     under_gdb: bool
+    keys: bool = False  # record the dispatch keys
     arguments: tuple[str, ...] = ()  # of the script
     provided: tuple[str, ...] = ()  # the names, such as `torch`, that the code may use without importing them
 
@@ -174,6 +176,7 @@ class Finished:
     after: dict[str, Variable]
     result: Variable | None
     spans: list[Span]
+    keys: tuple[KeyPass, ...]
     truncated: bool  # the recording reached its limit
     guarded: bool  # the write guard was on, which records each op that writes twice
     watched_all: bool  # no variable that it may have reached was left out

@@ -116,6 +116,16 @@ class Effect:
     hint: str | None = None
 
 
+class KeyPass(NamedTuple):
+    """One stop of a call in the dispatcher."""
+
+    op: str
+    key: str
+    because: str  # the arguments or the mode that put the key there
+    depth: int  # how many stops it is inside of
+    is_composite: bool = False  # the kernel for the key only calls other operators
+
+
 @dataclass(frozen=True)
 class Step:
     """One top-level statement."""
@@ -130,6 +140,7 @@ class Step:
     stderr: str = ""
     op_count: int = 0  # before folding
     notes: tuple[str, ...] = ()
+    keys: tuple[KeyPass, ...] = ()  # if they were asked for
 
 
 @dataclass(frozen=True)

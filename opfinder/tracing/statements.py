@@ -9,7 +9,13 @@ from opfinder.tracing.memory.effects import EffectFinder
 from opfinder.tracing.ops.calls import CallBuilder, is_op, raising_ops
 from opfinder.tracing.ops.links import CallLinker
 from opfinder.tracing.ops.recording import load_recording, walk_records
-from opfinder.tracing.protocol import MAX_COMPARED_BYTES, MAX_OUTPUT_BYTES, Finished, ScratchFolder
+from opfinder.tracing.protocol import (
+    MAX_COMPARED_BYTES,
+    MAX_KEY_PASSES,
+    MAX_OUTPUT_BYTES,
+    Finished,
+    ScratchFolder,
+)
 from opfinder.tracing.results import Step
 
 
@@ -49,11 +55,14 @@ class StepBuilder:
             entry=self._linker.entry(finished.entry),
             effects=effects.of_variables(),
             result=effects.of_result(),
+            keys=finished.keys,
             notes=self._notes(finished, step.op_count),
         )
 
     def _notes(self, finished: Finished, op_count: int) -> tuple[str, ...]:
         notes = [f"Only its first {op_count:,} ops were recorded."] if finished.truncated else []
+        if len(finished.keys) >= MAX_KEY_PASSES:
+            notes.append(f"Only its first {MAX_KEY_PASSES} dispatch keys were recorded.")
         if not finished.watched_all:
             notes.append(
                 "The script has too many variables to watch all; effects are of those that this names."

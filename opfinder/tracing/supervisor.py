@@ -50,8 +50,14 @@ def supervise(
     """Runs `command` to its end, and leaves none of its processes behind."""
     run = WorkerRun()
     follower = _Follower(scratch, run)
-    # Keeps the observers' own chatter out of the snippet's stderr.
-    env = {"TORCH_CPP_LOG_LEVEL": "ERROR", "KINETO_LOG_LEVEL": "6", **os.environ, "PYTHONUNBUFFERED": "1"}
+    # Keeps the observers' own chatter out of the snippet's stderr, and has Inductor label its CPU kernels.
+    env = {
+        "TORCH_CPP_LOG_LEVEL": "ERROR",
+        "KINETO_LOG_LEVEL": "6",
+        "TORCHINDUCTOR_CPP_ENABLE_KERNEL_PROFILE": "1",
+        **os.environ,
+        "PYTHONUNBUFFERED": "1",
+    }
     try:
         with (
             scratch.log.open("wb") as log,

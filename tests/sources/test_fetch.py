@@ -229,3 +229,11 @@ def test_a_real_tree_arrives_whole(real_tree, tmp_path):
     assert sizes[0] == sizes[1]
     assert os.listdir(root / "tools") == ["autograd"]
     shutil.rmtree(tmp_path)
+
+
+def test_the_test_folder_comes_only_when_it_is_asked_for(tree, repo):
+    write(tree, {"test/test_halves.py": "def test_halve(): ...\n"})
+    head = commit(tree)
+    assert not (fetch(head, repo=repo).root / "test").exists()
+    assert (fetch(head, repo=repo, tests=True).root / "test/test_halves.py").is_file()
+    assert not fetch(head, repo=repo, tests=True).downloaded

@@ -34,7 +34,7 @@ def test_the_reading_tools_answer_briefly_and_survive_mistakes():
     async def conversation(client):
         tools = (await client.list_tools()).tools
         assert {tool.name: tool.annotations.read_only_hint for tool in tools} == dict.fromkeys(
-            ("where", "callers", "ops", "diff"), True
+            ("where", "callers", "ops", "affected", "diff"), True
         )
         assert "Unknown tool" in await ask(client, "trace", fails=True, code="1")
         assert "did you mean: div" in await ask(client, "where", fails=True, query="dvi")
@@ -147,3 +147,17 @@ def test_a_signal_ends_the_server(number):
         server.stdout.readline()
         server.send_signal(number)
         assert server.wait(60) == 128 + number
+
+
+def test_layers_tests_and_backend_needs_are_served(tmp_path):
+    script = tmp_path / "model.py"
+    script.write_text("import torch\ntorch.linalg.eigh(torch.eye(2))\n")
+
+    async def conversation(client):
+        assert "BatchRulesNorm.cpp" in await ask(client, "where", query="layer_norm", layers=True)
+        assert "-k _logcumsumexp_" in await ask(client, "where", query="logcumsumexp", tests=True)
+        assert "log_softmax" in await ask(client, "affected", places=["SoftMaxKernel.cpp"])
+        assert "_linalg_eigh" in await ask(client, "used_by", script=str(script), device="mps")
+        assert "AutogradCPU" in await ask(client, "trace", code="x + 1", keys=True)
+
+    converse(conversation, "--allow-run")

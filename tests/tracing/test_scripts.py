@@ -84,13 +84,13 @@ def test_an_old_torch_is_refused(monkeypatch):
     from opfinder.runtime.worker.versions import why_too_old
 
     assert why_too_old() is None
-    monkeypatch.setattr("torch.__version__", "2.3.1+cu121")
-    assert "2.3.1+cu121 is too old" in why_too_old()
+    monkeypatch.setattr("torch.__version__", "2.2.2+cu121")
+    assert "2.2.2+cu121 is too old" in why_too_old()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_a_closed_terminal_ends_the_children_and_removes_the_files(tmp_path):
-    code = 'import subprocess; p = subprocess.Popen(["sleep", "600"]); print(p.pid, file=open("pid", "w"), flush=True)'
+    code = 'import subprocess; p = subprocess.Popen(["sleep", "600"]); open("pid", "w").write(str(p.pid))'
     with subprocess.Popen(
         [sys.executable, "-m", "opfinder", "trace", f"{code}; p.wait()"],
         cwd=tmp_path,

@@ -1,5 +1,6 @@
 """From a yaml entry to its kernels, on the miniature tree."""
 
+import re
 import shutil
 
 import pytest
@@ -149,7 +150,7 @@ def test_broken_yaml_entry_is_named_and_the_others_are_kept(mini_tree, tmp_path,
     entry = "- func: jiggle(Tensor self) -> Tensor\n"
     table.write_text(table.read_text().replace(entry, f"{entry}{damage}\n"))
     finder = Finder(tmp_path / "tree")
-    assert any("broken YAML" in notice and "line " in notice for notice in finder.notices)
+    assert any(re.search(r"line \d+: (broken YAML|a merge conflict)", notice) for notice in finder.notices)
     answer = finder.where("aten::glimpse")
     assert line_of(answer, answer.nodes[0]).startswith("- func: glimpse")
 

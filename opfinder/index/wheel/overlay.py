@@ -16,11 +16,22 @@ from opfinder.indexers.messages import MESSAGES_KEY
 
 # The files that hold nearly all the facts of a kind.
 _TABLES = {
-    **dict.fromkeys((facts.ENTRIES.prefix, facts.AUTOGEN.prefix, facts.UNKNOWN_KEYS.prefix), OPERATOR_TABLE),
     **dict.fromkeys(
-        (facts.DERIVATIVES.prefix, facts.BACKWARD_NODES.prefix), "tools/autograd/derivatives.yaml"
+        (facts.ENTRIES.prefix, facts.AUTOGEN.prefix, facts.UNKNOWN_KEYS.prefix), (OPERATOR_TABLE,)
     ),
-    facts.BINDINGS.prefix: "tools/autograd/templates/python_variable_methods.cpp",
+    **dict.fromkeys(
+        (facts.DERIVATIVES.prefix, facts.BACKWARD_NODES.prefix), ("tools/autograd/derivatives.yaml",)
+    ),
+    facts.BINDINGS.prefix: ("tools/autograd/templates/python_variable_methods.cpp",),
+    facts.OPINFOS.prefix: ("torch/testing/_internal/common_methods_invocations.py",),
+    facts.RULES.prefix: (
+        "aten/src/ATen/autocast_mode.h",
+        "torch/_meta_registrations.py",
+        *(f"torch/_decomp/{name}.py" for name in ("__init__", "decompositions")),
+        *(f"torch/_refs/{name}.py" for name in ("__init__", "fft", "special/__init__", "linalg/__init__")),
+        "torch/_refs/nn/functional/__init__.py",
+        *(f"torch/_inductor/{name}.py" for name in ("decomposition", "lowering", "kernel/mm", "kernel/bmm")),
+    ),
 }
 _MOST_DISCOVERED = 6
 _GENERATED_KERNELS = "UfuncCPU"  # files that a build makes; the trail leads to their template instead
@@ -164,8 +175,8 @@ class WheelIndex(Index):
                 )
 
     def _prepare_table(self, key: str) -> None:
-        if table := _TABLES.get(key.partition(":")[0] + ":"):
-            self._store.read([table])
+        if tables := _TABLES.get(key.partition(":")[0] + ":"):
+            self._store.read(tables)
 
     def _discover_once(self, job: str, texts: Sequence[str], package: str) -> None:
         if not self._store.has_done(job):

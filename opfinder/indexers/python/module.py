@@ -20,6 +20,7 @@ from opfinder.indexers.python.messages import index_messages
 from opfinder.indexers.python.overrides import index_overrides
 from opfinder.indexers.python.parameters import annotated_kind, parameter_kinds
 from opfinder.indexers.python.parsing import parse_module
+from opfinder.indexers.python.rule_tables import index_rule_tables
 from opfinder.indexers.python.values import SELF
 from opfinder.indexers.python.wrappers import aliased, flag_dispatch
 
@@ -32,6 +33,7 @@ def index_module(path: str, text: str, found: Extraction) -> None:
     for definition in _ModuleReader(path).definitions(module):
         found.add(DEFINITIONS, definition.name, definition)
     index_messages(module, found)
+    index_rule_tables(path, text, module, found)
     if not path.startswith("torch/") and "library" in text:
         index_library(module, found)
     if path.startswith("torch/_native/"):

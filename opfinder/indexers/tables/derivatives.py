@@ -7,6 +7,7 @@ from opfinder.aten.schema import Schema, parse_schema
 from opfinder.aten.value_kinds import TENSOR, TENSORS
 from opfinder.indexers.cpp.body.reader import body_walker
 from opfinder.indexers.cpp.syntax import parse
+from opfinder.indexers.cpp.text import without_comments
 from opfinder.indexers.extraction import Extraction
 from opfinder.indexers.facts import BACKWARD_NODES, DERIVATIVES, CallSite, Derivative
 from opfinder.indexers.tables.entries import Fields, entries
@@ -27,7 +28,8 @@ def index_derivatives(text: str, found: Extraction) -> None:
                 node = f"{prefix}{counts[prefix]}"
                 counts[prefix] += 1
             fact = Derivative(op=str(schema.name), line=fields.line, node=node, key=key)
-            found.add(DERIVATIVES, fact.op, fact._replace(calls=_calls(formulas, schema, fields.line)))
+            calls, forward_mode = _calls(formulas, schema, fields.line), _forward_mode(table, schema)
+            found.add(DERIVATIVES, fact.op, fact._replace(calls=calls, forward_mode=forward_mode))
             if node:
                 found.add(BACKWARD_NODES, node, fact)
 
@@ -45,6 +47,14 @@ def _backward_formulas(formulas: Fields, schema: Schema) -> list[str]:
     return [text for text in texts if text != "non_differentiable"]
 
 
+def _forward_mode(formulas: Fields, schema: Schema) -> str:
+    results = {result.name for result in schema.returns} | set(_TENSOR_VARIABLES)
+    texts = [formulas.text(names) for names in formulas.nodes if names.split(",")[0].strip() in results]
+    if not texts:
+        return ""
+    return texts[0] if texts[0].startswith("auto_") else "formula"
+
+
 def _node_prefix(op: OpName) -> str:
     """`MaxPool2DBackward` for `max_pool2d`."""
     camel_case = "".join(word.title() for word in op.base.split("_"))
@@ -54,7 +64,7 @@ def _node_prefix(op: OpName) -> str:
 def _calls(formulas: list[str], schema: Schema, line: int) -> list[CallSite]:
     """The calls in the formulas, which are C++ expressions."""
     # Indented, since a function in the first column is taken for the one after the body being read.
-    parsed = parse(" void f() {" + "".join(f"return {formula};" for formula in formulas) + "}")
+    parsed = parse(" void f() {" + "".join(f"return {without_comments(one)};" for one in formulas) + "}")
     walker = body_walker(parsed.text, other_build=(), macro_uses={})
     walker.variables = {argument.name: argument.kind for argument in (*schema.inputs, *schema.returns)}
     walker.variables |= dict.fromkeys(_TENSOR_VARIABLES, TENSOR)

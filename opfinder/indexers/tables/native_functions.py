@@ -2,7 +2,16 @@
 
 from opfinder.aten.names import OpName, base_name
 from opfinder.indexers.extraction import Extraction
-from opfinder.indexers.facts import AUTOGEN, ENTRIES, UNKNOWN_KEYS, OperatorEntry, UnknownKey, last_name
+from opfinder.indexers.facts import (
+    AUTOGEN,
+    ENTRIES,
+    OP_KERNELS,
+    UNKNOWN_KEYS,
+    OperatorEntry,
+    Registration,
+    UnknownKey,
+    last_name,
+)
 from opfinder.indexers.tables.entries import Fields, entries
 
 _READ = set(
@@ -50,3 +59,12 @@ def _entry(fields: Fields) -> OperatorEntry:
         manual_registration=fields.flag("manual_kernel_registration") or has_empty_table,
         iterates=fields.text("structured_inherits") == "TensorIteratorBase",
     )
+
+
+def index_backend_table(text: str, found: Extraction) -> None:
+    """An out-of-tree backend's copy of the table, which only adds kernels to PyTorch's operators."""
+    for entry in map(_entry, entries(text, "func", found)):
+        for key, kernel in entry.dispatch:
+            found.add(
+                OP_KERNELS, entry.op, Registration(entry.op, key, kernel, entry.line), last_name(kernel)
+            )

@@ -46,7 +46,12 @@ def _step(step: Step) -> dict[str, Any]:
         "op_count": step.op_count,
         "effects": [_effect(effect) for effect in step.effects],
         "result": step.result and _effect(step.result),
-        **_if_set(stdout=step.stdout, stderr=step.stderr, notes=step.notes),
+        **_if_set(
+            stdout=step.stdout,
+            stderr=step.stderr,
+            notes=step.notes,
+            keys=[one._asdict() for one in step.keys],
+        ),
     }
 
 

@@ -10,11 +10,12 @@ from opfinder.model import Node, Source
 from opfinder.render.terminal import place, printable, version_heading
 from opfinder.render.trace.effects import effect_paragraphs
 from opfinder.render.trace.tree import call_tree, is_plumbing, only_delegates, short_name
-from opfinder.tracing.results import SETUP, SNIPPET, Call, Failure, Step, Trace
+from opfinder.tracing.results import SETUP, SNIPPET, Call, Failure, KeyPass, Step, Trace
 
 _LABEL_WIDTH = 10  # of the column that says what a line is about
 _MAX_CODE_LINES = 6
 _MAX_OUTPUT_LINES = 12
+_MAX_KEY_LINES = 30
 _MAX_TABLE_ROWS = 24
 _MAX_NAME_WIDTH = 24
 _MAX_SUMMARY_ROWS = 6  # for each phase
@@ -33,6 +34,12 @@ def trace_lines(trace: Trace, width: int = 80, everything: bool = False) -> list
 
 def _row_name(call: Call) -> str:
     return "  on the GPU" if call.kind == "launch" else short_name(call)
+
+
+def _key_lines(passes: Sequence[KeyPass]) -> Iterator[str]:
+    for one in passes:
+        composite = "; a composite" if one.is_composite else ""
+        yield f"{' ' * one.depth}{short_name(Call(one.op))}: {one.key} ({one.because}{composite})"
 
 
 def _failed_line(failure: Failure) -> str:
@@ -106,6 +113,8 @@ class _TraceView:
         yield from tree.lines
         if tree.abridged:
             yield Text(f"{step.op_count:,} ops in all; --all shows every one", "dim")
+        for position, line in enumerate(self._abridged(list(_key_lines(step.keys)), _MAX_KEY_LINES)):
+            yield self._row("" if position else "keys", Text(printable(line)))
         for label, output in (("stdout", step.stdout), ("stderr", step.stderr)):
             for position, line in enumerate(self._abridged(output.splitlines(), _MAX_OUTPUT_LINES)):
                 yield self._row("" if position else label, Text(printable(line)))
@@ -131,7 +140,7 @@ class _TraceView:
                 yield from self._wrapped(name, [call.note or ""], "dim")
             for position, node in enumerate(call.answer):
                 entered = node.name in call.entered
-                if self._everything or position == 0 or entered:
+                if self._everything or position == 0 or entered or call.kind == "scope":
                     yield from self._beside(name, node, mark=_ENTERED if entered else "")
                     name = Text(" " * column)
         if len(listed) < len(calls):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from opfinder.aten.names import OpName
 from opfinder.model import Answer, Node, Operator, Source, walk
 from opfinder.render.where.outline import one_line, outline
-from opfinder.render.where.wording import node_marks, written_place
+from opfinder.render.where.wording import node_marks, support_warnings, written_place
 
 _MAX_TRAIL_LINES = 80
 _MAX_TRAIL_LINES_OF_EVERYTHING = 400
@@ -16,11 +16,19 @@ _MAX_ORIGINS = 60
 
 def compact_answer(answer: Answer, everything: bool = False) -> str:
     lines = [f"{answer.query[-_MAX_QUERY_CHARACTERS:]} in {_describe(answer.source, answer.nodes)}"]
+    lines += support_warnings(answer)
     for node in answer.raised:
         facts = [f"requires {node.condition}"] if node.condition else []
         facts += (f"{expression} was {value}" for expression, value in node.values)
         lines.append("; ".join([f"raised: {_node(node)}", *facts]))
     lines += (f"{device}: {_node(node)}" for device, nodes in answer.answer.items() for node in nodes)
+    for layer, nodes in answer.layers.items():
+        described = [
+            " -> ".join([" ".join([*node.devices, _node(node)]), *map(_node, node.children)])
+            for node in nodes
+        ]
+        lines.append(f"{layer}: {'; '.join(described) or 'none'}")
+    lines += [f"torch.compile: {answer.compiled}"] if answer.compiled else []
     trail = [f"{' ' * depth}{node.role} {_node(node)}" for depth, node in outline(answer.nodes, everything)]
     lines += ["trail:", *_capped(trail, _MAX_TRAIL_LINES_OF_EVERYTHING if everything else _MAX_TRAIL_LINES)]
     if answer.operators:
@@ -48,7 +56,12 @@ def _describe(source: Source, nodes: Iterable[Node] = ()) -> str:
 
 def _operator(operator: Operator) -> str:
     _, bracket, signature = operator.schema.partition("(")
-    text = OpName.parse(operator.op).short + bracket + signature
+    text = (
+        OpName.parse(operator.op).short
+        + bracket
+        + signature
+        + " (falls back to the CPU)" * operator.falls_back
+    )
     place = operator.binding or operator
     return f"{text} {place.path}:{place.line}" if operator.binding or not signature else text
 

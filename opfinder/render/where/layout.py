@@ -30,10 +30,10 @@ def clipped(text: str, room: int) -> Text:
     return Text(text if len(text) <= room else text[: room - 3] + "...", "dim")
 
 
-def labelled(label: str, paragraphs: Iterable[str], width: int) -> Iterator[Text]:
+def labelled(label: str, paragraphs: Iterable[str], width: int, margin: int = LABEL_WIDTH) -> Iterator[Text]:
     """Wrapped paragraphs, with the label in the margin of the first line."""
-    room = max(width - LABEL_WIDTH, _NARROWEST_PARAGRAPH)
+    room = max(width - margin, _NARROWEST_PARAGRAPH)
     for paragraph in paragraphs:
         for line in textwrap.wrap(printable(paragraph), room, break_long_words=False, break_on_hyphens=False):
-            yield Text.assemble((label.ljust(LABEL_WIDTH), "bold"), line)
+            yield Text.assemble((label.ljust(margin), "bold"), line)
             label = ""

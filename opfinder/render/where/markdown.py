@@ -8,15 +8,21 @@ from urllib.parse import quote
 from opfinder.model import Answer, Node, Source
 from opfinder.render.views import ViewOptions
 from opfinder.render.where.outline import one_line, outline
-from opfinder.render.where.wording import node_marks, written_place
+from opfinder.render.where.wording import node_marks, support_warnings, written_place
 
 
 def markdown(answer: Answer, options: ViewOptions) -> str:
     blocks = [f"**{_code(answer.query)}** in PyTorch {_prose(answer.source.version)}"]
+    blocks += map(_prose, support_warnings(answer))
     best = [f"- **Raised** in {_linked(node, answer.source)}{_condition(node)}" for node in answer.raised]
     best += [
         f"- **{_prose(device.upper())}**: {_linked(node, answer.source)}"
         for device, nodes in answer.answer.items()
+        for node in nodes
+    ]
+    best += [
+        f"- **{layer}**: {_linked(node, answer.source)}"
+        for layer, nodes in answer.layers.items()
         for node in nodes
     ]
     if best:

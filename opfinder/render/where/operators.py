@@ -19,6 +19,8 @@ def operator_lines(
         remarks = memory_summary(operator)
         if operator.generated:
             remarks.append("generated")
+        if operator.falls_back:
+            remarks.insert(0, "falls back to the CPU")
         yield Text.assemble(
             printable(operator.op).ljust(_NAME_WIDTH) + " ",
             link(home.path, home.line, source, permalink(home.path, home.line)),

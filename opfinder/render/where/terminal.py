@@ -8,14 +8,17 @@ from typing import NamedTuple
 
 from rich.text import Text
 
+from opfinder.aten.dispatch_keys import layer_of_key
 from opfinder.model import Answer, Identity, Node, Source, identity
 from opfinder.render.terminal import place, printable, version_heading
 from opfinder.render.views import ViewOptions
+from opfinder.render.where.layers import layer_lines
 from opfinder.render.where.layout import LABEL_WIDTH, labelled, row
 from opfinder.render.where.raised import raised_lines
 from opfinder.render.where.reasons import reason_lines
 from opfinder.render.where.trail import TrailDrawing
-from opfinder.render.where.wording import dtype_summary, node_marks, operator_summary
+from opfinder.render.where.wording import dtype_summary, node_marks, operator_summary, support_warnings
+from opfinder.resolve.layers.fused_names import fused_name
 
 _WIDEST = 120
 _UNBROKEN_QUERY_LENGTH = 50
@@ -34,10 +37,19 @@ def answer_lines(answer: Answer, options: ViewOptions) -> Iterator[Text]:
     options = options._replace(width=min(options.width, _WIDEST))
     hits = list(_hits(answer, options.everything))
     yield from _title(answer, options.width)
+    for line in labelled("", support_warnings(answer), options.width, margin=0):
+        line.stylize("bold red" if answer.unsupported else "yellow")
+        yield line
     if answer.raised:
         yield from raised_lines(answer.raised, answer.source, options.width, options.everything)
         yield from [Text()] if hits else []
     yield from _headline(hits, answer.source, options.width)
+    if answer.layers:
+        yield Text()
+        yield from layer_lines(answer, options.width)
+        if not options.everything:  # the layers take the trail's place on the screen
+            yield from labelled("note", answer.notes, options.width)
+            return
     drawing = TrailDrawing(answer.source, options, in_headline={identity(hit.node) for hit in hits})
     indent = "  " if options.everything and len(answer.nodes) > 1 else ""
     roots = [
@@ -73,7 +85,7 @@ def _hits(answer: Answer, everything: bool) -> Iterator[_Hit]:
     for device, nodes in answer.answer.items():
         shown = (
             nodes
-            if everything or not answer.is_device_specific
+            if everything or not answer.is_device_specific or layer_of_key(device)
             else _best_and_its_arithmetic(nodes, len(answer.answer))
         )
         devices, _ = groups.setdefault(tuple(map(identity, shown)), ([], shown))
@@ -127,7 +139,7 @@ def _footer(answer: Answer, options: ViewOptions) -> Iterator[Text]:
         yield from _backward(answer, options.width)
         yield from labelled("dtypes", _dtypes(answer), options.width)
         yield from labelled("used by", _origins(answer.reached_from), options.width)
-    if answer.operators:
+    if answer.operators and not fused_name(answer.query):  # those are several operators, and no overloads
         yield from labelled("forms", [operator_summary(answer.operators)], options.width)
     yield from labelled("note", answer.notes, options.width)
     yield from reason_lines(answer.why, options.width)

@@ -1,9 +1,9 @@
 """Short phrases about nodes, dtypes and operators, shared by the views of a lookup."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from opfinder.aten.names import OpName
-from opfinder.model import Node, Operator
+from opfinder.model import Answer, Node, Operator
 
 _MOST_OVERLOADS = 5
 _DTYPE_GROUPS = {
@@ -79,3 +79,11 @@ def _forms(operator: Operator) -> list[str]:
     if operator.in_place == operator.op:
         return [out]
     return [f"in place as {OpName.parse(operator.in_place)._replace(overload='').short}", out]
+
+
+def support_warnings(answer: Answer) -> Iterator[str]:
+    """Says on which devices the call fails, or leaves the device."""
+    for device, operators in answer.unsupported.items():
+        yield f"It does not run on {device.upper()}: there is no kernel for {', '.join(operators)}."
+    for device, operators in answer.falls_back.items():
+        yield f"On {device.upper()}, {', '.join(operators)} falls back to the CPU."

@@ -6,7 +6,7 @@ from functools import cache, lru_cache
 from opfinder.aten.dispatch_keys import COMPOSITE_KEYS, DispatchKey, backend
 
 _DEVICE_PATHS = (
-    ("mps", re.compile(r"/mps/|\.mm$")),
+    ("mps", re.compile(r"/mps/|\.(?:mm|metal)$")),
     ("xpu", re.compile(r"/xpu/")),
     ("cuda", re.compile(r"/(?:cuda|cudnn|miopen)/|\.cuh?$|NCCL\w*\.")),
     ("cpu", re.compile(r"/(?:cpu|mkl|mkldnn|xnnpack)/|/CPU\w+\.\w+$|Gloo\.")),

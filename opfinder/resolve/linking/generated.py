@@ -31,6 +31,9 @@ FUNCTION_BINDING = METHOD_BINDING._replace(files=("torch/csrc/autograd/generated
 VIEW_COPY = GeneratedKind("impl", _VIEW_COPIES, _COMPOSITES)
 OUT_FORM = GeneratedKind("impl", ("gen_composite_out_kernel",), _COMPOSITES)
 FUNCTIONAL_FORM = GeneratedKind("impl", ("gen_composite_functional_kernel",), _COMPOSITES)
+_FUNCTIONALIZED = (f"{_ATEN}/RegisterFunctionalization_*.cpp",)
+FUNCTIONALIZED_VIEW = GeneratedKind("rule", ("emit_view_functionalization_body",), _FUNCTIONALIZED)
+FUNCTIONALIZED_IN_PLACE = GeneratedKind("rule", ("emit_inplace_functionalization_body",), _FUNCTIONALIZED)
 UFUNC_IMPL = {
     "cpu": GeneratedKind("impl", ("compute_ufunc_cpu",), (f"{_ATEN}/UfuncCPU_*.cpp",)),
     "cuda": GeneratedKind("impl", ("compute_ufunc_cuda",), (f"{_ATEN}/UfuncCUDA_*.cu",)),

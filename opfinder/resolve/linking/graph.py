@@ -15,6 +15,7 @@ from opfinder.resolve.linking.functions import CallOrigin, FunctionFinder
 from opfinder.resolve.linking.generated import BuiltLookup, GeneratedCode
 from opfinder.resolve.linking.python_calls import PythonCalls
 from opfinder.resolve.linking.python_names import PythonNames
+from opfinder.resolve.linking.shaders import shader_links
 from opfinder.resolve.linking.steps import Link, Steps, Tier, TrailStep, link_to
 from opfinder.resolve.linking.stubs import Stubs
 from opfinder.resolve.values import Surprise
@@ -82,6 +83,8 @@ class Graph:
         catalog = self.catalog
         if catalog.functions.holds(row):
             return self.steps.function(*catalog.functions.read(row))
+        if catalog.shaders.holds(row):
+            return self.steps.function(*catalog.shaders.read(row))
         if catalog.entries.holds(row):
             return self.steps.operator(*catalog.entries.read(row))
         if catalog.derivatives.holds(row):
@@ -103,6 +106,8 @@ class Graph:
         if step.function and not step.marks & Mark.META:  # a meta function only checks and allocates
             origin = CallOrigin(path, step.function)
             written = self.cpp.links(step.function.calls, origin)
+            if step.device == "mps" and not step.marks & Mark.GLOBAL:
+                written = written + shader_links(self.catalog, self.steps, path, step.function)
             return (
                 self._with_compiled_calls(step, origin, written, self.compiled) if self.compiled else written
             )

@@ -58,9 +58,14 @@ def indexed_paths(graph: Graph, location: Location) -> list[str]:
 
 def definition_at(graph: Graph, path: str, line: int, function: str = "") -> TrailStep | None:
     """The innermost definition around a line. A name counts for more, as lines differ by version."""
-    steps = _definitions(graph, path)
+    steps = definitions_in(graph, path)
     if named := [step for step in steps if last_name(step.name) == function]:
         return min(named, key=lambda step: max(step.line - line, line - step.end_line, 0))
+    return innermost_at(steps, path, line)
+
+
+def innermost_at(steps: list[TrailStep], path: str, line: int) -> TrailStep | None:
+    """Of a file's definitions, the innermost one around a line."""
     if path.endswith(".yaml"):  # an entry runs until the next one
         around = [step for step in steps if line - _LONGEST_ENTRY_LINES < step.line <= line]
     else:
@@ -68,14 +73,14 @@ def definition_at(graph: Graph, path: str, line: int, function: str = "") -> Tra
     return max(around, key=lambda step: (step.line, not step.marks & Mark.CLASS), default=None)
 
 
-def _definitions(graph: Graph, path: str) -> list[TrailStep]:
+def definitions_in(graph: Graph, path: str) -> list[TrailStep]:
     return [step for row in graph.catalog.index.in_file(path) if (step := graph.step_of(row))]
 
 
 def _whole_file(graph: Graph, paths: list[str]) -> Start:
     if len(paths) > 1:
         raise NotFoundError(f"{len(paths)} files are named {basename(paths[0])}; add a folder", paths)
-    steps = _definitions(graph, paths[0])
+    steps = definitions_in(graph, paths[0])
     if paths[0].endswith(".py"):
         steps = [step for step in steps if step.own_name.isidentifier() and step.own_name[0] != "_"] or steps
     if not steps or paths[0].endswith(".yaml"):

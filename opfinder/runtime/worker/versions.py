@@ -6,7 +6,7 @@ from typing import Final
 
 import torch
 
-OLDEST_WATCHED: Final = (2, 5)
+OLDEST_WATCHED: Final = (2, 3)
 
 
 def why_too_old() -> str | None:

@@ -15,7 +15,6 @@ from typing import Any, Literal, NamedTuple
 from unittest.mock import patch
 
 import torch
-from torch._C._dynamo.eval_frame import set_eval_frame
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from opfinder.scripts.results import Phase, Place
@@ -83,8 +82,8 @@ class Places:
             if torch.compiler.is_compiling():
                 return call_module(module, *args, **kwargs)
             # Inside compiled code, Dynamo would compile the functions that we call.
-            dynamo = set_eval_frame(None)
-            set_eval_frame(dynamo)
+            dynamo = torch._C._dynamo.eval_frame.set_eval_frame(None)
+            torch._C._dynamo.eval_frame.set_eval_frame(dynamo)
             if dynamo:
                 return call_module(module, *args, **kwargs)
             call = self._enter(module, args, kwargs)

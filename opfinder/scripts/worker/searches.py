@@ -67,6 +67,7 @@ class Searches:
     def run(self, call: Call) -> Any:
         """Makes the call, and returns its result untouched."""
         self.places.remember(call)
+        self.tally.operators[call.traits.schema.name] += 1
         if call.traits.role not in _WATCHED_ROLES:
             result = call.op(*call.args, **call.kwargs)
             if (
@@ -196,6 +197,7 @@ class Searches:
                 calls=self.tally.calls,
                 compared=self.tally.compared,
                 steps=self._last_step + 1 if self.tally.calls else 0,
+                operators={str(op): count for op, count in self.tally.operators.most_common()},
                 unchecked_reasons=self.tally.unchecked_reasons(),
                 first_difference=self.tally.first_difference,
                 culprit=culprit.site if culprit else None,

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
+from opfinder.aten.names import OpName
 from opfinder.scripts.results import Layer, Site
 from opfinder.scripts.worker.calls import DRAWS
 from opfinder.scripts.worker.findings import SeenCall
@@ -20,6 +21,7 @@ class Tally:
     def __init__(self) -> None:
         self.calls = 0
         self.compared = 0
+        self.operators: Counter[OpName] = Counter()
         self.first_difference: Site | None = None
         self._unchecked: Counter[str] = Counter()
         self.notes: dict[str, None] = {}  # an ordered set

@@ -11,7 +11,6 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
-from torch._C._dynamo.eval_frame import set_eval_frame
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from opfinder.runtime.settings import AUTOCAST
@@ -41,7 +40,7 @@ class _Mode(TorchDispatchMode):
         return False  # torch's way imports the compiler, which takes seconds; `set_eval_frame` does not
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        dynamo = set_eval_frame(None)
+        dynamo = torch._C._dynamo.eval_frame.set_eval_frame(None)
         try:
             if os.getpid() != self._pid:  # a data loader's forked worker
                 return func(*args, **(kwargs or {}))
@@ -54,7 +53,7 @@ class _Mode(TorchDispatchMode):
                     return func._op_dk(_COMPOSITE, *call.args, **call.kwargs)
             return self._searches.run(call)
         finally:
-            set_eval_frame(dynamo)
+            torch._C._dynamo.eval_frame.set_eval_frame(dynamo)
 
 
 class Watcher:

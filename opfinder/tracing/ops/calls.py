@@ -18,6 +18,8 @@ from opfinder.tracing.results import Call
 
 _EVALUATE = "autograd::engine::evaluate_function: "
 _OP_NAME = re.compile(r"\w+::\w+")
+# The labels that Dynamo sets before it says that it is compiling.
+_COMPILER_LABEL = re.compile(r"dynamo|\w+_data: .*compile_id=.*")
 _MAX_NESTING = 100  # deeper calls are listed at this depth, which keeps every later walk within the stack
 
 
@@ -73,7 +75,7 @@ class CallBuilder:
             if backward:
                 calls += self._by_module(list(self._autograd_nodes(list(run), depth)), ())
             else:
-                calls += [self._call(record, stack, depth) for record in run]
+                calls += [self._call(record, stack, depth) for record in run if not _is_compilers(record)]
         return calls
 
     def _call(self, record: Record, stack: _Stack, depth: int) -> KeyedCall:
@@ -147,6 +149,15 @@ class CallBuilder:
                 group = _module_call(inner[-1], outer, backward=True)
                 calls.append(self._folder.with_children(group, self._by_module(list(run), inner)))
         return calls
+
+
+def _is_compilers(record: Record) -> bool:
+    """Whether a range is the compiler's own label, or holds nothing else."""
+    if is_op(record):
+        return False
+    if _COMPILER_LABEL.fullmatch(record.name):
+        return not any(map(is_op, walk_records(record.children)))
+    return not record.thread and bool(record.children) and all(map(_is_compilers, record.children))
 
 
 def _module_call(module: _Module, outer: _Stack, backward: bool) -> Call:

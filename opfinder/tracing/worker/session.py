@@ -11,7 +11,7 @@ import types
 import weakref
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -31,6 +31,8 @@ from opfinder.tracing.protocol import (
     Variable,
 )
 from opfinder.tracing.worker import failures
+from opfinder.tracing.worker.compiling import leave_out_compiling
+from opfinder.tracing.worker.dispatch_keys import KeyRecorder
 from opfinder.tracing.worker.entry import OBSERVER_NAME, EntryObserver
 from opfinder.tracing.worker.labels import ModuleLabels, label_formatting, mark_variables
 from opfinder.tracing.worker.limits import Watchdog, captured_output
@@ -62,6 +64,7 @@ class Session:
         sys.addaudithook(self._on_audit)
         ModuleLabels(lambda: self._namespace).install()
         label_formatting()
+        leave_out_compiling(self._recorder.pause, self._resume_recording)
         if request.under_gdb:  # a forked child would inherit gdb's traps, and die of them
             os.register_at_fork(
                 before=lambda: self._tell_gdb(protocol.GDB_PAUSE),
@@ -110,11 +113,15 @@ class Session:
         self._namespace[OBSERVER_NAME] = observer = EntryObserver(statement, self._namespace)
         code = self._compile(statement, self._request.snippet)
         self._truncated = False
-        result = None
+        result, keys = None, KeyRecorder(held if self._request.keys else {})
         self._recorder.start(self._scratch.recording(index))
         mark_variables(protocol.VARIABLES_BEFORE, held)
         try:
-            with captured_output(self._scratch, index), self._watched_by_gdb():
+            with (
+                captured_output(self._scratch, index),
+                self._watched_by_gdb(),
+                keys.recording() if self._request.keys else nullcontext(),
+            ):
                 result = self._execute(code)
                 self._recorder.wait_for_gpu()
         finally:
@@ -134,6 +141,7 @@ class Session:
                 after=after,
                 result=VariableReader().describe(result) if is_memory(result) else None,
                 spans=spans,
+                keys=tuple(keys.passes),
                 truncated=self._truncated,
                 guarded=self._guarded,
                 watched_all=scope.is_complete,
@@ -182,6 +190,10 @@ class Session:
         self._stop_wanted = True
         if self._in_snippet:
             raise failures.StopRequested
+
+    def _resume_recording(self) -> None:
+        if not self._truncated:
+            self._recorder.resume()
 
     def _stop_recording(self) -> None:
         if self._in_snippet:

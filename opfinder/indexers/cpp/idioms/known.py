@@ -5,9 +5,11 @@ from opfinder.indexers.cpp.idioms import (
     dtype_switches,
     enumerations,
     jiterator,
+    layer_rules,
     messages,
     module_attributes,
     pybind,
+    shaders,
     structured,
     stubs,
     torch_library,
@@ -18,7 +20,9 @@ from opfinder.indexers.cpp.macros import MacroClaims
 # Each sees the text as those before it left it.
 IDIOMS = (
     stubs.IDIOM,
+    layer_rules.IDIOM,
     torch_library.IDIOM,
+    shaders.IDIOM,
     bindings.IDIOM,
     pybind.IDIOM,
     module_attributes.IDIOM,

@@ -1,6 +1,7 @@
 """Operators defined and implemented in TORCH_LIBRARY blocks."""
 
 import re
+from collections.abc import Iterator
 
 from opfinder.aten.names import OpName
 from opfinder.indexers.cpp.idioms.idiom import CppFile, Idiom
@@ -15,20 +16,25 @@ _BLOCK = re.compile(
 _STRING = re.compile(r'"((?:\\.|[^"\\])*)"')
 _KEY = re.compile(r"DispatchKey::(\w+)|\bk(CPU|CUDA)\b")
 _NOT_A_KERNEL = re.compile(r"^\{|[Ff]allthrough|tags")
-# Bookkeeping for tensor features, hundreds of lines each and no kernel among them.
+# The keys of layers, with hundreds of lines each and no kernel among them. `layer_rules.py` reads some.
 _BOOKKEEPING = re.compile(
     r"Named|Conjugate|Negative|ZeroTensor|Autocast|Batched|Vmap|Tracer|Functionalize|Python|FuncTorch"
 )
 _DEFAULT_KEY = "CompositeImplicitAutograd"
 
 
+def blocks(text: str) -> Iterator[tuple[re.Match[str], int]]:
+    """The head of each block, with its `namespace`, `key` and `library`, and the offset after its end."""
+    for block in _BLOCK.finditer(text):
+        if (end := arguments(text, block.end() - 1).end) >= 0:
+            yield block, end
+
+
 def _index_blocks(file: CppFile) -> None:
     """Also removes the blocks, which are no functions."""
     lines = Lines(file.text)
     removed: list[Span] = []
-    for block in _BLOCK.finditer(file.text):
-        if (end := arguments(file.text, block.end() - 1).end) < 0:
-            continue
+    for block, end in blocks(file.text):
         removed.append((block.start(), end, ""))
         if not _BOOKKEEPING.match(block["key"] or ""):
             _index_block(file, block, end, lines)
@@ -40,7 +46,7 @@ def _index_block(file: CppFile, block: re.Match[str], end: int, lines: Lines) ->
     method_call = re.compile(rf"(?:\b{block['library']}|\))\s*\.\s*(?P<method>def|impl)\s*\(")
     for call in method_call.finditer(text, block.end(), end):
         args = arguments(text, call.end() - 1).items
-        if not args or not (schema := _schema(args[0])):
+        if not args or not (schema := first_string(args[0])):
             continue
         written = schema.partition("(")[0].strip()
         op = OpName.parse(written if "::" in written else f"{block['namespace']}::{written}")
@@ -53,7 +59,7 @@ def _index_block(file: CppFile, block: re.Match[str], end: int, lines: Lines) ->
             file.found.add(OP_KERNELS, str(op), fact, last_name(fact.kernel))
 
 
-def _schema(argument: str) -> str:
+def first_string(argument: str) -> str:
     """The schema or name in the first argument of `def` or `impl`, which may be several strings."""
     strings = _STRING.findall(argument)
     if "schema" in argument:  # torch::schema("...", "alias analysis")

@@ -1,0 +1,1 @@
+"""What stands between a call and its kernel, and what a backend has for an operator."""

@@ -1,0 +1,86 @@
+"""Whether a call runs on a device: by its own kernels, on the CPU, or not at all."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from opfinder.aten.dispatch_keys import backend
+from opfinder.aten.names import OpName
+from opfinder.indexers.facts import Use
+from opfinder.resolve.linking.graph import Graph
+from opfinder.resolve.linking.steps import Tier, TrailStep
+from opfinder.resolve.queries.start import Start
+from opfinder.resolve.ranking.features import UNLIKELY
+from opfinder.resolve.ranking.main_way import main_way
+from opfinder.resolve.ranking.search import Search, best_search
+from opfinder.resolve.values import Surprise
+
+_IN_TREE = ("cpu", "cuda", "mps")  # the others have most of their kernels in repositories of their own
+_RUNS_ON_CPU = re.compile(r"(?!\w*error)\w*fallback\w*", re.I)
+
+
+class Gaps(NamedTuple):
+    """The operators on a call's way that a device has no kernel for."""
+
+    missing: tuple[str, ...]
+    on_cpu: tuple[str, ...]
+
+
+def has_its_kernels_here(device: str, has_extras: bool) -> bool:
+    """Whether an operator that has no kernel in the index really has none."""
+    return has_extras or backend(device) in _IN_TREE
+
+
+def gaps_on(graph: Graph, start: Start, device: str) -> Gaps:
+    """Counts an operator if every ordinary call reaches it, or if the same code takes it on the CPU."""
+    search = Search(graph, start, device, Tier.MOVEMENT).explore()
+    on_cpu = set(main_way(best_search(graph, start, "cpu"))) if backend(device) == device else set()
+    missing, fallbacks = [], []
+    for step, visit in search.visits.items():
+        if not step.entry or visit.cost >= UNLIKELY or not _is_taken(search, step, on_cpu):
+            continue
+        if not graph.dispatcher.key_for(step.entry, device, visit.unwrapped):
+            if not _may_be_scalar_form(graph, search, step):
+                missing.append(operator_to_implement(step))
+        elif falls_back(graph, step, device):
+            fallbacks.append(step.name)
+    if _has_blanket_fallback(graph, device):
+        return Gaps((), tuple(dict.fromkeys(fallbacks + missing)))
+    return Gaps(tuple(dict.fromkeys(missing)), tuple(fallbacks))
+
+
+def operator_to_implement(step: TrailStep) -> str:
+    """A structured operator is served by its out= form, which is also the one that torch's error names."""
+    return str(OpName.parse(step.entry.delegate)) if step.entry and step.entry.delegate else step.name
+
+
+def falls_back(graph: Graph, operator: TrailStep, device: str) -> bool:
+    """Whether the kernel that is registered for the device copies to the CPU and computes there."""
+    links = graph.links(operator, device)
+    return any(link.device == device and _RUNS_ON_CPU.fullmatch(link.step.name) for link in links)
+
+
+def _has_blanket_fallback(graph: Graph, device: str) -> bool:
+    """One that is only an option beside an error, as on MPS, does not count."""
+    kernels = [registration.kernel for _, registration in graph.catalog.fallbacks[device]]
+    return bool(kernels) and all("error" not in kernel for kernel in kernels)
+
+
+def _may_be_scalar_form(graph: Graph, search: Search, step: TrailStep) -> bool:
+    """Whether Python code calls it with what may be a number, for which the device has an overload."""
+    above = search.way_to(step)[:-1]
+    if sum(one.role == "python" for one in above) < 2 or any(one.role == "op" for one in above):
+        return False
+    scalar = graph.dispatcher.operator(OpName.parse(step.name)._replace(overload="Scalar"))
+    return bool(scalar and scalar.entry and graph.dispatcher.key_for(scalar.entry, search.device))
+
+
+def _is_taken(search: Search, step: TrailStep, on_cpu: set[TrailStep]) -> bool:
+    for one in search.way_to(step):
+        link = search.link_to(one)
+        if link.surprise >= Surprise.UNUSUAL or link.is_guess or link.flags & Use.PASSED:
+            return False
+        if link.depth and one not in on_cpu:
+            return False
+    return True

@@ -88,6 +88,15 @@ class Benchmark:
             against(f"where conv2d, {label}", conv, base, 2.5)
             against(f"callers div_true_kernel, {label}", callers, base, 2.5)
 
+    def contributors(self) -> None:
+        layers = [*where(self.checkout, "layer_norm"), "--layers"]
+        affected = [*OPFINDER, "affected", "--source", str(self.checkout)]
+        files = ("cpu/SoftMaxKernel.cpp", "cuda/ActivationGeluKernel.cu", "cpu/CatKernel.cpp")
+        base, listed, *reached = side_by_side(IMPORTS, layers, *([*affected, file] for file in files))
+        against("where layer_norm --layers", listed, base, 2.5)
+        for file, cost in zip(files, reached, strict=True):
+            against(f"affected {file}", cost, base, 10)
+
     def entries(self) -> None:
         table = (self.tree / corpus.OPERATOR_TABLE).read_text()
         names = [f"aten::{name}" for name in re.findall(r"^- func: ([\w.]+)", table, re.MULTILINE)]
@@ -183,7 +192,7 @@ class Benchmark:
 
 
 def main() -> None:
-    parts = ["queries", "entries", "cold", "edit", "tenfold", "tools"]
+    parts = ["queries", "contributors", "entries", "cold", "edit", "tenfold", "tools"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("tree", type=Path, metavar="TREE")
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(parts)}; default: all")

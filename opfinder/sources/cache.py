@@ -19,9 +19,8 @@ def cache_folder() -> Path:
         home = "~/Library/Caches"
     else:
         chosen = os.environ.get("XDG_CACHE_HOME", "")
-        home = (
-            chosen if os.path.isabs(chosen) else "~/.cache"
-        )  # the XDG standard calls a relative path invalid
+        # The XDG standard calls a relative path invalid.
+        home = chosen if os.path.isabs(chosen) else "~/.cache"
     return Path(os.path.abspath(os.path.expanduser(home)), "opfinder")
 
 

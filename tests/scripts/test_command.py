@@ -8,6 +8,7 @@ import sys
 import time
 import zipfile
 from importlib import import_module
+from pathlib import Path
 
 import pytest
 
@@ -198,3 +199,9 @@ def test_bad_input_is_refused_in_a_line(cli, script, tmp_path, arguments, words)
     done = cli("run", *arguments, cwd=tmp_path)
     assert (done.returncode, len(done.stderr.splitlines())) == (2, 1)
     assert words in done.stderr
+
+
+def test_a_saved_script_run_of_format_1_opens(cli):
+    runs = Path(__file__).parents[2] / "fixtures" / "runs"
+    found = report(cli, runs / "whole_numbers.py", "--against", runs / "whole-numbers-script-format1.zip")
+    assert found["compared"] and found["verdict"] == "identical"

@@ -84,8 +84,8 @@ def test_an_old_torch_is_refused(monkeypatch):
     from opfinder.runtime.worker.versions import why_too_old
 
     assert why_too_old() is None
-    monkeypatch.setattr("torch.__version__", "2.2.2+cu121")
-    assert "2.2.2+cu121 is too old" in why_too_old()
+    monkeypatch.setattr("torch.__version__", "2.3.1+cu121")
+    assert "2.3.1+cu121 is too old" in why_too_old()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

@@ -43,9 +43,8 @@ def index_module(path: str, text: str, found: Extraction) -> None:
 class _ModuleReader:
     def __init__(self, path: str) -> None:
         self._depth = depth_of(path) if path.startswith("torch/") else Depth.CORE
-        path = (
-            path.rpartition("/")[2] if path.startswith("/") else path
-        )  # no package is known for an extension's
+        # No package is known for an extension's.
+        path = path.rpartition("/")[2] if path.startswith("/") else path
         self._name = path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
         self._package = path.split("/")[:-1]
         self._definitions: dict[str, Definition] = {}

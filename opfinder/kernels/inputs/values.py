@@ -39,9 +39,8 @@ MAGNITUDES = ValuePattern(
 POSITIVE_INTEGERS = ValuePattern("positive integers", "{rng}.randint(1, 100, {shape})", ordinary=True)
 SMALL_INTEGERS = ValuePattern("small integers", "{rng}.randint(-8, 8, {shape})")
 BOOLEANS = ValuePattern("booleans", "{rng}.randint(0, 2, {shape})", ordinary=True)
-EXACT = ValuePattern(
-    "small whole numbers", "{rng}.randint(-1, 2, {shape}) * 1.0"
-)  # their sums need no rounding
+# Their sums need no rounding.
+EXACT = ValuePattern("small whole numbers", "{rng}.randint(-1, 2, {shape}) * 1.0")
 COUNTS = ValuePattern("counts", "{rng}.randint(0, 12, {shape})", ordinary=True)
 INDICES = ValuePattern("indices", "{rng}.randint(0, 2, {shape})", ordinary=True)
 

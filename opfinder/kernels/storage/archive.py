@@ -74,9 +74,8 @@ class SavedArchive:
     def read(self, archive: zipfile.ZipFile, member: str) -> bytes:
         try:
             with archive.open(member) as file:
-                return file.read(
-                    archive.getinfo(member).file_size + 1
-                )  # a size that lies cannot fill the memory
+                # A size that lies cannot fill the memory.
+                return file.read(archive.getinfo(member).file_size + 1)
         except ZIP_ERRORS:
             raise self.damaged("a part of it cannot be unpacked") from None
 

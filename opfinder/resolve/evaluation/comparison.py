@@ -144,9 +144,8 @@ class Comparer:
         if isinstance(literal, str):
             return judge(literal, self.profile) if sign == "==" else OPEN
         if unknown.name in _SIZES and literal in (0, 1):
-            truth = (
-                PREFERABLY if unknown.name in _RANKS and literal == 1 else USUALLY
-            )  # a vector is no rarity
+            # A vector is no rarity.
+            truth = PREFERABLY if unknown.name in _RANKS and literal == 1 else USUALLY
             return truth if COMPARISONS[sign](_ORDINARY_SIZE, literal) else truth.negated()
         return OPEN
 

@@ -98,9 +98,8 @@ class Pricing:
         step = visit.link.step
         charges: list[Charge] = [(feature, 1)]
         if feature is features.LOOP and step.marks & Mark.GLOBAL and not _implemented_operator(visit):
-            charges += name_charges(
-                visit.words, step.name
-            )  # of a function's several kernels, most only prepare
+            # Of a function's several kernels, most only prepare.
+            charges += name_charges(visit.words, step.name)
         return [(feature, times * visit.share) for feature, times in charges]
 
     def _ending(self, visit: Visit, likely: Sequence[Link]) -> Feature | None:

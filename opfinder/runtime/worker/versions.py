@@ -6,7 +6,7 @@ from typing import Final
 
 import torch
 
-OLDEST_WATCHED: Final = (2, 3)
+OLDEST_WATCHED: Final = (2, 4)  # under 2.3, making an optimizer fails while calls are recorded
 
 
 def why_too_old() -> str | None:

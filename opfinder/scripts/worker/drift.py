@@ -20,9 +20,8 @@ from opfinder.scripts.worker.gaps import epsilon
 # A result's relative error matters above both of these. docs/run-scripts.md has the measurements.
 _HARMLESS: Final = 1e-3
 _HARMLESS_EPSILONS: Final = 16
-_CONCENTRATED: Final = (
-    4  # the limit is so much lower if one call adds most of the error and another swells it
-)
+# The limit is so much lower if one call adds most of the error and another swells it.
+_CONCENTRATED: Final = 4
 AMPLIFIES: Final = 30  # the gain at which a call is blamed for an error that it only inherits
 _SWELLS: Final = 8
 _MOST_SOURCES = 128

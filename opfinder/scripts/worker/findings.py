@@ -25,9 +25,8 @@ class SeenCall:
     """A call of the script, right after it ran."""
 
     call: Call
-    before: (
-        Call | None
-    )  # the same with its inputs as they were; None if it overwrote them and no copy was made
+    # The same with its inputs as they were; None if it overwrote them and no copy was made.
+    before: Call | None
     outputs: list[torch.Tensor]
     number: int
     step: int

@@ -58,6 +58,8 @@ class Layer:
     def __init__(self, connection: sqlite3.Connection, file: Path | None = None) -> None:
         self.connection = connection
         self.file = file  # None while it lives in memory
+        self._paths_by_name: dict[str, list[str]] = {}
+        self._changes_when_listed: int | None = None
 
     @classmethod
     def open(cls, file: Path) -> Layer:
@@ -82,6 +84,16 @@ class Layer:
         """The git blob id of the text that was indexed."""
         found = self.select("SELECT digest FROM files WHERE path = :path", path=path)
         return found[0][0] if found else None
+
+    def paths_named(self, name: str) -> list[str]:
+        """The files of this name in any folder, and in any letter case."""
+        # A traceback asks once for each frame, so the files are listed only when they may have changed.
+        if self._changes_when_listed != self.connection.total_changes:
+            self._paths_by_name = {}
+            for (path,) in self.select("SELECT path FROM files ORDER BY path"):
+                self._paths_by_name.setdefault(path.rpartition("/")[2].lower(), []).append(path)
+            self._changes_when_listed = self.connection.total_changes
+        return self._paths_by_name.get(name.lower(), [])
 
     def is_empty(self) -> bool:
         return not self.select("SELECT 1 FROM files LIMIT 1")
@@ -172,8 +184,7 @@ class Index:
 
     def paths_named(self, name: str) -> list[str]:
         """The files of this name in any folder, and in any letter case."""
-        sql = "SELECT path FROM files WHERE lower(substr('/' || path, -length(:end))) = :end ORDER BY path"
-        return [path for (path,) in self._select(sql, end=f"/{name.lower()}")]
+        return [path for layer in self.layers for path in layer.paths_named(name)]
 
     def digest(self, path: str) -> bytes | None:
         """The git blob id of a file's text, as it was indexed."""

@@ -38,7 +38,9 @@ def test_an_example_prints_what_the_page_shows(command, shown, cli, request, tmp
     command, is_cut, _ = command.partition(" | head")
     words = [request.getfixturevalue(TREES[word]) if word in TREES else word for word in shlex.split(command)]
     from_a_wheel = FROM_A_WHEEL in shown
-    printed = cli(*words, cwd=ROOT, env={"OPFINDER_SOURCE": "installed" if from_a_wheel else "bundled"}).stdout
+    printed = cli(
+        *words, cwd=ROOT, env={"OPFINDER_SOURCE": "installed" if from_a_wheel else "bundled"}
+    ).stdout
 
     shown = re.sub(r"^\.\.\.$", "\0", shown + "..." if is_cut else shown, flags=re.M)
     parts = on_any_machine(shown, from_a_wheel).split("\0")

@@ -17,7 +17,8 @@ COLOUR = re.compile(r"\x1b\[(?:\d;)?[39]\d")
 
 
 def on_a_terminal(*arguments, **variables):
-    environment = {**os.environ, "TERM": "xterm", "NO_COLOR": "", "COLUMNS": "80", **variables}
+    inherited = {name: value for name, value in os.environ.items() if name != "NO_COLOR"}
+    environment = {**inherited, "TERM": "xterm", "COLUMNS": "80", **variables}
     ours, theirs = pty.openpty()
     shown = b""
     with subprocess.Popen([*OPFINDER, *arguments], stdout=theirs, stderr=theirs, env=environment):

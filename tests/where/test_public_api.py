@@ -141,7 +141,7 @@ def test_an_optimizer_has_no_backward(bundled):
     [
         (
             "torch.testing._internal.common_utils.run_tests",
-            "torch.testing._internal is outside opfinder's index",
+            "torch.testing._internal.common_utils is outside opfinder's index",
         ),
         ("torch.nn.functional", "is the module torch/nn/functional.py"),
     ],

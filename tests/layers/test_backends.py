@@ -1,5 +1,6 @@
 """What a backend has, falls back for, and lacks."""
 
+import contextlib
 import json
 
 import pytest
@@ -58,6 +59,25 @@ def test_a_backend_outside_the_tree_is_not_said_to_lack_anything_until_its_sourc
 def test_the_first_line_says_that_a_real_call_does_not_run(cli):
     lines = cli("where", "torch.linalg.eigh", "--device", "mps").stdout.splitlines()
     assert lines[1] == "It does not run on MPS: there is no kernel for aten::_linalg_eigh.eigenvalues."
+
+
+@pytest.mark.parametrize(
+    ("call", "kind", "runs"),
+    [
+        ("torch.mm(x, x)", "sparsecsrcpu", True),
+        ("torch.t(x)", "sparsecsrcpu", True),
+        ("torch.matmul(x, x)", "sparsecpu", True),
+        ("torch.norm(x)", "sparsecpu", True),
+        ("torch.cos(x)", "sparsecpu", False),
+        ("torch.arccos(x)", "sparsecpu", False),
+    ],
+)
+def test_a_sparse_call_is_said_not_to_run_only_where_torch_refuses_it(bundled, call, kind, runs):
+    torch = pytest.importorskip("torch")
+    x = torch.eye(3).to_sparse_csr() if "csr" in kind else torch.eye(3).to_sparse()
+    with contextlib.nullcontext() if runs else pytest.raises(NotImplementedError):
+        eval(call, {"torch": torch, "x": x})
+    assert bool(bundled.where(call, [kind]).unsupported) != runs
 
 
 @pytest.fixture

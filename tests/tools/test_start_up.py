@@ -53,6 +53,7 @@ def outcome(line, command_class):
         "ops",
         "ops '' --views",
         "ops conv --device=mps --json",
+        "ops --used-by model.py --device mps -- --steps 3",
         "diff div --from a --to=b --all",
     ],
 )
@@ -70,7 +71,7 @@ def test_arguments_mean_what_they_mean_to_typer(line):
         "where div --source",
         "where div --all=yes",
         "callers div --show",
-        "ops conv pool",
+        "ops --device",
         "diff --from a",
     ],
 )

@@ -12,6 +12,7 @@ from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.linking.steps import Tier, TrailStep
 from opfinder.resolve.queries.start import Start
 from opfinder.resolve.ranking.features import UNLIKELY
+from opfinder.resolve.ranking.forwarding import aliased_operator
 from opfinder.resolve.ranking.main_way import main_way
 from opfinder.resolve.ranking.search import Search, best_search
 from opfinder.resolve.values import Surprise
@@ -39,6 +40,8 @@ def gaps_on(graph: Graph, start: Start, device: str) -> Gaps:
     missing, fallbacks = [], []
     for step, visit in search.visits.items():
         if not step.entry or visit.cost >= UNLIKELY or not _is_taken(search, step, on_cpu):
+            continue
+        if backend(device) != device and not _gets_the_callers_tensors(graph, search, step):
             continue
         if not graph.dispatcher.key_for(step.entry, device, visit.unwrapped):
             if not _may_be_scalar_form(graph, search, step):
@@ -74,6 +77,20 @@ def _may_be_scalar_form(graph: Graph, search: Search, step: TrailStep) -> bool:
         return False
     scalar = graph.dispatcher.operator(OpName.parse(step.name)._replace(overload="Scalar"))
     return bool(scalar and scalar.entry and graph.dispatcher.key_for(scalar.entry, search.device))
+
+
+def _gets_the_callers_tensors(graph: Graph, search: Search, step: TrailStep) -> bool:
+    """Whether only aliases lie above it. Other code may hand it a sparse tensor's dense parts."""
+    above = search.way_to(step)[:-1]
+    roles = {one.role for one in above}
+    if "python" in roles and "binding" not in roles:  # written in Python, and free to branch on the layout
+        return False
+    named = OpName.parse(step.name).base
+    return all(
+        named in (OpName.parse(one.name).base, OpName.parse(aliased_operator(graph, one).name).base)
+        for one in above
+        if one.entry
+    )
 
 
 def _is_taken(search: Search, step: TrailStep, on_cpu: set[TrailStep]) -> bool:

@@ -34,9 +34,11 @@ def watched_functions(finder):
 def record(log, names):
     command = ["gdb", "-batch", "-x", HERE / "watch.py", "--args", sys.executable, HERE / "samples.py"]
     environment = {**os.environ, "OPFINDER_ACCURACY_LOG": str(log)}
-    subprocess.run(
+    done = subprocess.run(
         command, input=json.dumps(sorted(names)), text=True, env=environment, check=True, capture_output=True
     )
+    if not log.exists():  # gdb exits with 0 when its program fails
+        sys.exit(f"no sample ran:\n{done.stderr}")
 
 
 def entered_functions(log):

@@ -252,3 +252,35 @@ def test_attention_does_not_take_the_dtypes_of_its_mask(bundled):
 
 def test_no_cpu_answer_is_in_a_cuda_file(bundled):
     assert not [kernel for kernel in bundled.where("nn.Dropout").answer["cpu"] if "/cuda/" in kernel.path]
+
+
+HANDED_STUBS = f"""
+--- native/native_functions.yaml
+- func: polish(Tensor self, int? passes=None) -> Tensor
+  dispatch:
+    CPU: polish
+--- native/Polish.cpp
+namespace at::native {{
+DEFINE_DISPATCH(long_stub); DEFINE_DISPATCH(short_stub);
+
+template <typename Counted, typename Once>
+void polish_with(const Tensor& self, Counted& counted, Once& once, std::optional<int64_t> passes) {{
+  if (passes.has_value()) {{ counted(kCPU, self); }} else {{ once(kCPU, self); }}
+}}
+
+Tensor polish(const Tensor& self, std::optional<int64_t> passes) {{
+  polish_with(self, long_stub, short_stub, passes);
+  return self;
+}}
+}}
+--- native/cpu/PolishKernel.cpp
+namespace at::native {{
+{"".join(KERNEL.replace("NAME", name) for name in ("long", "short"))}
+}}
+"""
+
+
+def test_a_stub_that_is_handed_to_a_helper_runs_where_the_helper_calls_it(tmp_path_factory):
+    finder = finder_for(tmp_path_factory, HANDED_STUBS)
+    assert best(finder.where("torch.polish(x)", ["cpu"])) == {"cpu": "short_kernel"}
+    assert best(finder.where("torch.polish(x, 3)", ["cpu"])) == {"cpu": "long_kernel"}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from opfinder.aten.dtypes import BY_SCALAR_TYPE, DType
-from opfinder.indexers.facts import Use, last_name
+from opfinder.indexers.facts import CALLBACK, Use, last_name
 from opfinder.indexers.terms import Op
 from opfinder.resolve.evaluation.frame import Frame
 from opfinder.resolve.evaluation.profile import FLOAT32, dtype_of_symbol
@@ -27,6 +27,8 @@ def judged_links(frame: Frame, links: Sequence[Link]) -> dict[TrailStep, list[Li
         links = _for_dtype(links, frame.comparer.profile.dtype)
     groups: dict[TrailStep, list[Link]] = {}
     for link in links:
+        if link.step.role == "stub" and link.flags & Use.PASSED:
+            link = link._replace(surprise=max(link.surprise, _surprise_of_callback(frame, link)))
         groups.setdefault(link.step, []).append(
             _judged(frame, link) if link.site and link.site.guard else link
         )
@@ -61,6 +63,31 @@ def _judged(frame: Frame, link: Link) -> Link:
         if op == Op.BRANCH and frame.truth(condition) == OPEN:
             depth += 1
     return link._replace(surprise=surprise, depth=depth)
+
+
+def _surprise_of_callback(frame: Frame, passed: Link) -> int:
+    """That the helper which is handed a stub calls it."""
+    surprises = []
+    for position, site in enumerate(frame.sites):
+        for index, value in enumerate(site.values):
+            if _names(frame, value, passed.step):
+                helpers = [] if site.name.startswith(".") else frame.links_of_call(position)
+                surprises += [_surprise_of_parameter(frame.enter([helper]), index) for helper in helpers]
+    return min(surprises, default=Surprise.NONE)
+
+
+def _names(frame: Frame, position: int, stub: TrailStep) -> bool:
+    op, payload, *_ = frame.terms[position - 1] if position else ("", "")
+    return op == Op.SYMBOL and last_name(payload) == last_name(stub.name)
+
+
+def _surprise_of_parameter(helper: Frame, index: int) -> int:
+    """That a function uses its parameter: by calling it, or by handing it to another."""
+    own = {at for at, term in enumerate(helper.terms, 1) if term[0] == Op.PARAMETER and term[1][0] == index}
+    uses = [site for site in helper.sites if not own.isdisjoint(site.values)]
+    if not any(site.name == CALLBACK for site in uses):
+        return Surprise.NONE
+    return min(helper.truth(site.guard).holds if site.guard else Surprise.NONE for site in uses)
 
 
 def _likeliest_first(group: list[Link]) -> list[Link]:

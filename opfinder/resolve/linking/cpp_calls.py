@@ -9,6 +9,7 @@ from opfinder.aten.names import aten_op
 from opfinder.aten.value_kinds import ELEMENT_KINDS, TENSOR, TENSORS, TUPLE, UNKNOWN, Kind
 from opfinder.indexers.facts import (
     BY_SCHEMA,
+    CALLBACK,
     FIELD,
     GENERATED_PREFIX,
     CallSite,
@@ -70,6 +71,8 @@ class CppCalls:
 
     def _resolve(self, call: CallSite, args: list[Kind], origin: CallOrigin) -> Resolved:
         name = call.name
+        if name == CALLBACK:
+            return Resolved()
         if name == "[]":
             return Resolved(result=ELEMENT_KINDS.get(args[0], UNKNOWN))
         if name[0] == ".":

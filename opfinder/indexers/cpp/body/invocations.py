@@ -21,7 +21,7 @@ from opfinder.indexers.cpp.body import names
 from opfinder.indexers.cpp.body.expressions import element_of
 from opfinder.indexers.cpp.body.values import argument_values, template_values, term_of
 from opfinder.indexers.cpp.body.walker import BoundLambda, NodeReaders, Walker
-from opfinder.indexers.facts import BY_SCHEMA, FIELD, Use, Value
+from opfinder.indexers.facts import BY_SCHEMA, CALLBACK, FIELD, Use, Value
 from opfinder.indexers.terms import OPAQUE, Op
 
 _ASSERTION = re.compile(
@@ -122,6 +122,7 @@ def _named_call(walker: Walker, function: Node, given: list[Node]) -> _Outcome:
     if name.startswith(("AT_DISPATCH", "THO_DISPATCH")):
         given = [argument for argument in given if not argument.type.endswith("identifier")]
     args = [walker.read(argument) for argument in given]
+    _log_callback(walker, name, function)
     if (result := _result_without_call(walker, function, name, template, args)) is not None:
         return _Outcome(result, _term_without_call(walker, name, written, given))
     position = walker.add_call(
@@ -135,6 +136,15 @@ def _named_call(walker: Walker, function: Node, given: list[Node]) -> _Outcome:
     if names.unqualified(name) in _KEEP_THE_VALUE:
         return _Outcome(position, term_of(walker, given[0] if given else None))
     return _Outcome(position, walker.flow.terms.add(Op.RESULT, position))
+
+
+def _log_callback(walker: Walker, name: str, at: Node) -> None:
+    """Logs the call of a parameter, whose conditions are those of a stub that is passed for it."""
+    flow = walker.flow
+    if name in walker.variables and not flow.context.flags & Use.ELEMENT:
+        called = flow.value(name)
+        if flow.terms.op(called) == Op.PARAMETER:
+            walker.add_call(CALLBACK, at, [], values=[called])
 
 
 def _term_without_call(walker: Walker, name: str, written: str, given: list[Node]) -> int:

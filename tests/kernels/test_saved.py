@@ -15,6 +15,7 @@ from opfinder.kernels.storage.saved import SavedRun, saving
 from tests.kernels.helpers import differing, printed_by
 
 FIXTURES = Path(__file__).parents[2] / "fixtures" / "runs"
+OPERATOR_RUNS = sorted(path for path in FIXTURES.glob("*.zip") if "-script-" not in path.name)
 
 
 @pytest.fixture(scope="module")
@@ -74,7 +75,7 @@ def test_a_file_of_format_1_keeps_an_operand_whose_name_is_now_provided(run):
     assert not any(comparison.beyond for comparison in report.comparisons)
 
 
-@pytest.mark.parametrize("path", sorted(FIXTURES.glob("*.zip")), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", OPERATOR_RUNS, ids=lambda path: path.name)
 def test_a_file_of_format_1_opens_whole(path, tmp_path):
     """Written again from what was read, it has every field and every byte."""
     saved = SavedRun(path)

@@ -111,13 +111,21 @@ def _thread_count(count: SettingValue) -> Iterator[None]:
         yield
 
 
+def _set_flag(owner: object, name: str, value: object) -> None:
+    """Sets a flag of `torch.backends`, even after an import of PyTorch's test helpers has frozen them."""
+    import torch
+
+    with torch.backends.__allow_nonbracketed_mutation():
+        setattr(owner, name, value)
+
+
 @contextmanager
 def _mkldnn(on: SettingValue) -> Iterator[None]:
     import torch
 
     with ExitStack() as restore:
-        restore.callback(setattr, torch.backends.mkldnn, "enabled", torch.backends.mkldnn.enabled)
-        torch.backends.mkldnn.enabled = bool(on)  # type: ignore[assignment]
+        restore.callback(_set_flag, torch.backends.mkldnn, "enabled", torch.backends.mkldnn.enabled)
+        _set_flag(torch.backends.mkldnn, "enabled", bool(on))
         yield
 
 
@@ -131,13 +139,13 @@ def _tf32(on: SettingValue) -> Iterator[None]:
     owners = attrgetter("cuda.matmul", "cudnn.conv", "cudnn.rnn")(backends) if has_precisions else ()
     with ExitStack() as restore:
         for owner in owners:
-            restore.callback(setattr, owner, "fp32_precision", owner.fp32_precision)
+            restore.callback(_set_flag, owner, "fp32_precision", owner.fp32_precision)
         for old in (backends.cuda.matmul, backends.cudnn):
             with suppress(RuntimeError):
-                restore.callback(setattr, old, "allow_tf32", old.allow_tf32)
-            old.allow_tf32 = bool(on)  # type: ignore[union-attr]
+                restore.callback(_set_flag, old, "allow_tf32", old.allow_tf32)
+            _set_flag(old, "allow_tf32", bool(on))
         for owner in owners:
-            owner.fp32_precision = "tf32" if on else "ieee"
+            _set_flag(owner, "fp32_precision", "tf32" if on else "ieee")
         yield
 
 

@@ -23,7 +23,9 @@ def state():
 
 
 @pytest.mark.parametrize("setting", [s for s in SETTINGS.values() if not s.wraps], ids=lambda s: s.name)
-def test_apply_reproduce_and_undo_agree(setting):
+def test_apply_reproduce_and_undo_agree(setting, monkeypatch):
+    # Importing PyTorch's test helpers freezes the flags. A reproduction runs without those.
+    monkeypatch.setattr(torch.backends, "__allow_nonbracketed_mutation_flag", False)
     before, default = state(), environment("cpu")
     example = setting.help.replace("=N", f"={default.threads + 1}")
     (target,) = parse_targets(f"{setting.device or 'cpu'}{example}")
@@ -31,6 +33,7 @@ def test_apply_reproduce_and_undo_agree(setting):
         applied = state()
     assert applied != before == state()
 
+    monkeypatch.setattr(torch.backends, "__allow_nonbracketed_mutation_flag", True)
     exec("\n".join(setting.reproduce(target.settings.values[setting.name])))
     reproduced = state()
     exec("\n".join(setting.undo(default)))

@@ -22,10 +22,17 @@ def state():
     )
 
 
+@pytest.fixture
+def frozen_flags():
+    """The flags of `torch.backends` as an import of PyTorch's test helpers leaves them, for one test."""
+    with torch.backends.__allow_nonbracketed_mutation():
+        torch.backends.disable_global_flags()
+        assert torch.backends.flags_frozen()
+        yield
+
+
 @pytest.mark.parametrize("setting", [s for s in SETTINGS.values() if not s.wraps], ids=lambda s: s.name)
-def test_apply_reproduce_and_undo_agree(setting, monkeypatch):
-    # Importing PyTorch's test helpers freezes the flags. A reproduction runs without those.
-    monkeypatch.setattr(torch.backends, "__allow_nonbracketed_mutation_flag", False)
+def test_apply_reproduce_and_undo_agree(setting, frozen_flags):
     before, default = state(), environment("cpu")
     example = setting.help.replace("=N", f"={default.threads + 1}")
     (target,) = parse_targets(f"{setting.device or 'cpu'}{example}")
@@ -33,10 +40,10 @@ def test_apply_reproduce_and_undo_agree(setting, monkeypatch):
         applied = state()
     assert applied != before == state()
 
-    monkeypatch.setattr(torch.backends, "__allow_nonbracketed_mutation_flag", True)
-    exec("\n".join(setting.reproduce(target.settings.values[setting.name])))
-    reproduced = state()
-    exec("\n".join(setting.undo(default)))
+    with torch.backends.__allow_nonbracketed_mutation():  # a reproduction runs without those helpers
+        exec("\n".join(setting.reproduce(target.settings.values[setting.name])))
+        reproduced = state()
+        exec("\n".join(setting.undo(default)))
     assert (reproduced, state()) == (applied, before)
 
 

@@ -163,7 +163,9 @@ class PartReader:
             start += len(name)
             if is_whole_name and (write := _WRITE.match(text, start)):
                 start = expression_end(text, write.end())
-                if start < end:
+                # Callers replace a parameter's default.
+                is_default = write[0].strip() == "=" and text[start : start + 1] == ")"
+                if start < end and not is_default:
                     yield Span(write.end(), start)
 
     def _leaves_block(self, start: int, end: int) -> bool:

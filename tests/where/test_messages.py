@@ -63,6 +63,29 @@ Tensor knit_sparse(const Tensor& self, const Tensor& other) {
 void check_needles(const Tensor& self) {
   TORCH_CHECK(self.is_cpu(), "the needles are on another device than ", self.device());
 }
+void check_ball(const Tensor& self, const char* const label = "first", bool strict = true) {
+  TORCH_CHECK(self.dim() > 1, "the ", label, " ball of wool must be round");
+}
+void check_hook(const Tensor& self) {
+  TORCH_CHECK(self.is_floating_point(), "no hook of ", self.dtype(), " can pull a loop along ", self.dim());
+  TORCH_CHECK(self.numel(), "no hook of any size fits");
+}
+--- native/nested/Needles.cpp
+void check_nested_hook(const Tensor& self) {
+  TORCH_CHECK(self.is_floating_point(), "no hook of Long can pull a loop along 0");
+  TORCH_CHECK(self.numel(), "no hook of any size fits snugly");
+}
+--- native/Purl.cpp
+Tensor& purl_out(const Tensor& self, Tensor& out) {
+  TORCH_CHECK(self.dim() == out.dim(), "a row of ", self.dim(), " cannot be joined to this border");
+}
+--- aten/src/ATen/Loom.cpp
+void Loom::join(const Tensor& row) {
+  TORCH_CHECK(row.dim() == rank_, "a row of ", row.dim(), " cannot be joined to this border");
+}
+--- torch/_refs/__init__.py
+def check_hook(x):
+    raise RuntimeError(f"no hook of Long can pull a loop along {x.ndim}")
 --- torch/nn/loss.py
 import torch
 import warnings
@@ -112,6 +135,7 @@ def finder(tmp_path_factory):
             "Knit.cu:9: knit_kernel: block: [0,0,0] Assertion `stitch >= 0 && stitch < row_length` failed.",
             "ASSERT",
         ),
+        ("RuntimeError: the second ball of wool must be round", "ball of wool"),
         ("ValueError: expected some stitches to count, but got 0 of them", "raise ValueError"),
         ("UserWarning: mending 2 holes is only for a while", "warnings.warn"),
     ],
@@ -150,6 +174,28 @@ def test_a_private_function_of_python_is_reached_from_a_public_one(finder):
 )
 def test_places_that_share_a_text_are_ranked_by_the_rest(finder, paste, function):
     assert finder.where(paste).raised[0].name == function
+
+
+def test_code_that_many_operators_pass_comes_before_one_operator(finder):
+    raised = finder.where("RuntimeError: a row of 3 cannot be joined to this border").raised
+    assert [site.name for site in raised] == ["Loom::join", "purl_out"]
+
+
+HOOK = "RuntimeError: no hook of Long can pull a loop along 0"
+
+
+@pytest.mark.parametrize(
+    ("paste", "path"),
+    [
+        (HOOK, "native/Needles.cpp"),
+        (f"{HOOK}\nframe #3: check_nested_hook(int) + 0x1", "nested/Needles.cpp"),
+        (f'  File "/env/torch/_refs/__init__.py", line 2, in check_hook\n{HOOK}', "_refs/__init__.py"),
+        ("RuntimeError: no hook of any size fits snugly", "nested/Needles.cpp"),
+    ],
+    ids=["no hint", "C++ frame", "Python frame", "the paste goes on"],
+)
+def test_a_copy_that_spells_a_value_out_is_first_only_with_evidence(finder, paste, path):
+    assert finder.where(paste).raised[0].path.endswith(path)
 
 
 def test_another_versions_wording_matches_weakly(finder):
@@ -209,6 +255,14 @@ PROVOKED = [
     (lambda: torch.ones(2, requires_grad=True).add_(1), "VariableTypeUtils.h"),
     (lambda: torch.ones(2, requires_grad=True).numpy(), "tensor_numpy.cpp"),
     (lambda: torch.maximum(torch.ones(2), 1), "python_arg_parser.cpp"),
+    (lambda: torch.ones(2).sum(colour=1), "python_arg_parser.cpp"),
+    (lambda: torch.ones(2, dtype=torch.long).mul_(0.5), "TensorIterator.cpp"),
+    (lambda: torch.ones(1).add_(torch.ones(3)), "TensorIterator.cpp"),
+    (lambda: torch.ones(3)[5], "TensorIndexing.h"),
+    (lambda: torch.ones(2).sum().backward(), "python_engine.cpp"),
+    (lambda: torch.ones(2, 2, 2).t(), "TensorShape.cpp"),
+    (lambda: torch.cat([torch.ones(2), torch.ones(2, 2)]), "TensorShape.h"),
+    (lambda: torch.linalg.lu_solve(*torch.linalg.lu_factor(torch.eye(2)), torch.ones(2)), "AlgebraUtils.h"),
     (lambda: torch.nn.BatchNorm1d(2)(torch.ones(1, 2)), "functional.py"),
     (lambda: torch.nn.Linear(2, 2).load_state_dict({}), "module.py"),
     (lambda: torch.nn.functional.softmax(torch.ones(2)), "functional.py"),

@@ -38,10 +38,16 @@ class Alignment(NamedTuple):
     score: float
     shared: int  # words
     differing: int  # words before the end of either text
+    ends_together: bool = False  # neither text goes on after the other's end
 
     @property
     def is_weak(self) -> bool:
         return self.differing > 0
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the wording makes all of the paste, and is too long to do so by chance."""
+        return self.ends_together and not self.is_weak and self.shared >= _FEWEST_FOR_A_LOOSE_MATCH
 
 
 class _Run(NamedTuple):
@@ -108,9 +114,8 @@ class PastedWords:
         cost = min(rest * (_VALUE if has_value else _UNEXPLAINED), _MOST_AFTER_THE_END)
         cost += min(_MISSING * missing, 2 * _MOST_AFTER_THE_END)
         is_part_of_more = rest and not has_value and chain.shared < _FEWEST_FOR_A_LOOSE_MATCH
-        return Alignment(
-            chain.score - cost, chain.shared, chain.differing + missing + (rest if is_part_of_more else 0)
-        )
+        differing = chain.differing + missing + (rest if is_part_of_more else 0)
+        return Alignment(chain.score - cost, chain.shared, differing, ends_together=has_value or not rest)
 
     def _is_convincing(self, found: Alignment) -> bool:
         told = min(self._letters_before[-1], _WORDS_THAT_TELL)

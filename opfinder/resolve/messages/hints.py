@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Container
 from posixpath import basename
+from typing import NamedTuple
 
 from opfinder.indexers.facts import last_name
 from opfinder.indexers.messages import MessageKind
@@ -21,19 +22,29 @@ _SAME_EXCEPTION = 0.6
 _SHARED_WORD = 0.15  # of the function's name and the paste
 _NEAR_LINE = 0.3  # little, since the paste may be from another version
 _DEVICE = 0.4
+_SHARED_CODE = 0.35  # more than two shared words, which are often the message's own
 _SPECIAL_CODE = 0.5
 _SECOND_IMPLEMENTATION = 0.9
 _NO_THROW = 0.1  # a macro's body, or text that is only put together
+_SPELLED_OUT = 3.5  # the most that a copy of a message gains by having three words of its values
 
 # Code that an ordinary dense call does not run, and the words by which a paste shows that it did.
 _SPECIAL_FOLDERS = (
     r"sparse|quantiz|nested|mkldnn|xnnpack|cudnn|miopen|functorch|distributed|foreach|meta|bfloat16|half"
+    r"|batching|namedtensor"
 )
+# Code that the calls of many operators pass, such as TensorIterator and the parser of Python's arguments.
+_SHARED_FILES = r"c10/core/|aten/src/ATen/(?:core/)?[^/]+$|torch/csrc/(?:autograd|utils)/python_"
 # These say again, for a compiler or another language, what a kernel says.
 _SECOND_IMPLEMENTATIONS = (
     r"torch/(?:_(?:refs|decomp|prims|meta_reg|inductor|dynamo|subclasses|export|numpy)|onnx|fx|ao|jit|masked"
     r"|csrc/(?:api|jit|lazy))"
 )
+
+
+class Ranked(NamedTuple):
+    score: float
+    match: Match
 
 
 class Hints:
@@ -52,7 +63,28 @@ class Hints:
             folder for frame in message.frames for folder in re.findall(_SECOND_IMPLEMENTATIONS, frame.path)
         }
 
-    def score(self, match: Match) -> float:
+    def ranked(self, matches: list[Match]) -> list[Ranked]:
+        """The matches with their scores, the best first.
+
+        Special code repeats ordinary code's messages, often with a value spelled out. That is one more
+        shared word but no evidence, so such a copy stays behind an ordinary place that fits as it is.
+        """
+        scores = {match: self._score(match) for match in matches}
+        fitting = [match for match in matches if match.alignment.is_whole and not self._is_unlikely(match)]
+        if fitting:
+            ordinary = max(fitting, key=scores.__getitem__)
+            for match in filter(self._is_unlikely, matches):
+                if match.alignment.score <= ordinary.alignment.score + _SPELLED_OUT:
+                    scores[match] = min(scores[match], scores[ordinary] - _SPECIAL_CODE)
+        return sorted((Ranked(scores[match], match) for match in matches), key=lambda one: -one.score)
+
+    def _is_unlikely(self, match: Match) -> bool:
+        """Whether a place is in special code, and nothing in the paste points there."""
+        function = last_name(match.message.owner)
+        is_pointed_at = self._place_score(match) > 0 or (match.path, function) in self._reached
+        return self._kind_score(match.path, function) < 0 and not is_pointed_at
+
+    def _score(self, match: Match) -> float:
         stored = match.message
         function = last_name(stored.owner)
         score = match.alignment.score + self._place_score(match) + self._kind_score(match.path, function)
@@ -97,4 +129,6 @@ class Hints:
             score += _SPECIAL_CODE if word in text else -_SPECIAL_CODE
         if (second := re.match(_SECOND_IMPLEMENTATIONS, path)) and second[0] not in self._folders:
             score -= _SECOND_IMPLEMENTATION
+        if re.match(_SHARED_FILES, path):
+            score += _SHARED_CODE
         return score

@@ -12,7 +12,7 @@ from opfinder.indexers.facts import last_name
 from opfinder.indexers.messages import MessageKind
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.linking.steps import Tier
-from opfinder.resolve.messages.hints import Hints
+from opfinder.resolve.messages.hints import Hints, Ranked
 from opfinder.resolve.messages.matching import Match, MessageTable
 from opfinder.resolve.queries.error_lookup import dtype_switches
 from opfinder.resolve.queries.query import parse_query
@@ -63,32 +63,25 @@ class Sites:
             weak = weak or (sites and (message, sites))
         return weak or None
 
-    def _current_matches(self, message: Message, hints: Hints) -> list[Match]:
+    def _current_matches(self, message: Message, hints: Hints) -> list[Ranked]:
         """An installed torch's own files are read where a message of theirs may be the one."""
         index = self._graph.catalog.index
-        matches = self._matches(message, hints)
-        if index.refresh(
-            [
-                match.path
-                for match in matches[:MOST_SITES]
-                if hints.score(match) > hints.score(matches[0]) - _MARGIN
-            ]
-        ):
-            matches = self._matches(message, hints, reload=True)
-        if not matches or matches[0].alignment.is_weak:
+        ranked = self._matches(message, hints)
+        if index.refresh([match.path for _, match in _near_the_best(ranked)[:MOST_SITES]]):
+            ranked = self._matches(message, hints, reload=True)
+        if not ranked or ranked[0].match.alignment.is_weak:
             words = message.text.split()[:_MOST_SEARCHED_WORDS]
             phrases = [" ".join(words[start : start + 3]) for start in range(0, max(len(words) - 2, 1), 2)]
             if index.discover(phrases):
                 return self._matches(message, hints, reload=True)
-        return matches
+        return ranked
 
-    def _matches(self, message: Message, hints: Hints, reload: bool = False) -> list[Match]:
+    def _matches(self, message: Message, hints: Hints, reload: bool = False) -> list[Ranked]:
         if reload or not self._table:
             self._table = MessageTable(self._graph.catalog.index)
-        matches = [
-            match for match in self._table.matches(message.text) if _is_possible(match, message, hints)
-        ]
-        return sorted(matches, key=hints.score, reverse=True)
+        return hints.ranked(
+            [match for match in self._table.matches(message.text) if _is_possible(match, message, hints)]
+        )
 
     def _of_message(self, message: Message, report: Report) -> list[Site]:
         if switches := dtype_switches(self._graph, message):
@@ -96,33 +89,31 @@ class Sites:
         is_pythons_too = bool(re.search(_PYTHONS_OWN, message.text))
         if is_pythons_too and re.search(_ABOUT_BUILTINS, message.text):
             return []
-        hints = Hints(message, report.symbols)
-        matches = self._current_matches(message, hints)
-        if len(matches) > 1 and hints.score(matches[0]) - hints.score(matches[1]) < _CLOSE:
+        ranked = self._current_matches(message, Hints(message, report.symbols))
+        if len(ranked) > 1 and ranked[0].score - ranked[1].score < _CLOSE:
             hints = Hints(message, report.symbols, self._reached(message, report))
-            matches.sort(key=hints.score, reverse=True)
+            ranked = hints.ranked([match for _, match in ranked])
         sites: dict[tuple[str, int], Site] = {}
-        for match in self._with_ties_broken(matches, hints):
-            path, stored, alignment = match
-            if hints.score(match) > hints.score(matches[0]) - _MARGIN:
-                is_text = stored.kind is MessageKind.TEXT
-                is_in_frame = any(frame.path.endswith(path) for frame in message.frames[:1])
-                is_weak = alignment.is_weak or (is_pythons_too and not is_in_frame)
-                site = Site(path, stored.line, stored.end_line, stored.owner, is_weak, is_text)
-                sites.setdefault((path, stored.line), site)
+        for path, stored, alignment in self._with_ties_broken(_near_the_best(ranked)):
+            is_text = stored.kind is MessageKind.TEXT
+            is_in_frame = any(frame.path.endswith(path) for frame in message.frames[:1])
+            is_weak = alignment.is_weak or (is_pythons_too and not is_in_frame)
+            site = Site(path, stored.line, stored.end_line, stored.owner, is_weak, is_text)
+            sites.setdefault((path, stored.line), site)
         return list(sites.values())[:MOST_SITES]
 
-    def _with_ties_broken(self, matches: list[Match], hints: Hints) -> list[Match]:
+    def _with_ties_broken(self, ranked: list[Ranked]) -> list[Match]:
         """Of equals, first the place in the most used operator, and then those in other files."""
-        ranked: list[Match] = []
-        for _, group in groupby(matches[: 3 * MOST_SITES], lambda match: round(hints.score(match), 6)):
-            equals = sorted(group, key=lambda match: -self._uses(last_name(match.message.owner)))
+        matches: list[Match] = []
+        for _, group in groupby(ranked[: 3 * MOST_SITES], lambda one: round(one.score, 6)):
+            equals = [match for _, match in group]
+            equals.sort(key=lambda match: -self._uses(last_name(match.message.owner)))
             turns = {
                 match: [other.path for other in equals[:at]].count(match.path)
                 for at, match in enumerate(equals)
             }
-            ranked += sorted(equals, key=turns.__getitem__)
-        return ranked
+            matches += sorted(equals, key=turns.__getitem__)
+        return matches
 
     def _uses(self, function: str) -> int:
         """The number of files that call the operator that a function is named after."""
@@ -141,6 +132,10 @@ class Sites:
         device = "cuda" if "cuda" in message.text.lower() else "cpu"
         search = Search(self._graph, start, device, Tier.PLUMBING).explore(most=_MOST_REACHED)
         return {(step.path or "", last_name(step.name)) for step in search.visits}
+
+
+def _near_the_best(ranked: list[Ranked]) -> list[Ranked]:
+    return [one for one in ranked if one.score > ranked[0].score - _MARGIN]
 
 
 def _is_possible(match: Match, message: Message, hints: Hints) -> bool:

@@ -151,9 +151,11 @@ def pack(root, tarball, top="pytorch-v2.6.0"):
 def git(root, *arguments):
     isolated = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "GIT_ALLOW_PROTOCOL": "file"}
     identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
+    # A large commit would leave git packing objects in the background, while the test reads or deletes them.
+    no_upkeep = ["-c", "gc.auto=0", "-c", "maintenance.auto=false"]
     environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
     done = subprocess.run(
-        ["git", *identity, *map(str, arguments)],
+        ["git", *identity, *no_upkeep, *map(str, arguments)],
         cwd=root,
         env=environment | isolated,
         capture_output=True,

@@ -75,19 +75,18 @@ class Hints:
             ordinary = max(fitting, key=scores.__getitem__)
             for match in filter(self._is_unlikely, matches):
                 if match.alignment.score <= ordinary.alignment.score + _SPELLED_OUT:
-                    scores[match] = min(scores[match], scores[ordinary] - _SPECIAL_CODE)
+                    scores[match] = min(scores[match], scores[ordinary] + self._kind_score(match))
         return sorted((Ranked(scores[match], match) for match in matches), key=lambda one: -one.score)
 
     def _is_unlikely(self, match: Match) -> bool:
         """Whether a place is in special code, and nothing in the paste points there."""
-        function = last_name(match.message.owner)
-        is_pointed_at = self._place_score(match) > 0 or (match.path, function) in self._reached
-        return self._kind_score(match.path, function) < 0 and not is_pointed_at
+        is_reached = (match.path, last_name(match.message.owner)) in self._reached
+        return self._kind_score(match) < 0 and not is_reached and not self._place_score(match)
 
     def _score(self, match: Match) -> float:
         stored = match.message
         function = last_name(stored.owner)
-        score = match.alignment.score + self._place_score(match) + self._kind_score(match.path, function)
+        score = match.alignment.score + self._place_score(match) + self._kind_score(match)
         if function in self._names and ("_" in function or function == self._innermost_function):
             score += _FUNCTION_NAMED
         if (match.path, function) in self._reached:
@@ -119,8 +118,9 @@ class Hints:
                 return nearness + (_IN_A_FRAME if depth else _IS_THE_FRAME)
         return 0
 
-    def _kind_score(self, path: str, function: str) -> float:
+    def _kind_score(self, match: Match) -> float:
         """With no hint, the dense CPU place is first."""
+        path, function = match.path, last_name(match.message.owner)
         text, score = self._text.lower(), 0.0
         device = device_of_path(path)
         if device not in ("", "cpu"):

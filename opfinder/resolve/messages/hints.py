@@ -56,9 +56,10 @@ class Hints:
         self._message = message
         self._reached = reached  # paths and names of functions
         code = message.frames[0].code if message.frames else ""
-        self._text = " ".join([message.text, code, *symbols[:20]])
-        self._names = set(re.findall(r"\w+", self._text)) | {frame.function for frame in message.frames[:1]}
-        self._words = words_of(self._text.replace("::", " "))
+        text = " ".join([message.text, code, *symbols[:20]])
+        self._lowered = text.lower()
+        self._names = set(re.findall(r"\w+", text)) | {frame.function for frame in message.frames[:1]}
+        self._words = words_of(text.replace("::", " "))
         self._folders = {
             folder for frame in message.frames for folder in re.findall(_SECOND_IMPLEMENTATIONS, frame.path)
         }
@@ -69,24 +70,26 @@ class Hints:
         Special code repeats ordinary code's messages, often with a value spelled out. That is one more
         shared word but no evidence, so such a copy stays behind an ordinary place that fits as it is.
         """
-        scores = {match: self._score(match) for match in matches}
-        fitting = [match for match in matches if match.alignment.is_whole and not self._is_unlikely(match)]
+        kinds = {match: self._kind_score(match) for match in matches}
+        scores = {match: self._score(match, kinds[match]) for match in matches}
+        unlikely = {match for match in matches if kinds[match] < 0 and not self._points_at(match)}
+        fitting = [match for match in matches if match.alignment.is_whole and match not in unlikely]
         if fitting:
             ordinary = max(fitting, key=scores.__getitem__)
-            for match in filter(self._is_unlikely, matches):
+            for match in unlikely:
                 if match.alignment.score <= ordinary.alignment.score + _SPELLED_OUT:
-                    scores[match] = min(scores[match], scores[ordinary] + self._kind_score(match))
+                    scores[match] = min(scores[match], scores[ordinary] + kinds[match])
         return sorted((Ranked(scores[match], match) for match in matches), key=lambda one: -one.score)
 
-    def _is_unlikely(self, match: Match) -> bool:
-        """Whether a place is in special code, and nothing in the paste points there."""
+    def _points_at(self, match: Match) -> bool:
+        """Whether a frame of the paste is in a place's file, or makes a call that reaches it."""
         is_reached = (match.path, last_name(match.message.owner)) in self._reached
-        return self._kind_score(match) < 0 and not is_reached and not self._place_score(match)
+        return is_reached or self._place_score(match) > 0
 
-    def _score(self, match: Match) -> float:
+    def _score(self, match: Match, kind_score: float) -> float:
         stored = match.message
         function = last_name(stored.owner)
-        score = match.alignment.score + self._place_score(match) + self._kind_score(match)
+        score = match.alignment.score + self._place_score(match) + kind_score
         if function in self._names and ("_" in function or function == self._innermost_function):
             score += _FUNCTION_NAMED
         if (match.path, function) in self._reached:
@@ -121,12 +124,12 @@ class Hints:
     def _kind_score(self, match: Match) -> float:
         """With no hint, the dense CPU place is first."""
         path, function = match.path, last_name(match.message.owner)
-        text, score = self._text.lower(), 0.0
+        score = 0.0
         device = device_of_path(path)
         if device not in ("", "cpu"):
-            score += _DEVICE if device in text else -_DEVICE
+            score += _DEVICE if device in self._lowered else -_DEVICE
         for word in set(re.findall(_SPECIAL_FOLDERS, f"{path} {function}".lower())):
-            score += _SPECIAL_CODE if word in text else -_SPECIAL_CODE
+            score += _SPECIAL_CODE if word in self._lowered else -_SPECIAL_CODE
         if (second := re.match(_SECOND_IMPLEMENTATIONS, path)) and second[0] not in self._folders:
             score -= _SECOND_IMPLEMENTATION
         if re.match(_SHARED_FILES, path):

@@ -94,4 +94,4 @@ def _show_needs(
     interrupt_on_signals()
     needs = used_by(script, device, arguments, output=sys.stderr.fileno() if as_json else None, finder=finder)
     print_rendering(json_line(needs_json(needs)) if as_json else needs_lines(needs, view_options(everything)))
-    raise typer.Exit(1 if needs.ending else 0)
+    raise typer.Exit(1 if needs.ending or not needs.operators else 0)

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from os import PathLike
-from typing import IO, NamedTuple, get_args
+from typing import IO, Literal, NamedTuple, get_args
 
 from opfinder.api import Finder
 from opfinder.aten.dispatch_keys import is_device, named_devices
 from opfinder.aten.names import OpName
 from opfinder.errors import UsageError
 from opfinder.model import Source, Support, SupportKind
+from opfinder.resolve.layers.device_dtypes import lacking_dtypes
 from opfinder.resolve.layers.support import has_its_kernels_here
 from opfinder.scripts.api import run_script
 from opfinder.scripts.results import Ending
@@ -36,13 +38,27 @@ class BackendNeeds:
     operators: tuple[UsedOperator, ...]  # by kind, and then the most frequent first
     notes: tuple[str, ...] = ()
     ending: Ending | None = None  # why the script did not run to its end
+    lacking_dtypes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # the operators given each
+    unseen: tuple[str, ...] = ()  # work of the script whose operators are not listed
 
     @property
     def to_implement(self) -> tuple[str, ...]:
         """The operators without which it fails in eager mode, the most needed first."""
-        failing = [used for used in self.operators if used.support.kind in ("decomposition", "missing")]
-        failing.sort(key=lambda used: -used.calls)
-        return tuple(dict.fromkeys(op for used in failing for op in used.support.needs))
+        calls: Counter[str] = Counter()
+        for used in self.operators:
+            if used.support.kind in ("decomposition", "missing"):
+                calls.update(dict.fromkeys(used.support.needs, used.calls))
+        return tuple(op for op, _ in calls.most_common())
+
+    @property
+    def verdict(self) -> Literal["lacking", "incomplete", "served"]:
+        """`served` only if the whole script was seen, and the device has all that it used."""
+        if self.to_implement or self.lacking_dtypes:
+            return "lacking"
+        takes_another_way = any(used.support.kind == "cpu only" for used in self.operators)
+        if self.ending or self.unseen or takes_another_way or not self.operators:
+            return "incomplete"
+        return "served"
 
 
 def used_by(
@@ -65,6 +81,10 @@ def used_by(
         for op, calls in run.operators.items()
         if OpName.parse(op).namespace not in _NO_TENSOR_WORK
     ]
+    by_dtype: dict[str, tuple[str, ...]] = {}
+    for op, dtypes in run.dtypes.items():
+        for dtype in lacking_dtypes(key, finder.source.version, dtypes):
+            by_dtype[dtype] = (*by_dtype.get(dtype, ()), op)
     notes = []
     if not has_its_kernels_here(key, bool(finder.source.extras)):
         notes.append(
@@ -80,4 +100,6 @@ def used_by(
         operators=tuple(sorted(used, key=lambda one: get_args(SupportKind).index(one.support.kind))),
         notes=tuple(notes),
         ending=run.ending,
+        lacking_dtypes=by_dtype,
+        unseen=run.unseen,
     )

@@ -83,6 +83,8 @@ class Observations:
     compared: int = 0  # with another target
     steps: int = 0
     operators: Mapping[str, int] = field(default_factory=dict)  # how often each ran, with views
+    dtypes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # of each operator's tensors
+    unseen: tuple[str, ...] = ()  # work whose operators are not in `operators`, as "the inside of cond"
     unchecked_reasons: Mapping[str, int] = field(default_factory=dict)
     first_difference: Site | None = None
     culprit: Site | None = None

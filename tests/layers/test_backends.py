@@ -7,6 +7,11 @@ import pytest
 
 import opfinder
 from opfinder import Finder
+from opfinder.render.backend_needs import needs_lines
+from opfinder.render.views import ViewOptions
+from opfinder.resolve.layers.device_dtypes import lacking_dtypes
+from opfinder.scripts.backend_needs import BackendNeeds, UsedOperator
+from opfinder.scripts.results import Ending
 from tests.sources.trees import assert_refused
 from tests.trees import write_tree
 
@@ -121,6 +126,85 @@ def test_a_script_that_fails_still_gets_its_list(script, cli):
     result = cli("ops", "--used-by", script, "--device", "mps", "--", "many")
     assert result.returncode == 1
     assert "eye" in result.stdout and "ValueError" in result.stdout + result.stderr
+
+
+@pytest.mark.parametrize(
+    ("op", "hook"),
+    [
+        ("aten::convolution", "aten::convolution_overrideable"),
+        ("aten::convolution_backward", "aten::convolution_backward_overrideable"),
+        ("aten::copy_", "aten::_copy_from"),
+    ],
+)
+def test_a_composite_that_hands_a_new_backend_to_a_hook_is_not_free(bundled, op, hook):
+    support = bundled.support(op, "privateuse1")
+    assert support.kind == "missing" and hook in support.needs
+    assert bundled.support(op, "mps").kind == "composite"
+
+
+@pytest.mark.parametrize(
+    ("device", "version", "lacking"),
+    [
+        ("mps", "2.6.0", ("float64", "complex128", "float8_e5m2", "qint8", "uint16")),
+        ("mps", "2.13.0+cpu", ("float64", "complex128", "float8_e5m2", "qint8")),
+        ("cuda", "2.6.0", ()),
+    ],
+)
+def test_the_dtypes_that_a_device_lacks(device, version, lacking):
+    used = ("float32", "float64", "complex64", "complex128", "float8_e5m2", "qint8", "uint16", "int64")
+    assert lacking_dtypes(device, version, used) == lacking
+
+
+def shown(finder, ops, device="mps", **facts):
+    operators = tuple(UsedOperator(finder.support(f"aten::{op}", device), 1) for op in ops)
+    needs = BackendNeeds(script="m.py", device=device, source=finder.source, operators=operators, **facts)
+    return needs, [line.plain for line in needs_lines(needs, ViewOptions(width=80))]
+
+
+@pytest.mark.parametrize(
+    ("ops", "facts", "verdict", "headline"),
+    [
+        (["mm"], {}, "served", "MPS serves every operator"),
+        (["mm", "_linalg_svd"], {}, "served", "MPS leaves 1 operator to the CPU"),
+        ([], {}, "incomplete", "no operator ran"),
+        (["mm"], {"ending": Ending("exit", "it exited")}, "incomplete", "the script stopped early"),
+        (["mm"], {"unseen": ("compiled code",)}, "incomplete", "some calls were not seen"),
+        (["mkldnn_rnn_layer"], {}, "incomplete", "1 operator not checked for MPS"),
+        (["mm"], {"lacking_dtypes": {"float64": ("aten::mm",)}}, "lacking", "MPS lacks float64"),
+    ],
+)
+def test_the_headline_claims_only_what_was_checked(bundled, ops, facts, verdict, headline):
+    needs, lines = shown(bundled, ops, **facts)
+    assert needs.verdict == verdict and headline in lines[0]
+
+
+def test_the_headline_counts_the_rows_to_implement(bundled):
+    needs, lines = shown(bundled, ["add.Tensor", "add_.Tensor", "addcmul_"], "privateuse1")
+    assert needs.to_implement == ("aten::add.out", "aten::addcmul.out")
+    assert "lacks 2 operators" in lines[0]
+    assert lines[2:6] == [
+        "To implement (2)",
+        "      2  add.out, for add.Tensor, add_.Tensor",
+        "      1  addcmul.out, for addcmul_",
+        "",
+    ]
+
+
+@pytest.mark.slow
+def test_dtypes_and_unseen_work_come_from_the_running_script(tmp_path):
+    script = tmp_path / "model.py"
+    script.write_text(
+        "import torch\n"
+        "(torch.ones(2) * 0.5).double().sin()\n"
+        "torch.empty(2, dtype=torch.complex128)\n"
+        "torch.eye(2).to_sparse() * 2\n"
+    )
+    needs = opfinder.used_by(script, "mps")
+    assert needs.lacking_dtypes == {
+        "float64": ("aten::_to_copy", "aten::sin"),
+        "complex128": ("aten::empty.memory_format",),
+    }
+    assert "sparse" in needs.unseen[0]
 
 
 def test_one_backend_must_be_named(script, cli):

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from opfinder.aten.dispatch_keys import backend
-from opfinder.aten.names import OpName
+from opfinder.aten.dispatch_keys import DispatchKey, backend
+from opfinder.aten.names import OpName, aten_op
 from opfinder.indexers.facts import Use
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.linking.steps import Tier, TrailStep
@@ -19,6 +19,15 @@ from opfinder.resolve.values import Surprise
 
 _IN_TREE = ("cpu", "cuda", "mps")  # the others have most of their kernels in repositories of their own
 _RUNS_ON_CPU = re.compile(r"(?!\w*error)\w*fallback\w*", re.I)
+# These composites branch on the device, and hand one that they do not know to a hook, which only raises.
+_HOOKS = {
+    "convolution": "convolution_overrideable",
+    "_convolution": "convolution_overrideable",
+    "convolution_overrideable": "convolution_overrideable",
+    "convolution_backward": "convolution_backward_overrideable",
+    "convolution_backward_overrideable": "convolution_backward_overrideable",
+    "copy_": "_copy_from",
+}
 
 
 class Gaps(NamedTuple):
@@ -37,7 +46,7 @@ def gaps_on(graph: Graph, start: Start, device: str) -> Gaps:
     """Counts an operator if every ordinary call reaches it, or if the same code takes it on the CPU."""
     search = Search(graph, start, device, Tier.MOVEMENT).explore()
     on_cpu = set(main_way(best_search(graph, start, "cpu"))) if backend(device) == device else set()
-    missing, fallbacks = [], []
+    missing, fallbacks, hooks = [], [], []
     for step, visit in search.visits.items():
         if not step.entry or visit.cost >= UNLIKELY or not _is_taken(search, step, on_cpu):
             continue
@@ -48,9 +57,12 @@ def gaps_on(graph: Graph, start: Start, device: str) -> Gaps:
                 missing.append(operator_to_implement(step))
         elif falls_back(graph, step, device):
             fallbacks.append(step.name)
-    if _has_blanket_fallback(graph, device):
-        return Gaps((), tuple(dict.fromkeys(fallbacks + missing)))
-    return Gaps(tuple(dict.fromkeys(missing)), tuple(fallbacks))
+        elif hook := _unfilled_hook(graph, step, device):
+            has_default = hook.entry and graph.dispatcher.key_for(hook.entry, device)
+            (hooks if has_default else missing).append(hook.name)
+    if _has_blanket_fallback(graph, device):  # it loses to a default kernel, even one that only raises
+        return Gaps(tuple(dict.fromkeys(hooks)), tuple(dict.fromkeys(fallbacks + missing)))
+    return Gaps(tuple(dict.fromkeys(missing + hooks)), tuple(fallbacks))
 
 
 def operator_to_implement(step: TrailStep) -> str:
@@ -62,6 +74,22 @@ def falls_back(graph: Graph, operator: TrailStep, device: str) -> bool:
     """Whether the kernel that is registered for the device copies to the CPU and computes there."""
     links = graph.links(operator, device)
     return any(link.device == device and _RUNS_ON_CPU.fullmatch(link.step.name) for link in links)
+
+
+def _unfilled_hook(graph: Graph, operator: TrailStep, device: str) -> TrailStep | None:
+    """The operator that a new backend must implement for this composite, unless it has done so."""
+    name = _HOOKS.get(OpName.parse(operator.name).base)
+    if not name or backend(device) != device or device in (*_IN_TREE, "meta"):
+        return None
+    hook = graph.dispatcher.operator(aten_op(name))
+    if not hook or _has_own_kernel(graph, operator, device) or _has_own_kernel(graph, hook, device):
+        return None
+    return hook
+
+
+def _has_own_kernel(graph: Graph, operator: TrailStep, device: str) -> bool:
+    key = graph.dispatcher.key_for(operator.entry, device) if operator.entry else None
+    return bool(key and not DispatchKey.parse(key).is_composite)
 
 
 def _has_blanket_fallback(graph: Graph, device: str) -> bool:

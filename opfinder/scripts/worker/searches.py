@@ -69,7 +69,7 @@ class Searches:
         self.places.remember(call)
         self.tally.operators[call.traits.schema.name] += 1
         if call.traits.role not in _WATCHED_ROLES:
-            result = call.op(*call.args, **call.kwargs)
+            result = self._call(call)
             if (
                 "empty" in call.traits.schema.name.base
                 and isinstance(result, torch.Tensor)
@@ -82,7 +82,7 @@ class Searches:
         before = None if call.traits.may_write else call
         if is_selected and is_plain:
             before = call.isolated()
-        result = call.op(*call.args, **call.kwargs)
+        result = self._call(call)
         outputs = call.outputs(result)
         if call.name == _READS_NUMBER:
             self.reaches(call.args[0], "a number that the script reads")
@@ -93,11 +93,19 @@ class Searches:
                 self.after_call()
         return result
 
+    def _call(self, call: Call) -> Any:
+        result = call.op(*call.args, **call.kwargs)
+        self.tally.dtypes[call.traits.schema.name].update(
+            tensor.dtype for tensor in tensors_in((call.tensors, result))
+        )
+        return result
+
     def _examine(self, seen: SeenCall, is_plain: bool, is_selected: bool) -> None:
         self.tally.calls += 1
         self._last_step = seen.step
         if not is_plain:
             self.tally.skip(seen.call.name, "has a sparse, quantized, nested or subclassed tensor")
+            self.tally.unseen["the kernels for sparse, quantized, nested or subclassed tensors"] = None
             return
         try:
             self._nonfinite.check(seen)
@@ -198,6 +206,11 @@ class Searches:
                 compared=self.tally.compared,
                 steps=self._last_step + 1 if self.tally.calls else 0,
                 operators={str(op): count for op, count in self.tally.operators.most_common()},
+                dtypes={
+                    str(op): tuple(sorted(str(dtype).removeprefix("torch.") for dtype in dtypes))
+                    for op, dtypes in list(self.tally.dtypes.items())
+                },
+                unseen=(*self.tally.unseen, *("compiled code" for _ in self._notes_on_compiling())),
                 unchecked_reasons=self.tally.unchecked_reasons(),
                 first_difference=self.tally.first_difference,
                 culprit=culprit.site if culprit else None,

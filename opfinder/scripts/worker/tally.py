@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -22,6 +22,8 @@ class Tally:
         self.calls = 0
         self.compared = 0
         self.operators: Counter[OpName] = Counter()
+        self.dtypes: defaultdict[OpName, set[object]] = defaultdict(set)
+        self.unseen: dict[str, None] = {}  # an ordered set
         self.first_difference: Site | None = None
         self._unchecked: Counter[str] = Counter()
         self.notes: dict[str, None] = {}  # an ordered set

@@ -46,6 +46,7 @@ class _Mode(TorchDispatchMode):
                 return func(*args, **(kwargs or {}))
             if not isinstance(func, torch._ops.OpOverload):
                 self._searches.tally.skip(str(func), "runs other operators out of sight")
+                self._searches.tally.unseen[f"the inside of {func}"] = None
                 return func(*args, **(kwargs or {}))
             call = Call(func, args, kwargs or {})
             if call.traits.is_composite and not types:

@@ -46,7 +46,8 @@ def gaps_on(graph: Graph, start: Start, device: str) -> Gaps:
     """Counts an operator if every ordinary call reaches it, or if the same code takes it on the CPU."""
     search = Search(graph, start, device, Tier.MOVEMENT).explore()
     on_cpu = set(main_way(best_search(graph, start, "cpu"))) if backend(device) == device else set()
-    missing, fallbacks, hooks = [], [], []
+    missing, fallbacks = [], []
+    hooks: list[str] = []
     for step, visit in search.visits.items():
         if not step.entry or visit.cost >= UNLIKELY or not _is_taken(search, step, on_cpu):
             continue

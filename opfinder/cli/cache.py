@@ -34,12 +34,12 @@ def clean(
         typer.Argument(metavar="NAME", help="Entries, as listed. Default: all.", show_default=False),
     ] = None,
     stale: Annotated[bool, typer.Option("--stale", help="Only what no query can use any more.")] = False,
-    force: Annotated[bool, typer.Option("--force", help="Also fetched trees that you edited.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Also trees that may hold your edits.")] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Remove entries. Your own checkouts are never touched."""
     with reporting_errors(as_json):
         removed, kept = clean_cache(names or (), only_stale=stale, force=force)
     print(json_line(cache_json(cache_folder(), removed)) if as_json else f"Removed {cache_total(removed)}")
-    for entry in kept:
-        notice(f"kept {entry.path}, which you edited; to remove it add --force")
+    for entry, reason in kept.items():
+        notice(f"kept {entry.path}: {reason}; to remove it add --force")

@@ -10,13 +10,14 @@ from typing import Literal, NamedTuple
 from opfinder.errors import NotFoundError, SourceError
 from opfinder.index.cached import indexed_root
 from opfinder.sources.cache import FETCHED, INDEXES, TARBALLS, cache_folder, history_file
-from opfinder.sources.git import has_edits
+from opfinder.sources.edits import reason_to_keep
 from opfinder.sources.origin import is_orphaned
 from opfinder.sources.tree import is_tree
 from opfinder.sources.versions import source_name
 from opfinder.support.files import PARTIAL_SUFFIX, partial_path, remove_folder
 
 EntryKind = Literal["fetched", "tarball", "index", "partial"]
+_TREES = ("fetched", "tarball")
 _HASHED_NAME = r"(.+)-[0-9a-f]{16}"
 
 
@@ -34,7 +35,7 @@ class Cleaning(NamedTuple):
     """What `clean_cache` did."""
 
     removed: tuple[CacheEntry, ...]
-    kept: tuple[CacheEntry, ...]  # fetched trees that the user has edited
+    kept: dict[CacheEntry, str]  # the trees that may hold the user's work, and why
 
 
 def cache_entries() -> list[CacheEntry]:
@@ -51,9 +52,10 @@ def clean_cache(names: Sequence[str] = (), *, only_stale: bool = False, force: b
     entries = cache_entries()
     chosen = [entry for name in names for entry in _named(name, entries)] if names else entries
     chosen = [entry for entry in dict.fromkeys(chosen) if entry.stale or not only_stale]
-    kept = [entry for entry in chosen if entry.kind == "fetched" and not force and has_edits(entry.path)]
+    checked = [entry for entry in chosen if entry.kind in _TREES and not force]
+    kept = {entry: reason for entry in checked if (reason := reason_to_keep(entry.path))}
     removed = [entry for entry in chosen if entry not in kept]
-    trees = [entry.path.resolve() for entry in removed if entry.kind in ("fetched", "tarball")]
+    trees = [entry.path.resolve() for entry in removed if entry.kind in _TREES]
     removed += [
         entry
         for entry in entries
@@ -61,7 +63,7 @@ def clean_cache(names: Sequence[str] = (), *, only_stale: bool = False, force: b
     ]
     for entry in removed:
         _remove(entry)
-    return Cleaning(tuple(removed), tuple(kept))
+    return Cleaning(tuple(removed), kept)
 
 
 def _named(name: str, entries: Sequence[CacheEntry]) -> list[CacheEntry]:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from opfinder.errors import SourceError, UsageError
 from opfinder.indexers import corpus
 from opfinder.sources.cache import fetched_folder
-from opfinder.sources.git import ask_git, git_environment, has_edits
+from opfinder.sources.git import GitError, ask_git, find_commit, git_environment, tree_blobs
 from opfinder.sources.history import UPSTREAM
 from opfinder.sources.staging import staged
 from opfinder.sources.tree import is_tree
@@ -25,6 +25,7 @@ _REF = r"\w[\w.+/-]{0,199}"  # no leading dash, so never an option; no colon or 
 _BUILT_FROM = re.compile(r"(\d+\.\d+)\.\d+\w*\+(?:git)?([0-9a-f]{7,40})\b")  # 2.7.0a0+ecf3bae40a.nv25.2
 _PROGRESS = re.compile(r"(?:Receiving|Unpacking) objects: +\d+% \((\d+)/(\d+)\)")
 _FETCH = ("fetch", "--progress", "--no-tags", "--no-recurse-submodules")
+_ROOT_FILES = ("version.txt", ".gitignore", ".gitattributes")  # git status reads the last two
 _SETTINGS = (
     f"core.hooksPath={os.devnull}",
     "core.autocrlf=false",
@@ -74,17 +75,23 @@ def fetch(
     if not shutil.which("git"):
         raise SourceError("fetch needs git; install it, or pass a release tarball to --source")
     root = fetched_folder(revision.name)
-    same_origin = is_tree(root) and (not repo or ask_git(root, "config", "remote.origin.url") == address)
     has_tests = (root / corpus.TESTS).is_dir()
-    downloaded = revision.is_branch or not same_origin or (tests and not has_tests)
-    if downloaded:
-        if is_tree(root) and has_edits(root):
-            raise SourceError(f"fetching again would lose your edits in {root}; move that folder first")
-        with staged(root) as folder:
-            _Download(folder, address, revision, progress).run(with_tests=tests or has_tests)
+    try:
+        is_cached = is_tree(root) and not revision.is_branch and (has_tests or not tests)
+        downloaded = not is_cached or bool(repo and _origin(root) != address)
+        if downloaded:
+            with staged(root) as folder:
+                _Download(folder, address, revision, progress).run(with_tests=tests or has_tests)
+        commit = ask_git(root, "rev-parse", "--verify", "HEAD")
+    except GitError as error:
+        raise SourceError(f"cannot fetch into {root}: {error}; move that folder, and try again") from None
     torch = installed_torch()
     is_installed = bool(torch and source_name(torch.version) == revision.name)
-    return Fetched(root.name, root, ask_git(root, "rev-parse", "HEAD"), downloaded, is_installed)
+    return Fetched(root.name, root, commit, downloaded, is_installed)
+
+
+def _origin(root: Path) -> str:
+    return ask_git(root, "config", "remote.origin.url", optional=True)
 
 
 def _revision(version: str | None) -> _Revision:
@@ -144,7 +151,7 @@ class _Download:
         self._git("remote", "add", "--", "origin", self._address)
         self._git("config", "core.sparseCheckout", "true")
         self._git("config", "core.symlinks", "false")  # a link in a stranger's fork could point anywhere
-        wanted = (*corpus.FOLDERS, "version.txt", *[corpus.TESTS] * with_tests)
+        wanted = (*corpus.FOLDERS, *_ROOT_FILES, *[corpus.TESTS, "pytest.ini"] * with_tests)
         (self._folder / ".git/info").mkdir(exist_ok=True)
         (self._folder / ".git/info/sparse-checkout").write_text("".join(f"/{path}\n" for path in wanted))
 
@@ -157,9 +164,9 @@ class _Download:
                 raise
             self._git(*download, "--depth=1", "--", "origin", self._revision.commit)
         commit = ask_git(self._folder, "rev-parse", "--verify", "FETCH_HEAD^{commit}")
-        listing = ask_git(self._folder, "ls-tree", "-r", commit, "--", *wanted).splitlines()
-        blobs = {fields[2] for fields in map(str.split, listing) if fields[1] == "blob"}
-        if not any(line.endswith("\t" + corpus.OPERATOR_TABLE) for line in listing):
+        files = tree_blobs(self._folder, commit, *wanted)
+        blobs = set(files.values())
+        if corpus.OPERATOR_TABLE not in files:
             raise SourceError(
                 f"{self._revision.name} of {_without_secrets(self._address)} is not PyTorch: "
                 f"it has no {corpus.OPERATOR_TABLE}; check --repo"
@@ -178,7 +185,7 @@ class _Download:
         history._git("init", "--quiet", "--template=")
         history._git("remote", "add", "--", "origin", self._address)
         history._git(*_FETCH, "--filter=tree:0", "--", "origin", *self._revision.refspec.split())
-        if commit := ask_git(folder, "rev-parse", "--verify", f"{self._revision.short_id}^{{commit}}"):
+        if commit := find_commit(folder, str(self._revision.short_id)):
             return commit
         raise SourceError(
             f"the commit {self._revision.short_id} of torch {self._revision.name} is on neither main nor its "

@@ -21,10 +21,13 @@ def checkout_history(root: Path) -> History:
         if remembered_state == state:
             return History(**remembered)
 
-    from opfinder.sources.git import read_history  # slow to import, and rarely needed
+    from opfinder.sources.git import GitError, read_history  # slow to import, and rarely needed
 
     settled = all(map(is_settled, stamps))
-    found = read_history(root)
+    try:
+        found = read_history(root)
+    except GitError:  # this query goes without git's links, and the next one asks again
+        return History()
     if settled and found.commit:
         with suppress(OSError):  # a file cut short is not valid JSON, so it is never believed
             file.write_text(json.dumps([state, found._asdict()]))

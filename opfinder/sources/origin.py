@@ -13,6 +13,11 @@ def remember_origin(folder: Path, archive: Path) -> None:
     (folder / _NOTE).write_bytes(os.fsencode(archive))
 
 
+def unpacked_at(folder: Path) -> int:
+    """When unpacking ended, in nanoseconds: the note is written last. Raises `OSError` if it is gone."""
+    return (folder / _NOTE).stat().st_mtime_ns
+
+
 def is_orphaned(folder: Path) -> bool:
     """Whether the archive is gone or has changed. A tree without a note is unpacked again if it is needed."""
     try:

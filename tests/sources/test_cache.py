@@ -1,8 +1,10 @@
 import json
+import os
 import shutil
 
 import pytest
 
+from opfinder.sources.cache_contents import clean_cache
 from opfinder.sources.fetch import fetch
 from opfinder.workspace.snapshot import open_workspace
 from tests.sources.trees import CPU, FILES, assert_refused, commit, edit, pack, write
@@ -62,6 +64,20 @@ def test_an_edited_tree_is_kept_unless_forced(fetched, cli):
     assert listed(cli) == [("fetched", "2.5.1")]
     cli("cache", "clean", "--force")
     assert listed(cli) == []
+
+
+@pytest.mark.parametrize("work", ["edited", "added", "deleted", "no note"])
+def test_an_edited_tarballs_tree_is_kept_even_when_the_tarball_is_gone(tree, tmp_path, work):
+    root = open_workspace(pack(tree, tmp_path / "release.tar.gz")).source.root
+    (tmp_path / "release.tar.gz").unlink()
+    for path in (root.parent, *root.parent.rglob("*")):  # unpacked long ago
+        os.utime(path, (1e9, 1e9))
+    if work in ("edited", "added"):
+        (root / (CPU if work == "edited" else "mine.txt")).write_text("mine")
+    else:
+        (root / CPU if work == "deleted" else root.parent / ".origin").unlink()
+    assert [entry.kind for entry in clean_cache(only_stale=True).kept] == ["tarball"]
+    assert root.is_dir()
 
 
 def test_an_empty_cache(cache, cli):

@@ -158,10 +158,10 @@ class Finder:
         return affected_by(self.workspace, self._resolver, places, base)
 
     def tests(self, query: str) -> Affected:
-        """The OpInfo entries and the tests that name an operator or a Python function."""
+        """The OpInfo entries and the tests that call an operator or a Python function."""
         from opfinder.resolve.impact.report import tests_of
 
-        return tests_of(self.source, self._graph, self.where(query, complete=False))
+        return tests_of(self.source, self._resolver, self.where(query, complete=False))
 
     def coverage(self) -> Coverage:
         """How much of this source's operator table leads to a definition."""

@@ -209,6 +209,8 @@ class NamedTest(NamedTuple):
     name: str
     path: str
     line: int
+    calls: str = ""  # the operator, function or class by which it reaches the change; empty if it changed
+    inferred: bool = False  # that it calls this: a method's receiver is unknown, or the name is a string
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -216,6 +218,7 @@ class Affected:
     """What a change can reach, and the tests for it. Each list has the nearest first."""
 
     source: Source
+    base: str | None = None  # the commit that the checkout was compared with
     functions: tuple[Node, ...] = ()  # those that changed
     operators: tuple[str, ...] = ()
     python: tuple[str, ...] = ()  # the public Python functions that reach them

@@ -89,6 +89,7 @@ def answer_json(answer: Answer) -> dict[str, Any]:
 def affected_json(affected: Affected) -> dict[str, Any]:
     return {
         "source": source_json(affected.source),
+        "base": affected.base,
         "functions": [node_json(node) for node in affected.functions],
         "operators": affected.operators,
         "python": affected.python,

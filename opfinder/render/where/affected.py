@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 
 from rich.text import Text
@@ -23,15 +24,17 @@ def affected_lines(affected: Affected, options: ViewOptions) -> Iterator[Text]:
         Text(version_heading(affected.source), "dim"),
         options.width,
     )
+    if affected.base:
+        yield _labelled("since", f"commit {affected.base[:12]}")
     shown = affected.functions if options.everything else affected.functions[:_MOST_ROWS]
     for position, node in enumerate(shown):
-        yield from row(
-            _labelled("" if position else "changed", node.name), place(node, affected.source), options.width
-        )
+        name = _labelled("" if position else "changed", node.name, "" if node.line else node.note)
+        yield from row(name, place(node, affected.source), options.width)
     yield from _more(len(affected.functions) - len(shown))
     operators = list(dict.fromkeys(OpName.parse(op)._replace(overload="").short for op in affected.operators))
     yield from _names("operators", operators, options)
-    yield from _names("Python", affected.python, options)
+    python = affected.python if options.everything else dict.fromkeys(map(_without_module, affected.python))
+    yield from _names("Python", list(python), options)
     yield from _names("OpInfo", [entry.name for entry in affected.opinfos], options)
     yield from _tests_and_commands(affected, options)
 
@@ -43,6 +46,11 @@ def suite_lines(affected: Affected, options: ViewOptions) -> Iterator[Text]:
     if not affected.opinfos:
         yield _labelled("OpInfo", "no entry is named after it")
     yield from _tests_and_commands(affected, options)
+
+
+def _without_module(name: str) -> str:
+    """`LayerNorm.forward` for a method, whose whole name may not fit on a line. A function keeps its name."""
+    return re.sub(r"^[a-z_][\w.]*?\.(?=_*[A-Z]\w*\.)", "", name)
 
 
 def _tests_and_commands(affected: Affected, options: ViewOptions) -> Iterator[Text]:
@@ -57,7 +65,8 @@ def _places(label: str, tests: Sequence[NamedTest], source: Source, options: Vie
     shown = tests if options.everything else tests[:_MOST_ROWS]
     for position, test in enumerate(shown):
         where = link(test.path, test.line, source, None)
-        yield from row(_labelled("" if position else label, test.name), where, options.width)
+        name = _labelled("" if position else label, test.name, "inferred" if test.inferred else "")
+        yield from row(name, where, options.width)
     yield from _more(len(tests) - len(shown))
 
 
@@ -67,8 +76,10 @@ def _names(label: str, names: Sequence[str], options: ViewOptions) -> Iterator[T
     return labelled(label, [", ".join(shown) + more], options.width, _MARGIN)
 
 
-def _labelled(label: str, name: str) -> Text:
-    return Text.assemble((label.ljust(_MARGIN), "bold"), printable(name))
+def _labelled(label: str, name: str, remark: str | None = None) -> Text:
+    return Text.assemble(
+        (label.ljust(_MARGIN), "bold"), printable(name), (f" ({remark})" if remark else "", "dim")
+    )
 
 
 def _more(count: int) -> Iterator[Text]:

@@ -1,73 +1,109 @@
-"""Finds the tests that are named after operators, and writes the pytest commands for them."""
+"""Writes the pytest commands: for the suites that are generated from a database, and for single tests."""
 
 from __future__ import annotations
 
-import re
 import shlex
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from opfinder.indexers.corpus import TESTS
 from opfinder.model import NamedTest
+from opfinder.resolve.impact.calling_tests import RankedTest
+from opfinder.resolve.impact.entries import SourceLines, entry_class, listed_classes
+from opfinder.resolve.impact.scope import Scope
 
-_TEST = re.compile(rb"def (test_\w+)\(")
-_EAGER_SUITE = re.compile(
-    rf"""{TESTS}/(?:nn/\w+|test_(?:nn|torch|linalg|transformers|autograd|indexing|reductions|sparse\w*|foreach
-    |\w+_(?:ops|ufuncs|select|reduction)))\.py""",
-    re.X,
-)
+# test_ops.py leaves the comparison with a reference to these suites, by the class of the entry.
+_REFERENCE_SUITES = {
+    "UnaryUfuncInfo": "test_unary_ufuncs.py",
+    "BinaryUfuncInfo": "test_binary_ufuncs.py",
+    "ReductionOpInfo": "test_reductions.py",
+    "SpectralFuncInfo": "test_spectral_ops.py",
+}
+# These run every entry through one layer.
+_LAYER_SUITES = {
+    "decomposition": "test_decomp.py",
+    "meta": "test_meta.py",
+    "vmap": "functorch/test_vmap.py",
+    "inductor": "inductor/test_torchinductor_opinfo.py",
+}
+# These run only the entries that support their kind of tensor, so alone they might find no test.
+_PARTIAL_SUITES = {"sparse": ("test_sparse.py", "test_sparse_csr.py"), "masked": ("test_masked.py",)}
+# By the package of its classes: the database, its suite, and what a test's name has before the class's.
+_CLASS_SUITES = {
+    "torch.nn.": ("torch/testing/_internal/common_modules.py", "test_modules.py", "_nn_"),
+    "torch.optim.": ("torch/testing/_internal/common_optimizers.py", "test_optim.py", "_"),
+}
 _MOST_IN_COMMAND = 12
 _MOST_FILES = 4
+_FURTHEST_BEHIND = 1.5  # the nearest test, for one that is still worth a command
 
 
-def tests_named_after(root: Path, names: Sequence[str]) -> list[NamedTest]:
-    """The tests whose name holds one of `names` as whole words; those of eager operators first."""
-    ranks = {
-        name.strip("_").lower(): rank for rank, name in reversed(list(enumerate(names))) if name.strip("_")
-    }
-    words = "|".join(map(re.escape, sorted(ranks, key=len, reverse=True)))
-    named = re.compile(rf"_({words})(?=_|$)")
-    found = []
-    for file in sorted((root / TESTS).rglob("test_*.py")) if ranks else ():
-        path = file.relative_to(root).as_posix()
-        for name, line in _tests_in(file):
-            if match := named.search(name.lower()):
-                is_in_the_middle = match.start() > len("test")
-                order = (not _EAGER_SUITE.fullmatch(path), is_in_the_middle, ranks[match[1]])
-                found.append((order, NamedTest(name, path, line)))
-    return [test for _, test in sorted(found, key=lambda pair: pair[0])]
-
-
-def _tests_in(file: Path) -> Iterator[tuple[str, int]]:
-    try:
-        data = file.read_bytes()
-    except OSError:
+def opinfo_commands(
+    entries: Sequence[NamedTest], scope: Scope, with_gradients: bool, source_lines: SourceLines
+) -> Iterator[str]:
+    """Commands for the tests that are generated from OpInfo entries."""
+    foreach = [entry for entry in entries if entry.name.startswith("_foreach")]
+    ordinary = [entry for entry in entries if entry not in foreach]
+    if ordinary:
+        for area, suite in _LAYER_SUITES.items():
+            if area in scope.areas:
+                yield _entries_command([suite], ordinary)
+        if "mps" in scope.devices:
+            yield _entries_command(["test_mps.py"], ordinary)
+    if "autocast" in scope.areas:  # its tests take their operators from lists of their own
+        yield pytest_command([f"{TESTS}/test_autocast.py"])
+    if scope.devices == {"mps"}:  # the other suites have no tests for MPS
         return
-    line, counted = 1, 0
-    for match in _TEST.finditer(data):
-        line, counted = line + data.count(b"\n", counted, match.start()), match.start()
-        yield match[1].decode(), line
-
-
-def pytest_commands(
-    opinfos: Sequence[NamedTest], tests: Sequence[NamedTest], with_gradients: bool
-) -> list[str]:
-    """Commands for the nearest ones. A generated test has its entry's name between underscores."""
-    commands = []
-    entries = list(dict.fromkeys(f"_{entry.name.replace('.', '_')}_" for entry in opinfos))[:_MOST_IN_COMMAND]
-    foreach = [entry for entry in entries if entry.startswith("__foreach")]
-    suites = ["test_ops.py", *["test_ops_gradients.py"] * with_gradients]
-    if ordinary := [entry for entry in entries if entry not in foreach]:
-        commands.append(_command([f"{TESTS}/{suite}" for suite in suites], ordinary))
+    if ordinary:
+        classes = {entry: entry_class(entry, source_lines(entry.path)) for entry in ordinary}
+        suites = ["test_ops.py", *["test_ops_gradients.py", "test_ops_fwd_gradients.py"] * with_gradients]
+        suites += [suite for area, own in _PARTIAL_SUITES.items() if area in scope.areas for suite in own]
+        if None in classes.values():  # any of them may have its tests
+            yield _entries_command([*suites, *_REFERENCE_SUITES.values()], ordinary)
+        else:
+            yield _entries_command(suites, ordinary)
+            for name, suite in _REFERENCE_SUITES.items():
+                if own_entries := [entry for entry in ordinary if classes[entry] == name]:
+                    yield _entries_command([suite], own_entries)
     if foreach:
-        commands.append(_command([f"{TESTS}/test_foreach.py"], foreach))
-    by_file: dict[str, list[str]] = {}
-    for test in tests:
-        by_file.setdefault(test.path, []).append(test.name)
-    for path, names in list(by_file.items())[:_MOST_FILES]:
-        commands.append(_command([path], list(dict.fromkeys(names))[:_MOST_IN_COMMAND]))
-    return commands
+        yield _entries_command(["test_foreach.py"], foreach)
 
 
-def _command(files: Sequence[str], names: Sequence[str]) -> str:
-    return shlex.join(["pytest", *files, "-k", " or ".join(names)])
+def class_commands(classes: Sequence[str], source_lines: SourceLines) -> Iterator[str]:
+    """Commands for the tests that are generated for each module and each optimizer."""
+    for package, (database, suite, prefix) in _CLASS_SUITES.items():
+        own = [name for name in classes if name.startswith(package)]
+        if listed := own and listed_classes(own, source_lines(database)):
+            yield pytest_command([f"{TESTS}/{suite}"], [f"{prefix}{name}_" for name in listed])
+
+
+def nearest_by_file(tests: Sequence[RankedTest], scope: Scope) -> dict[str, list[RankedTest]]:
+    """The tests that get a command: the nearest few of the nearest files."""
+    by_file: dict[str, list[RankedTest]] = {}
+    # A test for another device is not even collected without that device.
+    tests = [
+        one for one in tests if one.only_on in ("", "cpu", *scope.devices) and scope.covers(one.test.path)
+    ]
+    for ranked in tests:
+        if not ranked.is_generated and ranked.distance <= tests[0].distance + _FURTHEST_BEHIND:
+            by_file.setdefault(ranked.test.path, []).append(ranked)
+    return {path: own[:_MOST_IN_COMMAND] for path, own in list(by_file.items())[:_MOST_FILES]}
+
+
+def file_commands(by_file: dict[str, list[RankedTest]]) -> Iterator[str]:
+    """One command for each file. A file of CUDA tests joins another, or pytest would fail without a GPU."""
+    groups = [[path] for path, tests in by_file.items() if any(one.only_on != "cuda" for one in tests)]
+    cuda_only = [path for path in by_file if [path] not in groups]
+    groups[:1] = [[*(groups[0] if groups else ()), *cuda_only]]
+    for paths in filter(None, groups):
+        yield pytest_command(paths, [ranked.test.name for path in paths for ranked in by_file[path]])
+
+
+def pytest_command(files: Sequence[str], names: Sequence[str] = ()) -> str:
+    """Runs the tests whose name holds one of `names`, or else the whole files."""
+    return shlex.join(["pytest", *files, *(["-k", " or ".join(dict.fromkeys(names))] if names else [])])
+
+
+def _entries_command(suites: Sequence[str], entries: Sequence[NamedTest]) -> str:
+    """A generated test has its entry's name between underscores."""
+    names = [f"_{entry.name.replace('.', '_')}_" for entry in entries]
+    return pytest_command([f"{TESTS}/{suite}" for suite in suites], names)

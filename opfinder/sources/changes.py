@@ -39,7 +39,7 @@ def find_base(root: Path, named: str | None) -> Base:
         raise UsageError(f"{root} has no commit to compare with; name the files, as in FILE or FILE:LINE")
     fork = _fork_point(root, [f"--remotes=*/{branch}" for branch in _SHARED_BRANCHES])
     if fork == head:  # the user may have pushed to the main branch of their own fork
-        fork = _fork_point(root, [f"--remotes=upstream/{branch}" for branch in _SHARED_BRANCHES]) or head
+        fork = _fork_point(root, ["refs/remotes/upstream/main", "--remotes=upstream/release/*"]) or head
     if fork:
         return Base(fork)
     # A local main holds the user's own commits too, so it counts only without a remote, from another branch.

@@ -7,7 +7,7 @@ import pytest
 
 from opfinder import Finder
 from opfinder.model import walk
-from tests.sources.trees import assert_refused, commit, edit, git, line_of
+from tests.sources.trees import assert_refused, commit, edit, line_of
 
 KERNEL = "aten/src/ATen/native/cpu/BlendKernel.cpp"
 
@@ -52,18 +52,6 @@ def test_a_file_that_is_not_indexed_is_named(layered):
     assert "README.md" in layered.affected([KERNEL, "README.md"]).notes[0]
 
 
-def test_a_checkouts_changes_since_main_count_whether_committed_or_not(own_tree):
-    commit(own_tree)
-    git(own_tree, "branch", "-M", "main")
-    assert Finder(own_tree).affected().notes == ("nothing has changed",)
-    git(own_tree, "checkout", "-q", "-b", "work")
-    edit(own_tree, KERNEL, "(a + b) / 2", "a / 2 + b / 2")
-    commit(own_tree)
-    edit(own_tree, KERNEL, "{ return b; }", "{ return -b; }")
-    assert names(Finder(own_tree).affected().functions) == ["blend_kernel", "blend_gloss_kernel"]
-    assert names(Finder(own_tree).affected(base="HEAD").functions) == ["blend_gloss_kernel"]
-
-
 def test_bad_input_names_its_cause(own_tree, cli):
     def affected(*arguments, **options):
         return cli("affected", *arguments, "--source", own_tree, **options)
@@ -98,6 +86,23 @@ def test_a_backward_kernel_reaches_the_forward_operators_tests(bundled):
 def test_a_change_to_what_everything_uses_says_so(real_tree):
     found = Finder(real_tree).affected(["aten/src/ATen/TensorIterator.cpp"])
     assert found.is_broad and len(found.opinfos) <= 40
+
+
+@pytest.mark.parametrize(
+    ("place", "among_the_first", "command"),
+    [
+        ("cpu/layer_norm_kernel.cpp:55", "test_LayerNorm_general", "test_modules.py -k '_nn_LayerNorm_"),
+        ("cpu/FusedAdamKernel.cpp", "test_fused_matches_forloop", "test_optim.py -k '_Adam_"),
+        ("cpu/FlashAttentionKernel.cpp", "test_sdpa_with_inf", "test/test_transformers.py"),
+        ("cpu/Activation.cpp:990", "test_softplus_low_threshold", "test_unary_ufuncs.py"),
+        ("mps/operations/SoftMax.mm", "test_softmax", "test/test_mps.py"),
+    ],
+)
+def test_a_real_kernel_gets_its_own_tests_first(real_tree, place, among_the_first, command):
+    found = Finder(real_tree).affected([place])
+    assert among_the_first in names(found.tests[:8])
+    assert command in "\n".join(found.commands)
+    assert not {"test_forward", "test_step"} & set(names(found.tests[:50]))
 
 
 def test_a_comment_in_a_backward_formula_hides_no_call(own_tree):

@@ -117,13 +117,14 @@ class CallingTests:
 
     def _calls(self, outline: Outline, spellings: Sequence[str]) -> Iterator[tuple[int, _Call]]:
         """Each use of a subject in a file, by its offset."""
-        for spelling in spellings:
+        aliases = [alias for alias, name in outline.imports.items() if last_name(name) in spellings]
+        for spelling in dict.fromkeys([*spellings, *aliases]):
             for match in re.finditer(rf"{spelling}\b(?<!\w{spelling})", outline.code):
                 subjects, inferred = self._meant(outline, match)
                 for subject in subjects:
                     if subject in self._subjects:
                         yield match.start(), _Call(self._subjects[subject], subject, inferred)
-            for test in outline.functions if spelling in _SYMBOLS else ():
+            for test in outline.functions if spelling in _SYMBOLS and spelling in spellings else ():
                 if _is_named_after(test, spelling) and _SYMBOLS[spelling] in outline.code_of(test):
                     yield from (
                         (test.start, _Call(self._subjects[s], s, True)) for s in self._spellings[spelling]
@@ -137,7 +138,7 @@ class CallingTests:
         before = code[code.rfind("\n", 0, match.start()) + 1 : match.start()]
         if before.endswith(("'", '"')):  # for getattr, or a helper that calls it
             test = outline.function_at(match.start())
-            return (self._spellings[name] if test and _is_named_after(test, name) else ()), True
+            return (self._spellings.get(name, ()) if test and _is_named_after(test, name) else ()), True
         chain = re.search(r"[\w.]*$", before[-100:])
         first, dot, rest = f"{chain[0] if chain else ''}{name}".partition(".")
         if first in outline.imports or first in ("torch", "aten"):

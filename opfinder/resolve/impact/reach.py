@@ -34,6 +34,7 @@ class Reach:
         self._targets = targets
         self._neighbours = Neighbours(graph)
         self.is_broad = False  # too much code calls the targets to follow it all
+        self.is_cut = False  # the same holds further away
         self.reaches_backward = False
 
     def __iter__(self) -> Iterator[tuple[TrailStep, float]]:
@@ -45,6 +46,7 @@ class Reach:
                 continue
             if len(seen) >= _MOST_STEPS + len(self._targets):
                 self.is_broad |= distance < _THROUGH_OPERATOR
+                self.is_cut = True
                 return
             seen.add(step)
             yield step, distance
@@ -72,6 +74,7 @@ class Reach:
             and not step.marks & Mark.LOCAL
         ):
             self.is_broad |= not distance and step.role != "python"
+            self.is_cut |= step.role != "python"
             return
         found = list(self._neighbours.callers(step, delegates_only=is_own_only))
         if step.role == "op" and not is_own_only:

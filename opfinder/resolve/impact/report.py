@@ -48,7 +48,7 @@ def affected_by(
         notes.append("nearly everything uses this code, so run the whole suite; only the nearest are listed")
         distances = dict(list(distances.items())[:_MOST_WHEN_BROAD])
         entries = entries[:_MOST_WHEN_BROAD]
-    elif is_cut:
+    elif is_cut or any(reach.is_cut for reach in reaches):
         notes.append("more operators reach it from further away, which are not listed")
 
     edited_entries = [entry for code in versions for entry in _edited_entries(code)]
@@ -75,7 +75,9 @@ def affected_by(
         notes=tuple(notes),
     )
     with_gradients = bool(edited_entries) or any(reach.reaches_backward for reach in reaches)
-    reached = Reached(distances, _scope(versions), with_gradients)
+    # Tests call private functions too, and a private method runs for whoever makes its class.
+    changed_python = {step.name: 0.0 for code in versions for step in code.steps if step.role == "python"}
+    reached = Reached({**changed_python, **distances}, _scope(versions), with_gradients)
     found = with_tests(found, reached, [code.graph for code in versions], source_lines)
     if change.files and not found.commands:
         remark = "no test was found for this change, which does not mean that none depends on it"

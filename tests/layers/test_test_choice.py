@@ -101,6 +101,21 @@ def test_the_commands_are_for_the_changed_device(finder, place, suites):
     assert files == {f"test/test_{suite}.py" for suite in suites.split()}
 
 
+def test_a_class_counts_for_less_if_its_changed_method_is_not_called(own_tree):
+    tests = "from torch.optim import Nudge\ndef test_made(): Nudge()\ndef test_used(): Nudge().rest()\n"
+    files = {"torch/optim/nudge.py": "class Nudge:\n    def rest(self): ...\n", "test/test_optim.py": tests}
+    found = Finder(write(own_tree, files)).affected(["nudge.py:2"])
+    assert [(test.name, test.inferred) for test in found.tests] == [("test_used", False), ("test_made", True)]
+
+
+def test_a_source_files_macro_is_not_its_namesake_in_another_file(own_tree):
+    text = "#define CASE(x) x\nvoid {}() {{ CASE(1); }}\n"
+    files = {f"{NATIVE}/{name}.cpp": text.format(name) for name in ("first", "second")}
+    assert [node.name for node in Finder(write(own_tree, files)).affected(["first.cpp:1"]).functions] == [
+        "first"
+    ]
+
+
 def test_a_reference_suite_gets_only_the_entries_of_its_class(finder):
     assert "pytest test/test_binary_ufuncs.py -k _blend_" in finder.affected([KERNEL]).commands
 

@@ -21,6 +21,7 @@ _THROUGH_HELPER = 0.1
 _INFERRED = 0.2
 _NOT_NAMED_AFTER = 1.0  # it may call `torch.sin` only to have something to compute
 _NO_OPERATOR_SUITE = 0.5
+_METHOD_NOT_SEEN = 2.0  # it makes the class, and may call the method elsewhere
 _OTHER_AREA = 3.0
 _NEEDS_GPU = 0.3  # of a change that is not to a GPU's code
 _SHARED_WORD = -0.3  # with the changed code, as `test_fused_matches_forloop` has with `fused_adam_kernel`
@@ -51,6 +52,13 @@ class RankedTest(NamedTuple):
     is_generated: bool = False  # once for each optimizer
 
 
+class Subject(NamedTuple):
+    """An operator, function or class that reaches a change."""
+
+    distance: float
+    methods: frozenset[str] = frozenset()  # of a class that reaches it only if one of these is called
+
+
 class _Call(NamedTuple):
     distance: float
     subject: str
@@ -58,12 +66,12 @@ class _Call(NamedTuple):
 
 
 class CallingTests:
-    """`subjects` has the distance of each operator (`aten::sin`), function and class from the change."""
+    """Searches for `subjects`, by their names: `aten::sin`, or `torch.optim.adam.Adam`."""
 
     def __init__(
         self,
         graphs: Sequence[Graph],
-        subjects: Mapping[str, float],
+        subjects: Mapping[str, Subject],
         scope: Scope,
         changed_names: Iterable[str] = (),
     ) -> None:
@@ -123,14 +131,24 @@ class CallingTests:
                 subjects, inferred = self._meant(outline, match)
                 for subject in subjects:
                     if subject in self._subjects:
-                        yield match.start(), _Call(self._subjects[subject], subject, inferred)
+                        yield match.start(), self._call(outline, match.start(), subject, inferred)
             for test in outline.functions if spelling in _SYMBOLS and spelling in spellings else ():
                 if _is_named_after(test, spelling) and _SYMBOLS[spelling] in outline.code_of(test):
                     yield from (
-                        (test.start, _Call(self._subjects[s], s, True)) for s in self._spellings[spelling]
+                        (test.start, self._call(outline, test.start, s, True))
+                        for s in self._spellings[spelling]
                     )
         for match in re.finditer(re.escape(_OPTIMIZERS), outline.code):  # its filter may leave this one out
-            yield from ((match.start(), _Call(self._subjects[name], name, True)) for name in self._optimizers)
+            yield from (
+                (match.start(), self._call(outline, match.start(), name, True)) for name in self._optimizers
+            )
+
+    def _call(self, outline: Outline, offset: int, name: str, inferred: bool) -> _Call:
+        distance, methods = self._subjects[name]
+        function = outline.function_at(offset) if methods else None
+        if function and not any(f".{method}" in outline.code_of(function) for method in methods):
+            return _Call(distance + _METHOD_NOT_SEEN, name, inferred=True)
+        return _Call(distance, name, inferred)
 
     def _meant(self, outline: Outline, match: re.Match[str]) -> tuple[Sequence[str], bool]:
         """What one occurrence of a name may stand for, and whether that is inferred."""

@@ -105,9 +105,11 @@ class ChangedCode:
         return [step for step in overloads if rule.is_packet or step.name == rule.target]
 
     def _macro_users(self, macro: str, defining_file: str) -> Iterator[TrailStep]:
-        # The index leaves dtype switches and checks unexpanded, and does not know who uses them.
-        users = self.graph.catalog.index.files_mentioning(macro) or self._including(defining_file)
-        files = dict.fromkeys([defining_file, *users])
+        files = dict.fromkeys([defining_file])
+        if defining_file.endswith(HEADERS):  # else a `HANDLE_CASE` in another file is that file's own
+            # The index leaves dtype switches and checks unexpanded, and does not know who uses them.
+            users = self.graph.catalog.index.files_mentioning(macro) or self._including(defining_file)
+            files |= dict.fromkeys(users)
         if len(files) > _MOST_USING_FILES:
             self.is_broad = True
             return
@@ -125,8 +127,6 @@ class ChangedCode:
             yield from (step for line, step in self._registered(path) if line in used_at)
 
     def _including(self, path: str) -> list[str]:
-        if not path.endswith(HEADERS):
-            return []
         stem = PurePosixPath(path).stem
         return [file for file, includes in self._includes if stem in includes.stems]
 

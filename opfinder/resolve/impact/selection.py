@@ -10,7 +10,7 @@ from typing import NamedTuple
 from opfinder.aten.names import OpName
 from opfinder.indexers.facts import last_name
 from opfinder.model import Affected, NamedTest
-from opfinder.resolve.impact.calling_tests import CallingTests
+from opfinder.resolve.impact.calling_tests import CallingTests, Subject
 from opfinder.resolve.impact.entries import SourceLines
 from opfinder.resolve.impact.outline import Outline, test_files
 from opfinder.resolve.impact.scope import Scope
@@ -28,6 +28,7 @@ from opfinder.sources.changes import FileChange
 NEAR = 1.0  # the distance below which an operator's own code reaches the change
 _FEWEST_IN_COMMAND = 12  # all the near entries are in a command, and further ones fill it up to this
 _FEWEST_SUBJECTS, _MOST_SUBJECTS = 40, 150  # likewise, for the names that the test files are searched for
+_USUAL_METHODS = ("forward", "backward", "step")  # whoever makes the class runs these, often in a helper
 _MOST_TESTS = 200
 _MOST_NAMED = 3
 _MOST_CHANGED_TESTS = 40  # of one file; beyond that, the whole file is run
@@ -52,7 +53,7 @@ def with_tests(
     subjects = _subjects(graphs, reached.distances)
     near = sum(reached.distances.get(entry.calls, 0) < NEAR for entry in found.opinfos)
     entries = found.opinfos[: max(near, _FEWEST_IN_COMMAND)]
-    nearest_first = sorted(subjects, key=subjects.__getitem__)
+    nearest_first = sorted(subjects, key=lambda name: subjects[name].distance)
     classes = [name for name in nearest_first if last_name(name)[:1].isupper()][:_FEWEST_IN_COMMAND]
     commands = [
         *opinfo_commands(entries, scope, reached.with_gradients, source_lines),
@@ -110,15 +111,20 @@ def note_on(remark: str, paths: Sequence[str]) -> list[str]:
     return [f"{remark}: {', '.join(paths[:_MOST_NAMED])}{more}"] if paths else []
 
 
-def _subjects(graphs: Sequence[Graph], distances: Mapping[str, float]) -> dict[str, float]:
+def _subjects(graphs: Sequence[Graph], distances: Mapping[str, float]) -> dict[str, Subject]:
     """The nearest things that a test can name: an operator without its overload, a function, or a class."""
-    subjects: dict[str, float] = {}
+    subjects: dict[str, Subject] = {}
     for name, distance in distances.items():
         if len(subjects) >= (_MOST_SUBJECTS if distance < NEAR else _FEWEST_SUBJECTS):
             break
         graph = next((graph for graph in graphs if graph.catalog.definitions[name]), graphs[0])
         for subject in [OpName.parse(name).packet] if "::" in name else _python_subjects(graph, name):
-            subjects.setdefault(subject, distance)
+            method = last_name(name)
+            is_implied = subject == name or "::" in name or method.startswith("_") or method in _USUAL_METHODS
+            nearest, methods = subjects.get(subject, Subject(distance, frozenset([method])))
+            subjects[subject] = Subject(
+                nearest, methods | {method} if methods and not is_implied else frozenset()
+            )
     return subjects
 
 

@@ -32,7 +32,9 @@ _CLASS_SUITES = {
     "torch.nn.": ("torch/testing/_internal/common_modules.py", "test_modules.py", "_nn_"),
     "torch.optim.": ("torch/testing/_internal/common_optimizers.py", "test_optim.py", "_"),
 }
-_MOST_IN_COMMAND = 12
+# A command has all the tests of its file that are about as near as any, and fills up with others.
+_FEWEST_IN_COMMAND, _MOST_IN_COMMAND = 12, 40
+_AS_NEAR = 0.5
 _MOST_FILES = 4
 _FURTHEST_BEHIND = 1.5  # the nearest test, for one that is still worth a command
 
@@ -86,7 +88,11 @@ def nearest_by_file(tests: Sequence[RankedTest], scope: Scope) -> dict[str, list
     for ranked in tests:
         if not ranked.is_generated and ranked.distance <= tests[0].distance + _FURTHEST_BEHIND:
             by_file.setdefault(ranked.test.path, []).append(ranked)
-    return {path: own[:_MOST_IN_COMMAND] for path, own in list(by_file.items())[:_MOST_FILES]}
+    chosen = {}
+    for path, own in list(by_file.items())[:_MOST_FILES]:
+        as_near = sum(ranked.distance <= tests[0].distance + _AS_NEAR for ranked in own)
+        chosen[path] = own[: min(max(as_near, _FEWEST_IN_COMMAND), _MOST_IN_COMMAND)]
+    return chosen
 
 
 def file_commands(by_file: dict[str, list[RankedTest]]) -> Iterator[str]:

@@ -5,6 +5,8 @@ import sys
 import pytest
 from hypothesis import settings
 
+from tests import warm
+
 pytest_plugins = ["tests.real_source"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -17,6 +19,20 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("OPFINDER_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("OPFINDER_SOURCE", "bundled")
+        # With it, each of the hundreds of commands below would compile the package again.
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def warm_workers(private_cache, tmp_path_factory):
+    """Forks the workers of `trace` and `run` from one process that has torch loaded; see `tests/warm.py`."""
+    if sys.platform != "linux":
+        yield
+        return
+    with warm.server(tmp_path_factory.mktemp("warm") / "s") as known, pytest.MonkeyPatch.context() as patch:
+        patch.setenv(warm.SERVER_VARIABLE, known)
+        warm.use_server()
         yield
 
 
@@ -25,8 +41,10 @@ def cli():
     """Runs the real program, as a user types it, on an 80-column screen."""
 
     def run(*arguments, env=None, timeout=600, **options):
+        has_workers = arguments and arguments[0] in ("run", "trace")
+        program = ["-c", warm.COMMAND_LINE] if has_workers else ["-m", "opfinder"]
         return subprocess.run(
-            [sys.executable, "-m", "opfinder", *map(str, arguments)],
+            [sys.executable, *program, *map(str, arguments)],
             env={**os.environ, "COLUMNS": "80", **(env or {})},
             capture_output=True,
             text=True,

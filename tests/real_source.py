@@ -120,10 +120,12 @@ def old_tree():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Lets `-m "not real_source"` leave out every test that asks for a real tree."""
+    """Marks every test that asks for a real tree as `real_source` and `slow`."""
     for item in items:
         if {"real_tree", "old_tree"} & set(getattr(item, "fixturenames", ())):
             item.add_marker(pytest.mark.real_source)
+        if item.get_closest_marker("real_source"):
+            item.add_marker(pytest.mark.slow)
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ def examples():
     for page in PAGES:
         for command, shown in EXAMPLE.findall(page.read_text()):
             marks = [pytest.mark.gpu] if "cpu,cuda" in command else []
+            marks += [pytest.mark.real_source] if TREES.keys() & set(command.split()) else []
             yield pytest.param(command, shown, id=f"{page.name}: {command[:40]}", marks=marks)
 
 

@@ -3,11 +3,11 @@
 import os
 import shutil
 import signal
-import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from subprocess import Popen
 from typing import Any
 
 from opfinder.errors import UsageError
@@ -39,9 +39,9 @@ def worker_command(module: str, *arguments: str, python: str | None = None) -> l
 @contextmanager
 def worker_process(
     command: Sequence[str], env: Mapping[str, str] | None = None, **popen_options: Any
-) -> Iterator["subprocess.Popen[bytes]"]:
+) -> Iterator["Popen[bytes]"]:
     """Runs `command` in a process group of its own, which is killed on the way out."""
-    with subprocess.Popen(
+    with Popen(
         command, env={**os.environ, **(env or {})}, start_new_session=True, **popen_options
     ) as process:
         try:

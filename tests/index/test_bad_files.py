@@ -142,6 +142,7 @@ def test_an_indexer_that_raises_loses_only_that_file(tree, monkeypatch):
     [("os.kill(os.getpid(), 9)", "the parser crashed"), ("time.sleep(600)", "took more than")],
     ids=["crash", "hang"],
 )
+@pytest.mark.slow
 def test_a_parser_that_dies_or_hangs_loses_only_that_file(tree, tmp_path, monkeypatch, fault, message):
     write(tree, filler(3, functions=1))
     hook = f"""\

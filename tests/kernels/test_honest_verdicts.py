@@ -86,6 +86,7 @@ def test_every_axis_says_why_it_compared_nothing(run):
         assert without_findings(result, axis).startswith("not compared: ")
 
 
+@pytest.mark.slow
 def test_compiled_code_stays_compiled_however_often_it_runs(run):
     code = "torch.compile(lambda t: t + torch.compiler.is_compiling(), backend='eager')(x) - x"
     result = run(code, THREADS, **SMALL)

@@ -25,6 +25,7 @@ ELEMENTWISE = {
     "torch.pow(x.abs() + 0.5, y)": "torch.pow(x.abs() + 0.5, y)",
 }
 needs_avx2 = pytest.mark.skipif(cpu_lacks("avx2"), reason="this CPU lacks AVX2")
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")

@@ -12,6 +12,8 @@ from opfinder.render.run.sweep import sweep_lines
 from opfinder.render.views import ViewOptions
 from tests.kernels.helpers import CPUS
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def swept():

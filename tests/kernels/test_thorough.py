@@ -9,6 +9,8 @@ from opfinder.kernels.programs import syntax
 from opfinder.kernels.programs.unfused import _DEFINITIONS, unfused
 from opfinder.runtime.worker.namespace import provided_values
 
+pytestmark = pytest.mark.slow
+
 
 def sides(result):
     return {(finding.worst.a, finding.worst.b, finding.worst.dtype) for finding in result.findings}

@@ -11,6 +11,7 @@ OPERATORS = (
     "div.Tensor", "embedding", "mse_loss", "prod", "topk", "gather", "tril", "cat", "polar", "histc",
     "grid_sampler_2d", "linalg_cross", "silu", "roll", "median", "searchsorted.Tensor", "_cdist_forward",
 )  # fmt: skip
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")

@@ -43,6 +43,7 @@ def printed_by(code):
 
 
 @needs_levels
+@pytest.mark.slow
 def test_the_first_difference_is_not_the_culprit_and_the_reproduction_holds(cli, script):
     found = report(cli, script(ROUTER), "--devices", LEVELS)
     culprit = found["culprit"]
@@ -83,6 +84,7 @@ def test_a_healthy_script_passes_the_check_and_gets_its_arguments(cli, script):
         ("while True: pass", "timeout", "after 3 s"),
     ],
 )
+@pytest.mark.slow
 def test_a_script_that_ends_badly_still_has_its_report(cli, script, ending, kind, words):
     done = cli("run", "--json", "--timeout", 3, "-f", script(f"{NAN_THEN}    {ending}"))
     found = json.loads(done.stdout)
@@ -92,6 +94,7 @@ def test_a_script_that_ends_badly_still_has_its_report(cli, script, ending, kind
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.slow
 def test_a_signal_stops_the_script_and_reports(script, tmp_path, number):
     path = script(f"{NAN_THEN}    open('ready', 'w').close()\n    while True: torch.ones(9).exp()")
     with subprocess.Popen(
@@ -113,6 +116,7 @@ def test_a_signal_stops_the_script_and_reports(script, tmp_path, number):
 
 
 @needs_levels
+@pytest.mark.slow
 def test_two_machines_are_compared_without_their_activations(cli, script, tmp_path):
     path, saved = script(ROUTER), tmp_path / "theirs.zip"
     assert report(cli, path, "--devices", "cpu:default", "--save", saved)["culprit"] is None
@@ -132,6 +136,7 @@ def test_two_machines_are_compared_without_their_activations(cli, script, tmp_pa
     assert "is damaged" in cli("run", "-f", path, "--against", tmp_path / "bad.zip").stderr
 
 
+@pytest.mark.slow
 def test_other_random_numbers_are_not_blamed_on_a_kernel(cli, script, tmp_path):
     path = script(
         "\ntorch.manual_seed(int(sys.argv[1]))\nout = nn.Linear(8, 8)(torch.randn(9, 8)).argmax(-1)"
@@ -142,6 +147,7 @@ def test_other_random_numbers_are_not_blamed_on_a_kernel(cli, script, tmp_path):
     assert "draws other random numbers" in found["problems"][0]
 
 
+@pytest.mark.slow
 def test_under_compile_the_stage_the_kernel_and_the_line_are_named(cli, script):
     path = script("""
         torch._inductor.config.cpp.inject_relu_bug_TESTING_ONLY = "accuracy"
@@ -159,6 +165,7 @@ def test_under_compile_the_stage_the_kernel_and_the_line_are_named(cli, script):
     assert ("relu" in culprit["fused_operators"]) == keeps_provenance
 
 
+@pytest.mark.slow
 def test_a_healthy_module_compiles_with_its_backward_and_a_plain_script_compiles_nothing(cli, script):
     devices = ("--devices", "cpu,cpu+compile=aot_eager")
     healthy = report(
@@ -168,6 +175,7 @@ def test_a_healthy_module_compiles_with_its_backward_and_a_plain_script_compiles
     assert "nothing was compiled" in report(cli, script("\ntorch.ones(3).exp()"), *devices)["problems"][0]
 
 
+@pytest.mark.slow
 def test_a_script_that_compiles_by_itself_really_does(cli, script):
     path = script("""
         graphs = []

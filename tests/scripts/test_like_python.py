@@ -66,6 +66,7 @@ SCRIPTS = {
         threading.Thread(target=lambda: (time.sleep(0.2), open("late.txt", "w").write("late"))).start()
     """,
 }
+pytestmark = pytest.mark.slow
 
 
 def outcome(folder, text, command):

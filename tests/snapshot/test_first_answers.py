@@ -1,4 +1,8 @@
+import pytest
+
 from tests.snapshot.first_answers import SNAPSHOT, first_answers
+
+pytestmark = pytest.mark.slow
 
 
 def test_first_answers_are_those_of_the_snapshot():

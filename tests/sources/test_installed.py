@@ -164,6 +164,7 @@ def test_the_installed_torch_is_the_default_and_needs_no_notice(cli, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["nn.functional.layer_norm", "optim.AdamW", "nn.Linear.forward", "load"])
+@pytest.mark.slow
 def test_python_lines_agree_with_inspect(installed, name):
     import torch
 

@@ -55,6 +55,7 @@ def test_the_reading_tools_answer_briefly_and_survive_mistakes():
     converse(conversation)
 
 
+@pytest.mark.slow
 def test_edits_between_calls_are_seen_even_by_calls_made_at_once(tree, tmp_path):
     original = write(tmp_path / "original")
 
@@ -74,6 +75,7 @@ def test_edits_between_calls_are_seen_even_by_calls_made_at_once(tree, tmp_path)
     converse(conversation, "--source", tree)
 
 
+@pytest.mark.slow
 def test_code_runs_only_behind_the_flag_and_cannot_touch_the_protocol():
     async def conversation(client):
         tools = {tool.name: tool for tool in (await client.list_tools()).tools}
@@ -106,6 +108,7 @@ def test_arguments_are_checked_and_errors_are_short():
     converse(conversation)
 
 
+@pytest.mark.slow
 def test_a_script_is_checked_and_its_report_survives_a_flood_of_output(tmp_path):
     script = tmp_path / "model.py"
     script.write_text("import sys, torch\nprint('.' * 10**6)\nx = torch.full((2,), float(sys.argv[1])).log()")
@@ -118,6 +121,7 @@ def test_a_script_is_checked_and_its_report_survives_a_flood_of_output(tmp_path)
     converse(conversation, "--allow-run")
 
 
+@pytest.mark.slow
 def test_a_cancelled_call_stops_its_code_and_blocks_no_lookup(tmp_path):
     pid_file = tmp_path / "pid"
     code = (
@@ -140,6 +144,7 @@ def test_a_cancelled_call_stops_its_code_and_blocks_no_lookup(tmp_path):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 def test_a_signal_ends_the_server(number):
     with subprocess.Popen([sys.executable, "-m", "opfinder", "mcp"], stdin=-1, stdout=-1) as server:
         server.stdin.write(b'{"jsonrpc": "2.0", "id": 1, "method": "ping"}\n')
@@ -149,6 +154,7 @@ def test_a_signal_ends_the_server(number):
         assert server.wait(60) == 128 + number
 
 
+@pytest.mark.slow
 def test_layers_tests_and_backend_needs_are_served(tmp_path):
     script = tmp_path / "model.py"
     script.write_text("import torch\ntorch.linalg.eigh(torch.eye(2))\n")

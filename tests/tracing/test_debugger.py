@@ -17,6 +17,7 @@ x86_linux = pytest.mark.skipif(
     (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="needs x86-64 Linux"
 )
 needs_gdb = pytest.mark.skipif(not shutil.which("gdb"), reason="needs gdb")
+pytestmark = pytest.mark.slow
 
 
 @x86_linux

@@ -91,6 +91,7 @@ def test_a_segfault(failed, family):
 
 
 @linux_only
+@pytest.mark.slow
 def test_an_endless_loop(failed, family):
     trace = failed("while True: x.neg_(); time.sleep(0.001)", setup=f"{family.setup}import time", timeout=1)
     [loop] = trace.steps
@@ -100,6 +101,7 @@ def test_an_endless_loop(failed, family):
 
 
 @linux_only
+@pytest.mark.slow
 def test_a_loop_that_ignores_the_request_to_stop(failed, family):
     code = "x.neg()\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\nwhile True: print('more' * 1000)"
     trace = failed(code, setup=f"{family.setup}import signal", timeout=1)
@@ -110,6 +112,7 @@ def test_a_loop_that_ignores_the_request_to_stop(failed, family):
 
 @linux_only
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 def test_ctrl_c_and_kill(family, number):
     code = f"x.neg()\n{family.setup}import time; time.sleep(600)"
     command = [sys.executable, "-m", "opfinder", "trace", "--json", code]

@@ -4,6 +4,8 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from opfinder.aten.names import OpName
 from opfinder.errors import NotFoundError
 
@@ -28,6 +30,7 @@ def compiled_answer(finder, query):
     return answer.operators[0].op, [nodes[0].name for nodes in answer.answer.values() if nodes]
 
 
+@pytest.mark.slow
 def test_the_spellings_of_every_operator_agree(bundled):
     names = {OpName.parse(operator.op).base for operator in bundled.operators("aten::")}
     compared, disagreeing = 0, []
@@ -42,6 +45,7 @@ def test_the_spellings_of_every_operator_agree(bundled):
     assert compared > 900
 
 
+@pytest.mark.slow
 def test_the_aliases_that_pytorch_declares_agree(bundled):
     listed = subprocess.run([sys.executable, "-c", LIST_ALIASES], capture_output=True, check=True).stdout
     pairs = list(map(tuple, json.loads(listed)))

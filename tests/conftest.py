@@ -9,6 +9,9 @@ from tests import warm
 
 pytest_plugins = ["tests.real_source"]
 
+# Idle OpenMP threads spin by default, and would take the cores from the tests that run beside them.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

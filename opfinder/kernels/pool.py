@@ -67,12 +67,12 @@ class RunWorker(TargetWorker):
         """The signatures of those functions that are operators in this target's torch."""
         return self.process.ask(DescribeFunctions(tuple(functions)))
 
-    def load(self, path: Path) -> dict[str, Array]:
-        """The tensors in a file that `torch.save` wrote. Raises ValueError if torch refuses it."""
-        reply = self.process.ask(LoadTensors(str(path)))
+    def load(self, path: Path, operand: str) -> dict[str, Array | str]:
+        """The entries of a file that `torch.save` wrote. Raises ValueError if torch refuses it."""
+        reply = self.process.ask(LoadTensors(str(path), operand))
         if isinstance(reply, UnreadableFile):
             raise ValueError(reply.reason)
-        return received(reply)
+        return {key: raw if isinstance(raw, str) else Array.from_raw(raw) for key, raw in reply.items()}
 
     def _exchange(self, request: RunJobs) -> list[JobOutcome]:
         """One outcome per job. Those after a crash are not run: each might cost another start."""

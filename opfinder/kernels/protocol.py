@@ -119,10 +119,11 @@ class UnreadableFile:
 
 
 @dataclass(frozen=True)
-class LoadTensors(WorkerRequest["RawTensors | UnreadableFile"]):
-    """Reads every tensor of a file that `torch.save` wrote."""
+class LoadTensors(WorkerRequest["dict[str, RawTensor | str] | UnreadableFile"]):
+    """Reads every tensor of a file that `torch.save` wrote. One that is no input gives what it is instead."""
 
     path: str
+    operand: str  # an entry of this name is reported even if it is no tensor
 
 
 @dataclass(frozen=True)

@@ -96,6 +96,38 @@ def test_a_truncated_file_is_refused(run, tmp_path, name, kept):
         run("neg", inputs={"x": path})
 
 
+@pytest.mark.parametrize(
+    ("suffix", "entry", "kind"),
+    [
+        (".safetensors", lambda: VALUES.to(torch.float8_e4m3fn), "float8_e4m3 tensor"),
+        (".safetensors", lambda: VALUES.to(torch.float8_e5m2), "float8_e5m2 tensor"),
+        (".pt", lambda: VALUES.to(torch.float8_e4m3fn), "float8_e4m3fn tensor"),
+        (".pt", lambda: VALUES.to_sparse(), "sparse tensor"),
+        (".pt", lambda: VALUES.to("meta"), "meta tensor"),
+        (".pt", lambda: [1.0, 2.0], "Python list"),
+    ],
+)
+def test_an_entry_that_is_no_input_is_refused_and_never_replaced(run, tmp_path, suffix, entry, kind):
+    path = tmp_path / f"f{suffix}"
+    (torch.save if suffix == ".pt" else safetensors.torch.save_file)({"x": entry(), "scale": VALUES[0]}, path)
+    with pytest.raises(UsageError, match=f"^x in .* is a {kind}"):
+        run("neg", inputs={"x": path})
+    assert run("neg", inputs={"x": f"{path}:scale"}, axes="target").comparisons[0].elements == 20
+
+
+def test_entries_that_share_a_key_are_not_taken_for_one(run, tmp_path):
+    torch.save({"a.b": VALUES, "a": {"b": VALUES[0]}}, tmp_path / "f.pt")
+    with pytest.raises(UsageError, match="pick one"):
+        run("neg", inputs={"x": tmp_path / "f.pt"})
+    report = run("neg", inputs={"x": f"{tmp_path}/f.pt:['a']['b']"}, axes="target")
+    assert report.comparisons[0].elements == 20
+
+
+def test_a_complex_safetensors_entry_is_read(run, tmp_path):
+    safetensors.torch.save_file({"x": VALUES * 1j}, tmp_path / "f.safetensors")
+    assert run("neg", inputs={"x": tmp_path / "f.safetensors"}, axes="target").dtypes == ("complex64",)
+
+
 def test_mistakes_name_the_next_step(run, tmp_path):
     WRITERS["two.safetensors:a.b"](tmp_path / "two.safetensors")
     (tmp_path / "x.csv").write_text("1,2")

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from os import PathLike, fspath
 from pathlib import Path
@@ -15,6 +16,9 @@ from opfinder.errors import UsageError
 from opfinder.kernels.arrays import Array
 from opfinder.runtime.options import OPERAND_DTYPES
 from opfinder.runtime.protocol import RawTensor
+
+# A file's tensors. One that cannot be an input stays in it as a description, such as "a sparse tensor".
+Entries = dict[str, Array | str]
 
 _SAFETENSORS_DTYPES = {
     "F16": "float16",
@@ -30,9 +34,7 @@ _TORCH_SUFFIXES = (".pt", ".pth", ".bin")
 _MOST_KEYS_SHOWN = 8
 
 
-def read_input(
-    name: str, given: str | PathLike[str], load_torch: Callable[[Path], dict[str, Array]]
-) -> Array:
+def read_input(name: str, given: str | PathLike[str], load_torch: Callable[[Path, str], Entries]) -> Array:
     """Reads the operand `name` from FILE, or from FILE:KEY. `load_torch` has a worker read a .pt file."""
     path, key = split_key(fspath(given))
     suffix, quoted = path.suffix.lower(), repr(str(path))
@@ -47,7 +49,7 @@ def read_input(
             arrays = {f"[{key!r}]": array for key, array in _read_safetensors(path).items()}
             loader = f"safetensors.torch.load_file({quoted})"
         elif suffix in _TORCH_SUFFIXES:
-            arrays, loader = load_torch(path), f"torch.load({quoted}, 'cpu', weights_only=True)"
+            arrays, loader = load_torch(path, name), f"torch.load({quoted}, 'cpu', weights_only=True)"
         else:
             raise ValueError("its name does not end in .npy, .safetensors or .pt")
     except OSError as error:
@@ -56,10 +58,25 @@ def read_input(
         raise UsageError(
             f"cannot use {path}: {error}; save the tensor again with numpy.save, torch.save or safetensors"
         ) from None
-    # Tensors go by the Python suffix that picks them, such as `['model'][0]`; the user types `model.0`.
-    suffixes = {".".join(part.strip("'") for part in re.findall(r"\[('.*?'|\d+)\]", s)): s for s in arrays}
-    suffix = suffixes[_choose(path, list(suffixes), key, name)]
-    return replace(arrays[suffix], recipe=f"{loader}{suffix}.detach().contiguous()")
+    suffixes = _by_key(arrays)
+    key = _choose(path, list(suffixes), key, name)
+    chosen = arrays[suffixes[key]]
+    if isinstance(chosen, str):
+        raise UsageError(
+            f"{f'{key} in {path}' if key else path} is {chosen}, which run does not take; "
+            "save it as a dense tensor of a dtype such as float32, and convert it in the expression"
+        )
+    return replace(chosen, recipe=f"{loader}{suffixes[key]}.detach().contiguous()")
+
+
+def _by_key(suffixes: Iterable[str]) -> dict[str, str]:
+    """Each Python suffix that picks a tensor, such as `['model'][0]`, by the key that users type: `model.0`.
+
+    Suffixes that would share a key are their own keys.
+    """
+    keys = {s: ".".join(part.strip("'") for part in re.findall(r"\[('.*?'|\d+)\]", s)) for s in suffixes}
+    uses = Counter(keys.values())
+    return {key if uses[key] == 1 else suffix: suffix for suffix, key in keys.items()}
 
 
 def split_key(text: str) -> tuple[Path, str | None]:
@@ -97,10 +114,12 @@ def _read_npy(path: Path) -> Array:
     return Array.of(data, data.dtype.name)
 
 
-def _read_safetensors(path: Path) -> dict[str, Array]:
+def _read_safetensors(path: Path) -> Entries:
     """Reads the raw entries, since the library's NumPy loader would refuse bfloat16."""
-    arrays = {}
+    entries: Entries = {}
     for key, entry in safetensors.deserialize(path.read_bytes()):  # type: ignore[no-untyped-call,unused-ignore]
         if dtype := _SAFETENSORS_DTYPES.get(entry["dtype"]):
-            arrays[key] = Array.from_raw(RawTensor(dtype, tuple(entry["shape"]), memoryview(entry["data"])))
-    return arrays
+            entries[key] = Array.from_raw(RawTensor(dtype, tuple(entry["shape"]), memoryview(entry["data"])))
+        else:
+            entries[key] = "a {} tensor".format(re.sub(r"^F(?=\d)", "float", entry["dtype"]).lower())
+    return entries

@@ -18,12 +18,13 @@ from opfinder.kernels.protocol import (
     JobDone,
     JobRefused,
     LoadTensors,
-    RawTensors,
     RunJobs,
     UnreadableFile,
 )
 from opfinder.kernels.worker import catalog
 from opfinder.kernels.worker.evaluate import Evaluation, synchronize
+from opfinder.runtime.options import OPERAND_DTYPES
+from opfinder.runtime.protocol import RawTensor
 from opfinder.runtime.worker import tensors
 from opfinder.runtime.worker.channel import Channel, describe_error
 
@@ -112,12 +113,25 @@ def _describe(request: DescribeFunctions) -> dict[str, FunctionDescription]:
     return {function: description for function, description in described.items() if description}
 
 
-def _load(request: LoadTensors) -> RawTensors | UnreadableFile:
+def _load(request: LoadTensors) -> dict[str, RawTensor | str] | UnreadableFile:
     try:
         loaded = torch.load(request.path, map_location="cpu", weights_only=True)
-        found = tensors.leaves(loaded, numbers=False)
-        return {name: tensors.to_raw(tensors.plain(tensor)) for name, tensor in found}
+        entries = {name: _as_input(tensor) for name, tensor in tensors.leaves(loaded, numbers=False)}
+        if isinstance(loaded, dict) and request.operand in loaded:
+            named = loaded[request.operand]
+            if not any(tensors.leaves(named, numbers=False)):
+                entries[f"[{request.operand!r}]"] = f"a Python {type(named).__name__}"
+        return entries
     except pickle.UnpicklingError:  # torch's own message advises turning the protection off
         return UnreadableFile("it is damaged or holds more than tensors, and is only read with weights_only")
     except Exception as error:
         return UnreadableFile(describe_error(error))
+
+
+def _as_input(tensor: torch.Tensor) -> RawTensor | str:
+    """The tensor's bytes, or what kind of tensor it is if a conversion would run other kernels."""
+    if (dtype := tensors.dtype_name(tensor.dtype)) not in OPERAND_DTYPES:
+        return f"a {dtype} tensor"
+    if tensor.layout != torch.strided or tensor.is_meta:
+        return "a meta tensor" if tensor.is_meta else "a sparse tensor"
+    return tensors.to_raw(tensors.plain(tensor))

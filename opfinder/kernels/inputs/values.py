@@ -27,6 +27,7 @@ class ValuePattern(NamedTuple):
 
 _NORMAL = "{rng}.standard_normal({shape})"
 _SPRINKLED = "np.where({other_rng}.uniform(size={shape}) < {rare}, %s, 1) * " + _NORMAL
+_ALL_BUT_LAST = "np.where(np.arange({size}).reshape({shape}) == {size} - 1, %s, %s)"
 
 NORMAL = ValuePattern("normal values", _NORMAL, ordinary=True)
 UNIT = ValuePattern("values in (0, 1)", "{rng}.uniform(size={shape})", ordinary=True)
@@ -36,7 +37,8 @@ MAGNITUDES = ValuePattern(
     "all magnitudes",
     "np.resize([1, -1, -1], {shape}) * np.exp({rng}.uniform(-{log_max}, {log_max}, {shape}))",
 )
-POSITIVE_INTEGERS = ValuePattern("positive integers", "{rng}.randint(1, 100, {shape})", ordinary=True)
+# Without 0 and 1, which a wrong minimum is likely to give.
+POSITIVE_INTEGERS = ValuePattern("positive integers", "{rng}.randint(2, 100, {shape})", ordinary=True)
 SMALL_INTEGERS = ValuePattern("small integers", "{rng}.randint(-8, 8, {shape})")
 BOOLEANS = ValuePattern("booleans", "{rng}.randint(0, 2, {shape})", ordinary=True)
 # Their sums need no rounding.
@@ -57,7 +59,29 @@ _ONE_KIND_EACH = (
     ValuePattern("a large mean", _NORMAL + " + 1000"),
     LARGE,
     ValuePattern("a ramp from 0", "np.arange({size}).reshape({shape}) / 2"),
+    ValuePattern("only inf", "np.full({shape}, np.inf)"),
+    ValuePattern("values below -2", "{rng}.uniform(-9, -2, {shape})"),
+    ValuePattern("values near 1", "1 + " + _NORMAL + " / 16"),  # a product of normal values underflows
+    ValuePattern("zeros but for the last", _ALL_BUT_LAST % ("-3.0", "0")),
 )
+# In many random values there is one that decides a reduction, whatever becomes of the rest: a zero for a
+# product, an extreme for a minimum, a True for `any`. Each of these lacks some such value.
+_INTEGER_KINDS = (
+    ValuePattern("large integers", "{rng}.randint({large}, {larger}, {shape}, 'int64')"),
+    ValuePattern("odd integers", "{rng}.randint(1, 50, {shape}) * 2 + 1"),  # their product never wraps to 0
+    ValuePattern("zeros but for the last", _ALL_BUT_LAST % ("4", "0")),
+    ValuePattern("ones but for the last", _ALL_BUT_LAST % ("0", "1")),
+    ValuePattern("only zeros", "np.full({shape}, 0)"),
+)
+_NEGATIVE_INTEGERS = ValuePattern("negative integers", "-{rng}.randint({large}, {larger}, {shape}, 'int64')")
+_BOOLEAN_KINDS = (
+    ValuePattern("only True", "np.full({shape}, True)"),
+    ValuePattern("only False", "np.full({shape}, False)"),
+    ValuePattern("False but for the last", _ALL_BUT_LAST % ("True", "False")),
+    ValuePattern("True but for the last", _ALL_BUT_LAST % ("False", "True")),
+)
+# Some operators take a value for a size. Memory for these is either small, or refused at once.
+_LARGE_BELOW = {"int32": 2**17, "uint32": 2**17, "int64": 2**41, "uint64": 2**41}
 _OFTEN = "np.where({other_rng}.uniform(size={shape}) < 0.2, %s, " + _NORMAL + ")"
 IN_ONE_OPERAND = tuple(
     ValuePattern(name, _OFTEN % value)
@@ -74,9 +98,13 @@ def usual(dtype: str) -> ValuePattern:
 
 def unusual(dtype: str, elementwise: bool) -> tuple[ValuePattern, ...]:
     """The other patterns that are worth a case each."""
-    if not is_inexact(dtype):
-        return () if dtype == "bool" else (SMALL_INTEGERS,)
-    return (UNIT, WHOLE, LARGE, MAGNITUDES) if elementwise else (UNIT, *_ONE_KIND_EACH)
+    if is_inexact(dtype):
+        return (UNIT, WHOLE, LARGE, MAGNITUDES) if elementwise else (UNIT, *_ONE_KIND_EACH)
+    if dtype == "bool":
+        return () if elementwise else _BOOLEAN_KINDS
+    if elementwise:
+        return (SMALL_INTEGERS,)
+    return (SMALL_INTEGERS, *_INTEGER_KINDS, *(() if dtype.startswith("u") else (_NEGATIVE_INTEGERS,)))
 
 
 def generate(pattern: ValuePattern, shape: Shape, dtype: str, seed: int) -> Array:
@@ -91,7 +119,10 @@ def _generate(pattern: ValuePattern, shape: Shape, dtype: str, seed: int) -> Arr
     part = real_dtype(dtype)
     stored_shape = (*shape, 2) if dtype in COMPLEX_PARTS else shape
     limits = FLOATS.get(part, FLOATS["float64"])
+    larger = _LARGE_BELOW.get(dtype) or (np.iinfo(dtype).max if "int" in dtype else 0)
     formula = pattern.formula.format(
+        large=larger // 2 + 2,
+        larger=larger,
         rng=f"np.random.RandomState({seed})",
         other_rng=f"np.random.RandomState({seed + 1000})",
         shape=stored_shape[0] if len(stored_shape) == 1 else stored_shape,

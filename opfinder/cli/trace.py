@@ -20,7 +20,7 @@ from opfinder.cli.common import (
 )
 from opfinder.cli.signals import interrupt_on_signals
 from opfinder.errors import UsageError
-from opfinder.support.pasted import LONGEST_PASTE
+from opfinder.support.pasted import LONGEST_PASTE, pasted_code
 
 EXAMPLES = """\b
 Examples:
@@ -107,7 +107,7 @@ def trace(
         try:
             result = api.trace(
                 _read_code(code, file),
-                setup="\n".join(setup or ()),
+                setup="\n".join(map(pasted_code, setup or ())),
                 shape=shape or (),
                 dtype=dtype or (),
                 device=device,

@@ -5,6 +5,7 @@ Every step keeps the number of each line.
 
 import ast
 import re
+import textwrap
 import unicodedata
 import warnings
 from collections.abc import Iterator
@@ -16,7 +17,7 @@ LONGEST_PASTE = 2**20  # characters
 _INVISIBLE = "[\u200b-\u200f\u2060\ufeff]|\x1b\\[[0-9;]*[A-Za-z]"
 _TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u201e\u2212\u2013", '\'\'"""--')
 _FENCE = r"(?m)^[ \t]*(?:```|~~~)[\w+-]*[ \t]*$"
-_PROMPT = r"[ \t]*(?:>>> ?|In ?\[[ \d*]*\]: ?|\(Pdb\+*\) |ipdb> )(.*)"
+_PROMPT = r"[ \t]*(?:>>>>? ?|In ?\[[ \d*]*\]: ?|\(Pdb\+*\) |ipdb> ?|\(Pdb\))(.*)"
 _CONTINUATION = r"[ \t]*\.\.\.(?::? |:?$)(.*)"
 _TIME = r"\d\d:\d\d:\d\d(?:[.,]\d+)?Z?"
 _LEVEL = r"(?:DEBUG|INFO|WARN(?:ING)?|ERROR|CRITICAL|FATAL)"
@@ -32,6 +33,14 @@ _LOG_PREFIX = rf"""(?mx)^(?:
 ){{1,6}}"""
 # What a console prints for a value, although it reads as code.
 _SHOWN_VALUES = r"(?:tensor|array|device|size|Size|[A-Z]\w*|torch\.(?:Size|device|return_types\.\w+))\("
+# A call or an assignment, perhaps after a prompt that is not known or a magic such as `%time`.
+_STARTS_LIKE_CODE = (
+    r"(?:%+\w+ |\[\d*\]: ?|\w+>+ ?|[.\u2026>$!:\s]+)?"
+    r"(?:[a-z_][\w.]*(?:\(|\[.*\](?:\.\w|\s*[-+*/]?=))|[\w.]+\s*[-+*/@]?=(?!=))"
+)
+_PART_OF_A_VALUE = rf"(?:{_SHOWN_VALUES}|\w+=\S)"  # one of its lines, such as `grad_fn=<AddBackward0>)`
+_LONGEST_START = 200  # characters; bounds the backtracking of those patterns
+_TRACEBACK = r"(?:(?:\w+ +)?Traceback \(|File \"|Cell In)"
 
 
 def within_limit(text: str) -> str:
@@ -76,11 +85,15 @@ def has_prompt(text: str) -> bool:
 
 
 def typed_code(log: str) -> str:
-    """The code in a console's log. Its output becomes blank lines; code that has no prompt stays."""
+    """The code in a console's log. Its output becomes blank lines; code that has no prompt stays.
+
+    So does a line that starts like code and does not parse, so that an error names it.
+    """
     lines: list[str] = []
-    for has_prompts, block in _blocks(log):
-        is_code = has_prompts or _is_code("\n".join(block))
-        lines += block if is_code else [line if _is_code(line) else "" for line in block]
+    for prompted, following in _inputs(log):
+        typed = [prompt[1] for prompt in prompted]
+        rest = _continuation(prompted[0], typed, following) if prompted else []
+        lines += [*typed, *rest, *_without_output(following[len(rest) :])]
     return "\n".join(lines)
 
 
@@ -120,17 +133,77 @@ def _dedented(text: str) -> str:
     return "\n".join(line.removeprefix(first[1]) for line in text.split("\n")) if first and first[1] else text
 
 
-def _blocks(log: str) -> Iterator[tuple[bool, list[str]]]:
-    """Runs of lines that have prompts, without those, and runs of lines that have none."""
-    block: list[str] = []
-    was_typed = False
+def _inputs(log: str) -> Iterator[tuple[list[re.Match[str]], list[str]]]:
+    """Each prompted line with its `...` lines, and the lines that follow up to the next prompt."""
+    prompted: list[re.Match[str]] = []
+    following: list[str] = []
     for line in log.split("\n"):
-        typed = re.match(_PROMPT, line) or (was_typed and re.match(_CONTINUATION, line))
-        if bool(typed) != was_typed:
-            yield was_typed, block
-            block, was_typed = [], bool(typed)
-        block.append(typed[1] if typed else line)
-    yield was_typed, block
+        if prompt := re.match(_PROMPT, line):
+            yield prompted, following
+            prompted, following = [prompt], []
+        elif prompted and not following and (dots := re.match(_CONTINUATION, line)):
+            prompted.append(dots)
+        else:
+            following.append(line)
+    yield prompted, following
+
+
+def _continuation(prompt: re.Match[str], typed: list[str], following: list[str]) -> list[str]:
+    """The first of the following lines that complete what was typed, as in a notebook's cell.
+
+    They may be aligned with the code after the prompt, or with the prompt itself.
+    """
+    margin = _indentation(prompt[0])
+    _, *indented = next(_statements([" " * margin + "_", *following]))
+    for part in (indented, [] if parsed("\n".join(typed)) else following):
+        for width in (prompt.start(1), margin) if part else ():
+            lines = [line.removeprefix(" " * width) for line in part]
+            tree = parsed("\n".join([*typed, *lines]))
+            if tree and not any(_is_output(one) for one in tree.body if one.lineno > len(typed)):
+                return lines
+    return []
+
+
+def _without_output(block: list[str]) -> Iterator[str]:
+    """Lines that have no prompt, with blank ones in place of what the console printed."""
+    if _is_code(text := textwrap.dedent("\n".join(block))):
+        yield from text.split("\n") if block else ()
+        return
+    in_traceback = False  # it quotes code, which did not run at the console
+    for lines in _statements(block):
+        text = textwrap.dedent("\n".join(lines))
+        in_traceback = in_traceback or bool(re.match(_TRACEBACK, text))
+        if _is_code(text) and not (in_traceback and _indentation(lines[0])):
+            yield from text.split("\n")
+        else:
+            yield from (line if not in_traceback and _starts_like_code(line) else "" for line in lines)
+
+
+def _statements(block: list[str]) -> Iterator[list[str]]:
+    """Groups each line with the lines below it that are indented further, or are inside its brackets."""
+    group: list[str] = []
+    depth = 0
+    for line in block:
+        if group and depth <= 0 and not (group[0].strip() and _goes_on(group[0], line)):
+            yield group
+            group, depth = [], 0
+        group.append(line)
+        depth += sum(map(line.count, "([{")) - sum(map(line.count, ")]}"))
+    yield group
+
+
+def _goes_on(first: str, line: str) -> bool:
+    is_clause = re.match(r"$|(?:else|elif|except|finally)\b", line.strip())
+    return _indentation(line) > _indentation(first) or bool(is_clause)
+
+
+def _indentation(line: str) -> int:
+    return len(line) - len(line.lstrip())
+
+
+def _starts_like_code(line: str) -> bool:
+    start = line.lstrip()[:_LONGEST_START]
+    return bool(re.match(_STARTS_LIKE_CODE, start)) and not re.match(_PART_OF_A_VALUE, start)
 
 
 def _is_code(text: str) -> bool:
@@ -144,10 +217,16 @@ def _is_output(statement: ast.stmt) -> bool:
     if not isinstance(statement, ast.Expr):
         return False
     value = statement.value
-    if isinstance(value, ast.Call):
-        return bool(re.match(_SHOWN_VALUES, ast.unparse(value.func) + "("))
+    if calls := [node for node in ast.walk(value) if isinstance(node, ast.Call)]:
+        return all(map(_is_shown_value, calls))
     if isinstance(value, ast.Attribute):
         return ast.unparse(value).startswith("torch.")  # a dtype or a layout
     return isinstance(value, ast.Constant | ast.Name | ast.Tuple | ast.List | ast.Dict) or not any(
         isinstance(node, ast.Name) for node in ast.walk(value)
     )
+
+
+def _is_shown_value(call: ast.Call) -> bool:
+    """`tensor([1.])` and `Linear(in_features=2)` are printed values, but `Model(x)` is code."""
+    takes_variable = any(isinstance(one, ast.Name) and one.id not in ("nan", "inf") for one in call.args)
+    return not takes_variable and bool(re.match(_SHOWN_VALUES, ast.unparse(call.func) + "("))

@@ -137,15 +137,21 @@ def _tf32(on: SettingValue) -> Iterator[None]:
     backends = torch.backends
     has_precisions = hasattr(backends, "fp32_precision")
     owners = attrgetter("cuda.matmul", "cudnn.conv", "cudnn.rnn")(backends) if has_precisions else ()
+    # `set_float32_matmul_precision` sets the CPU's switch too, and its getter checks that one as well.
+    on_cpu = (attrgetter("mkldnn.matmul")(backends),) if has_precisions else ()
     with ExitStack() as restore:
-        for owner in owners:
+        for owner in (*owners, *on_cpu):
             restore.callback(_set_flag, owner, "fp32_precision", owner.fp32_precision)
+        with suppress(RuntimeError):  # `allow_tf32` alone cannot bring "medium" back
+            restore.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
         for old in (backends.cuda.matmul, backends.cudnn):
             with suppress(RuntimeError):
                 restore.callback(_set_flag, old, "allow_tf32", old.allow_tf32)
             _set_flag(old, "allow_tf32", bool(on))
         for owner in owners:
             _set_flag(owner, "fp32_precision", "tf32" if on else "ieee")
+        for owner in on_cpu:
+            _set_flag(owner, "fp32_precision", "ieee")
         yield
 
 

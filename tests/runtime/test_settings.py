@@ -47,6 +47,16 @@ def test_apply_reproduce_and_undo_agree(setting, frozen_flags):
     assert (reproduced, state()) == (applied, before)
 
 
+@pytest.mark.parametrize("before", ["highest", "high", "medium"])
+@pytest.mark.parametrize(("switch", "inside"), [("off", "highest"), ("on", "high")])
+def test_the_matmul_precision_can_be_read_under_tf32_and_after_it(before, switch, inside):
+    with parse_targets("cuda+tf32=off")[0].settings.applied():  # which restores what this test sets
+        torch.set_float32_matmul_precision(before)
+        with parse_targets(f"cuda+tf32={switch}")[0].settings.applied():
+            assert torch.get_float32_matmul_precision() == inside
+        assert torch.get_float32_matmul_precision() == before
+
+
 def test_a_reference_runs_on_the_cpu_under_the_settings_that_apply_there():
     cpu, cuda = parse_targets("cpu+threads=3,cuda:1+tf32=on")
     assert cpu.settings.for_reference() == cpu.settings

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLE = re.compile(r"^```console\n\$ opfinder (.*)\n(?!\$|```)((?:.*\n)+?)```", re.M)
 TREES = {"~/pytorch": "real_tree", "2.6.0": "real_tree", "1.13.1": "old_tree"}
-FROM_A_WHEEL = "(* line in 2.6.0)"
+FROM_A_WHEEL = "(* line in 2.6.0"
 
 
 def examples():
@@ -26,6 +26,7 @@ def on_any_machine(text, from_a_wheel):
     """Without the wrapping, the machine, and the lines that move with the installed version."""
     text = re.sub(r"(?<=torch )\d[\w.+]+(?:, .*)?|(?<=PyTorch )\S+(?= \(\*)", "", text)
     if from_a_wheel:
+        text = re.sub(r"(\.cu:\d+\*)\?", r"\1", text)  # a CUDA wheel confirms these
         text = re.sub(r":\d+\b(?!\*)", "", text)
         text = re.sub(r"\A.*", "", text)  # a long query is cut to the room that the version leaves
     return " ".join(text.split())

@@ -1,7 +1,7 @@
 """`opfinder doctor`."""
 
 from opfinder.cli.common import ExtraOption, JsonOption, SourceOption, open_quietly, reporting_errors
-from opfinder.cli.output import print_rendering
+from opfinder.cli.output import print_rendering, view_options
 from opfinder.render.doctor import doctor_json, doctor_lines
 from opfinder.render.json import json_line
 from opfinder.runtime.doctor import describe_environment
@@ -16,4 +16,4 @@ def doctor(source: SourceOption = None, extra: ExtraOption = None, as_json: Json
     if as_json:
         print(json_line(doctor_json(environment, coverage)))
     else:
-        print_rendering(doctor_lines(environment, coverage))
+        print_rendering(doctor_lines(environment, coverage, view_options().width))

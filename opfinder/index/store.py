@@ -1,6 +1,7 @@
 """The read side of the index.
 
-An index file is never changed once written, only replaced, so an open `Index` is one snapshot.
+A folder's index file is never changed once written, only replaced, so an open `Index` is one snapshot.
+A wheel's grows in place, in transactions: see `wheel/cache.py`.
 """
 
 from __future__ import annotations

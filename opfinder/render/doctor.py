@@ -8,8 +8,8 @@ from rich.text import Text
 
 from opfinder.render.cache import cache_json, cache_total
 from opfinder.render.json import source_json
-from opfinder.render.terminal import printable
-from opfinder.resolve.coverage import Coverage
+from opfinder.render.where.layout import labelled
+from opfinder.resolve.coverage import NOT_SHIPPED, Coverage
 from opfinder.runtime.doctor import DoctorReport
 
 _LABEL_WIDTH = 10
@@ -17,11 +17,9 @@ _PROBLEMS_SHOWN = 20
 _GAPS_SHOWN = 20
 
 
-def doctor_lines(environment: DoctorReport, coverage: Coverage) -> Iterator[Text]:
+def doctor_lines(environment: DoctorReport, coverage: Coverage, width: int) -> Iterator[Text]:
     for label, lines in (_environment_sections(environment) | _coverage_sections(coverage)).items():
-        for line in lines:
-            yield Text.assemble((label.ljust(_LABEL_WIDTH), "bold"), printable(line))
-            label = ""
+        yield from labelled(label, lines, width, _LABEL_WIDTH)
 
 
 def doctor_json(environment: DoctorReport, coverage: Coverage) -> dict[str, Any]:
@@ -84,8 +82,14 @@ def _coverage_sections(coverage: Coverage) -> dict[str, list[str]]:
     if hidden := len(coverage.gaps) - len(gaps):
         gaps.append(f"and {hidden} more; to list them add --json")
     gaps += (f"unknown yaml key {key}, first at line {line}" for key, line in coverage.unknown_keys.items())
+    entries = [_tally(coverage.entries)]
+    if NOT_SHIPPED in coverage.entries:
+        entries.append(
+            f'"{NOT_SHIPPED}" is no fault: such a kernel is newer than the bundled index, and this wheel '
+            "has no symbols for its device. For its source run: opfinder fetch"
+        )
     return {
-        "entries": [_tally(coverage.entries)],
+        "entries": entries,
         "stubs": [_tally(coverage.stubs)],
         "gaps": gaps or ["none"],
     }

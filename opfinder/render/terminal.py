@@ -10,7 +10,7 @@ from rich.text import Text
 from opfinder.index.store import BUNDLED_VERSION
 from opfinder.model import Node, Source
 
-BORROWED = "*"
+BORROWED, UNCONFIRMED = "*", "?"
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -29,13 +29,20 @@ def place(node: Node, source: Source) -> Text:
     if not node.path:
         return Text()
     found = link(node.path, node.line, source, node.url, node.file)
-    return found.append(BORROWED, "dim") if node.version else found
+    if not node.version:
+        return found
+    return found.append(BORROWED if node.confirmed else BORROWED + UNCONFIRMED, "dim")
 
 
 def version_heading(source: Source) -> str:
-    """The version, and for an installed torch what the mark after a place means."""
-    legend = f" ({BORROWED} line in {BUNDLED_VERSION})" if source.kind == "installed" else ""
-    return printable(f"PyTorch {source.version}{legend}")
+    """The version, with the legend of its marks."""
+    return printable(f"PyTorch {source.version}{legend(source)}")
+
+
+def legend(source: Source) -> str:
+    """What the marks after an installed torch's places mean; empty for any other source."""
+    text = f" ({BORROWED} line in {BUNDLED_VERSION}, {UNCONFIRMED} unchecked)"
+    return text if source.kind == "installed" else ""
 
 
 def link(

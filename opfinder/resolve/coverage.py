@@ -6,11 +6,14 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from opfinder.aten.dispatch_keys import backend
+from opfinder.index.wheel.binary import CPU, CUDA
 from opfinder.indexers.corpus import OPERATOR_TABLE
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.linking.steps import TrailStep
 
 DEFINED, GENERATED, UNIMPLEMENTED, MISSING = "defined", "generated", "no implementation", "not found"
+NOT_SHIPPED = "not in this build"
 _OUT_OF_TREE = ("xpu", "mtia", "hpu")  # their kernels live in other repositories
 
 
@@ -64,9 +67,20 @@ def _outcome(graph: Graph, step: TrailStep, keys: list[str], gaps: list[Gap]) ->
     if not kernels:
         return UNIMPLEMENTED
     if missing := [(key, kernel) for key, kernel in kernels if kernel.undefined]:
+        if not (missing := [(key, kernel) for key, kernel in missing if _can_be_found(graph, key)]):
+            return NOT_SHIPPED
         gaps.extend(Gap(step.name, key, kernel.name, step.path or "", step.line) for key, kernel in missing)
         return MISSING
     return GENERATED if all(kernel.generated for _, kernel in kernels) else DEFINED
+
+
+def _can_be_found(graph: Graph, key: str) -> bool:
+    """A wheel has no C++ source, so a new kernel is known only if it has symbols for that device."""
+    binary = graph.catalog.index.binary
+    if not binary:
+        return True
+    library = {"cuda": CUDA, "mps": None}.get(backend(key), CPU)
+    return bool(library and binary.has_symbols(library))
 
 
 def _kernels(graph: Graph, step: TrailStep, key: str) -> Iterator[TrailStep]:

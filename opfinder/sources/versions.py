@@ -25,9 +25,12 @@ class Version(NamedTuple):
 
 
 def release(version: str) -> str | None:
-    """`v2.6`, `2.6.0+cu124` -> `2.6.0`. None for a nightly or a build from source, which have no tag."""
+    """`v2.6`, `2.6.0+cu124` -> `2.6.0`. None for a nightly or a build of a commit, which have no tag.
+
+    AMD's builds name their commit last, as in `2.8.0+rocm7.0.2.lw.git245bf6ed`.
+    """
     match = re.fullmatch(_RELEASE, version, re.ASCII)
-    if not match or "+git" in version:
+    if not match or re.search(r"[+.]git", version):
         return None
     return match[1] + (match[2] or ".0") + (f"-{match[3]}" if match[3] else "")
 

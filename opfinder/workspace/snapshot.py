@@ -36,7 +36,7 @@ class Workspace:
         extras: Sequence[Path],
         index: Index,
         torch: InstalledTorch | None,
-        unsaved: str | None = None,
+        unsaved: Callable[[], str | None] = lambda: None,
         wheel: WheelLayout | None = None,
     ) -> None:
         self.index = index
@@ -52,7 +52,7 @@ class Workspace:
             tuple(extras),
             wheel.file if wheel else None,
         )
-        self._unsaved = unsaved
+        self._unsaved = unsaved  # why the index is not in the cache; a wheel's may fail at any lookup
         self._permalinks: Permalinks | WheelLinks = (
             WheelLinks(choice.wheel, wheel)
             if wheel and choice.wheel
@@ -62,7 +62,7 @@ class Workspace:
     @property
     def index_notices(self) -> list[str]:
         """What is wrong with the source or its index. A wheel is read bit by bit, so the list can grow."""
-        found = index_notices(self.index, self.source.extras, self._unsaved)
+        found = index_notices(self.index, self.source.extras, self._unsaved())
         return [self.choice.notice, *found] if self.choice.notice else found
 
     @property
@@ -139,7 +139,7 @@ def open_choice(
     unsaved = next((one.unsaved for one in opened if one.unsaved), None)
     layers = [one.layer for one in opened]
     if not choice.wheel:
-        return Workspace(choice, extras, Index(layers), torch, unsaved)
+        return Workspace(choice, extras, Index(layers), torch, lambda: unsaved)
 
     from opfinder.index.wheel.cache import WheelCache
     from opfinder.index.wheel.layout import WheelLayout
@@ -148,7 +148,7 @@ def open_choice(
     layout = WheelLayout(choice.wheel.folder.parent)
     store = WheelCache(layout, choice.wheel.version, index_file(choice.wheel.folder), progress)
     index = WheelIndex(layers[0], layout, store, layers[1:])
-    return Workspace(choice, extras, index, torch, unsaved or store.unsaved, layout)
+    return Workspace(choice, extras, index, torch, lambda: unsaved or store.unsaved, layout)
 
 
 def _version(choice: Choice, known: History) -> Version:

@@ -164,6 +164,8 @@ def test_one_notice_says_when_the_installed_torch_differs(tree, install_torch, i
         ("2.7.0rc3", "2.7.0-rc3"),
         ("2.7.0.dev20250101+rocm6.3", "2.7.0.dev20250101"),
         ("2.7.0a0+git1a2b3c4", "2.7.0a0+git1a2b3c4"),
+        ("2.8.0+rocm6.4", "2.8.0"),
+        ("2.8.0+rocm7.0.2.lw.git245bf6ed", "2.8.0+rocm7.0.2.lw.git245bf6ed"),
     ],
 )
 def test_builds_of_one_source_share_a_name(version, name):

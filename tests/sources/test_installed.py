@@ -2,6 +2,9 @@
 
 import inspect
 import json
+import resource
+import shutil
+import subprocess
 import sys
 import zipfile
 from pathlib import Path
@@ -10,6 +13,7 @@ import pytest
 
 from opfinder import Finder
 from opfinder.errors import NotFoundError, SourceError
+from opfinder.index.wheel.layout import WheelLayout
 from opfinder.model import walk
 from tests.sources.trees import edit, write
 
@@ -151,6 +155,64 @@ def test_another_interpreter_gets_its_own_torch(site):
     python.chmod(0o755)
     assert Finder("bundled").for_interpreter(str(python)).source.kind == "bundled"
     assert Finder().for_interpreter(str(python)).source.version == "2.99.0"
+
+
+@pytest.mark.parametrize("warm", [False, True])
+@pytest.mark.parametrize("room", [8192, 120_000])  # too little for the empty tables; too little for the facts
+def test_a_full_disk_costs_a_wheel_only_its_cache(site, cache, cli, warm, room):
+    filler = "".join(f"def gleam_{n}(x):\n    return torch.nonzero(x)\n" for n in range(1000))
+    write(site, {FUNCTIONAL: WHEEL[FUNCTIONAL] + filler})
+    if warm:
+        Finder(site).where("aten::nonzero")
+    done = cli(
+        *("where", "aten::_shimmer", "F.shimmer", "--json", "--source", site),
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
+        env={"PYTHONDONTWRITEBYTECODE": "1"},
+    )
+    answers = [json.loads(line)["answer"]["cpu"][0]["name"] for line in done.stdout.splitlines()]
+    assert (done.returncode, answers) == (0, ["shimmer_cpu"] * 2)
+    assert done.stderr.count("cannot save the index") == 1
+    assert Finder(site).where("F.shimmer").nodes[0].line == 4
+
+
+def test_a_cache_that_cannot_be_made_is_only_a_notice(site, cache):
+    cache.write_text("A file stands where the folder should be.")
+    finder = Finder(site)
+    assert finder.where("F.shimmer").nodes[0].line == 4
+    assert "OPFINDER_CACHE" in finder.notices[0]
+
+
+def test_headers_are_found_behind_the_links_that_conda_makes(site):
+    write(site.parents[2], {"include/ATen/native/Shimmer.h": "inline void glint() {}\n"})
+    (site / "torch/include").mkdir()
+    (site / "torch/include/ATen").symlink_to(site.parents[2] / "include/ATen")
+    assert list(WheelLayout(site).headers()) == ["aten/src/ATen/native/Shimmer.h"]
+
+
+def test_a_rocm_build_links_to_its_commit(site):
+    (site / "torch-2.99.0.dist-info").rename(site / "torch-2.99.0+rocm7.0.2.lw.gitaaaaaaaa.dist-info")
+    assert f"/blob/{'a' * 40}/" in Finder(site).where("F.shimmer").nodes[0].url
+
+
+@pytest.mark.skipif(sys.platform != "linux" or not shutil.which("g++"), reason="builds an ELF library")
+def test_a_rocm_library_confirms_cuda_functions_and_denies_none(site):
+    entries = (
+        f"- func: {op}(Tensor self) -> Tensor\n  dispatch:\n    CUDA: {op}_cuda\n"
+        for op in ("nonzero", "trace")
+    )
+    write(
+        site,
+        {TABLE: "\n".join(entries), "torch/lib/a.cpp": "namespace at::native { void nonzero_cuda() {} }"},
+    )
+    subprocess.run(["g++", "-shared", "-o", "libtorch_hip.so", "a.cpp"], cwd=site / "torch/lib", check=True)
+    finder = Finder(site)
+    built, absent = (named(finder.where(op, ["cuda"]), f"{op}_cuda") for op in ("nonzero", "trace"))
+    assert (built.confirmed, absent.confirmed, absent.version) == (True, False, "2.6.0")
+
+
+def test_a_new_kernel_is_no_gap_in_a_wheel_without_symbols(site):
+    coverage = Finder(site).coverage()
+    assert (coverage.entries["not in this build"], coverage.gaps) == (1, ())
 
 
 @pytest.fixture(scope="module")

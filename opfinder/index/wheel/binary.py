@@ -14,6 +14,7 @@ from opfinder.index.wheel.cache import WheelCache
 from opfinder.indexers.facts import Function, Mark
 
 CPU, CUDA, PYTHON = "libtorch_cpu.so", "libtorch_cuda.so", "libtorch_python.so"
+HIP = "libtorch_hip.so"  # a ROCm build's translation of the CUDA sources
 # x86 instructions that end in a relative address: a call, a jump, and the load of a global's address.
 _REFERENCE = rb"(?s)(?=(?:[\xe8\xe9]|[\x48\x4c][\x8b\x8d][\x05\x0d\x15\x1d\x25\x2d\x35\x3d])(....))"
 _MAY_LEAVE_NO_SYMBOL = (
@@ -50,8 +51,12 @@ class Binary:
     def of_function(self, path: str, function: Function) -> list[Symbol] | None:
         """The symbols that may be a bundled function's; None if this wheel's build cannot tell."""
         library = library_of(path)
-        if not library or not self.has_symbols(library):
-            return None
+        if library == CUDA and self.has_symbols(HIP):
+            # The translation renames files and functions and leaves some out, so a lack proves nothing.
+            return [one for one in self._namesakes(function, HIP) if is_in(one, path)] or None
+        return self._namesakes(function, library) if library and self.has_symbols(library) else None
+
+    def _namesakes(self, function: Function, library: str) -> list[Symbol]:
         return [
             one
             for one in self.symbols(function.name, library)

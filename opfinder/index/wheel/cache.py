@@ -4,15 +4,21 @@ from __future__ import annotations
 
 import os
 import sqlite3
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from opfinder.errors import SourceError
 from opfinder.index.cached import code_version
 from opfinder.index.stamps import stamp
 from opfinder.index.store import Layer
 from opfinder.index.wheel.layout import WheelLayout
+
+if TYPE_CHECKING:
+    from opfinder.index.reading import IndexedFile
+
+Change = Callable[[sqlite3.Connection], None]
 
 _WAIT_SECONDS = 120  # for another process that is reading the same wheel
 _FEWEST_FOR_PROGRESS = 8
@@ -45,9 +51,10 @@ class WheelCache:
             self.layer = Layer(_opened(file, key, layout.site), file)
         except (OSError, sqlite3.Error) as error:
             self.unsaved = getattr(error, "strerror", None) or str(error)
-            self.layer = Layer(
-                _created(sqlite3.connect(":memory:", check_same_thread=False), key, layout.site)
-            )
+            self.layer = Layer(_created(_in_memory(), key, layout.site))
+        # A write that fails may not roll back either. These two make the cache again without its file.
+        self._before_changes: sqlite3.Connection | None = None
+        self._changes: list[Change] = []
         self._stamps = dict(self.layer.select("SELECT path, stamp FROM files JOIN stamps ON file = id"))
         self._done = {job for (job,) in self.layer.select("SELECT job FROM done")}
         self._checked: set[str] = set()
@@ -67,42 +74,72 @@ class WheelCache:
     def has_done(self, job: str) -> bool:
         return job in self._done
 
-    def once(self, job: str, work: Callable[[sqlite3.Connection], None]) -> None:
+    def once(self, job: str, work: Change) -> None:
         """Does work whose result is stored, unless some process has done it."""
         if job in self._done:
             return
-        with self._writing() as database:
+
+        def unless_done(database: sqlite3.Connection) -> None:
             if database.execute("INSERT OR IGNORE INTO done VALUES (?)", (job,)).rowcount:
                 work(database)
+
+        self._write(unless_done)
         self._done.add(job)
 
     def _index(self, files: dict[str, tuple[Path, int]]) -> None:
         from opfinder.index.reading import IndexedFile, index_file_at
-        from opfinder.index.writer import IndexWriter
 
         for done, (path, (file, current)) in enumerate(files.items(), 1):
             is_written = not self._layout.is_generated(path)
             indexed = index_file_at(file, path, {}) if is_written else IndexedFile.skipped(path, b"", [])
-            with self._writing() as database:
-                writer = IndexWriter.on(database)
-                known = database.execute("SELECT id FROM files WHERE path = ?", (path,)).fetchone()
-                number = known[0] if known else writer.add_file(path)
-                writer.set_facts(number, indexed)
-                writer.set_stamp(number, current)
+            self._write(partial(_store, indexed, current))
             if self._progress and len(files) >= _FEWEST_FOR_PROGRESS:
                 self._progress(done, len(files))
 
-    @contextmanager
-    def _writing(self) -> Iterator[sqlite3.Connection]:
-        database = self.layer.connection
+    def _write(self, change: Change) -> None:
+        """Makes a change in the cache's file or, once that has failed, in memory."""
+        if not (file := self.layer.file):
+            _commit(self.layer.connection, change)
+            return
+        before = self._before_changes = self._before_changes or self._copy()
         try:
-            with database:
-                database.execute("BEGIN IMMEDIATE")
-                yield database
+            _commit(self.layer.connection, change)
+            self._changes.append(change)
         except sqlite3.OperationalError as error:
-            raise SourceError(
-                f"cannot write to {self.layer.file} ({error}); free some space, or set OPFINDER_CACHE"
-            ) from None
+            self.unsaved = str(error)
+            self.layer.close()
+            with suppress(OSError):
+                file.unlink()
+            self.layer.connection, self.layer.file = before, None
+            for each in (*self._changes, change):
+                _commit(before, each)
+
+    def _copy(self) -> sqlite3.Connection:
+        copy = _in_memory()
+        self.layer.connection.backup(copy)
+        return copy
+
+
+def _commit(database: sqlite3.Connection, change: Change) -> None:
+    with database:
+        database.execute("BEGIN IMMEDIATE")
+        change(database)
+
+
+def _store(indexed: IndexedFile, file_stamp: int, database: sqlite3.Connection) -> None:
+    from opfinder.index.writer import IndexWriter
+
+    writer = IndexWriter.on(database)
+    known = database.execute("SELECT id FROM files WHERE path = ?", (indexed.path,)).fetchone()
+    number = known[0] if known else writer.add_file(indexed.path)
+    writer.set_facts(number, indexed)
+    writer.set_stamp(number, file_stamp)
+
+
+def _in_memory() -> sqlite3.Connection:
+    database = sqlite3.connect(":memory:", check_same_thread=False)
+    database.execute("PRAGMA temp_store = MEMORY")  # the disk may be full
+    return database
 
 
 def _opened(file: Path, key: str, site: Path) -> sqlite3.Connection:
@@ -116,8 +153,8 @@ def _opened(file: Path, key: str, site: Path) -> sqlite3.Connection:
     from opfinder.support.files import replacing_file
 
     file.parent.mkdir(parents=True, exist_ok=True)
-    with replacing_file(file) as partial:
-        _created(sqlite3.connect(partial), key, site).close()
+    with replacing_file(file) as unfinished:
+        _created(sqlite3.connect(unfinished), key, site).close()
     return _connect(file)
 
 

@@ -47,7 +47,9 @@ class WheelLayout:
         return (path for path in paths if wanted_file(path) or not path.startswith("torch/"))
 
     def headers(self) -> Iterator[str]:
-        for path in self._walk("torch/include"):
+        # conda makes each top folder a link, which a walk follows only if it starts there.
+        tops = (f"torch/include/{top.name}" for top in sorted(self.site.glob("torch/include/*")))
+        for path in (path for top in tops for path in self._walk(top)):
             path = path.removeprefix("torch/include/")
             path = f"aten/src/{path}" if path.startswith("ATen/") else path
             if wanted_file(path):

@@ -7,7 +7,7 @@ from itertools import groupby
 from rich.text import Text
 
 from opfinder.model import Node, Source
-from opfinder.render.terminal import place, printable, version_heading
+from opfinder.render.terminal import legend, place, printable, version_heading
 from opfinder.render.trace.effects import effect_paragraphs
 from opfinder.render.trace.tree import call_tree, is_plumbing, only_delegates, short_name
 from opfinder.tracing.results import SETUP, SNIPPET, Call, Failure, KeyPass, Step, Trace
@@ -79,7 +79,11 @@ class _TraceView:
             ran = f"Ran on torch {trace.torch}"
             if trace.confirmed:
                 ran += " under gdb"
-            yield Text(printable(f"{ran}; places are in {version_heading(self._source)}"), "dim")
+            is_own_wheel = self._source.kind == "installed" and self._source.version == trace.torch
+            ran += (
+                legend(self._source) if is_own_wheel else f"; places are in {version_heading(self._source)}"
+            )
+            yield from (Text(line, "dim") for line in textwrap.wrap(printable(ran), self._width))
         else:
             statement = (
                 f"Nothing ran: {trace.not_executed_because}. This is what the source of "

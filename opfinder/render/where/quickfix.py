@@ -3,7 +3,7 @@
 from opfinder.model import Answer, Identity, Node, identity
 from opfinder.render.views import ViewOptions
 from opfinder.render.where.outline import one_line, outline
-from opfinder.render.where.wording import node_marks
+from opfinder.render.where.wording import borrowed_from, node_marks
 
 
 def quickfix(answer: Answer, options: ViewOptions) -> str:
@@ -16,7 +16,7 @@ def quickfix(answer: Answer, options: ViewOptions) -> str:
         if node.path and node.line:
             path = answer.source.local_file(node.path) or node.path
             text = f"{path}:{node.line}: {label} {node.name}{node_marks(node)}"
-            text += f" (the line in {node.version})" if node.version else ""
+            text += f" (the line in {borrowed_from(node)})" if node.version else ""
             lines.setdefault(identity(node), one_line(text))
     return "\n".join(lines.values())
 

@@ -33,7 +33,12 @@ def node_marks(node: Node) -> str:
 def written_place(node: Node, span: str = "") -> str:
     """`path:line` in plain text, with the release that the line is from if that is another."""
     line = f":{node.line}{span}" if node.line else ""
-    return f"{node.path or ''}{line}" + (f" in {node.version}" if node.version else "")
+    return f"{node.path or ''}{line}" + (f" in {borrowed_from(node)}" if node.version else "")
+
+
+def borrowed_from(node: Node) -> str:
+    """The release that a node's line is from, and whether the installed torch is known to have its code."""
+    return f"{node.version}{'' if node.confirmed else ', unchecked'}"
 
 
 def dtype_summary(dtypes: Sequence[str]) -> str:

@@ -111,6 +111,7 @@ class NodeMaker:
         workspace, binary = self._workspace, self._workspace.index.binary
         if binary and workspace.index.is_borrowed(path):
             is_confirmed = bool(function and binary.of_function(path, function))
+            is_confirmed = is_confirmed or (node.role == "stub" and bool(binary.stub_kernels(node.name)))
             if node.line and function and (moved_to := binary.new_path(path, function)):
                 node = replace(node, path=moved_to, line=None, end_line=None, macro=None, traits=())
             node = replace(node, version=BUNDLED_VERSION if node.line else None, confirmed=is_confirmed)

@@ -20,6 +20,7 @@ from opfinder.kernels.explaining.findings import findings, gravest_trial, operat
 from opfinder.kernels.explaining.source_notes import SubjectKernels
 from opfinder.kernels.inputs.plan import Plan, plan_expression, plan_operator
 from opfinder.kernels.measuring import judgement
+from opfinder.kernels.measuring.gaps import Gap, find_gaps
 from opfinder.kernels.measuring.measure import Measurement
 from opfinder.kernels.options import Files, RunOptions, parse_options
 from opfinder.kernels.pool import RunPool
@@ -224,6 +225,10 @@ class Harness:
         comparisons = measurement.comparisons
         judged = [comparison for comparison in comparisons if comparison.axis in options.judged]
         verdicts = judgement.verdicts(comparisons, options.axes)
+        gaps = list(find_gaps(measurement, targets, dtypes, options))
+        # A saved run is the comparison that was asked for, so a GPU that nobody named is not missed.
+        is_replay = any(target.saved for target in targets)
+        missing = [t.name for t in self._pool.reports if not t.available and (self._chosen or not is_replay)]
         notices = []
         if (
             options.conditions.backward
@@ -253,7 +258,7 @@ class Harness:
             random=measurement.random,
             seeded=tuple(measurement.seeded),
             uninitialised=measurement.uninitialised,
-            problems=tuple(self._problems(measurement, verdicts)),
+            problems=tuple(self._problems(measurement, verdicts, gaps)),
             notices=tuple(notices),
             source=self._finder.source,
             parting=kernels.parting(),
@@ -261,6 +266,9 @@ class Harness:
             all_nan=tuple(measurement.all_nan),
             reference_flaw=measurement.reference_flaw,
             thorough=options.thorough,
+            gaps=(*missing, *(gap.subject for gap in gaps)),
+            cases_by_target=dict(measurement.cases_by_target),
+            refused=measurement.refused,
         )
 
     def _with_kernels(self, target: TargetReport, subject: Subject, kernels: SubjectKernels) -> TargetReport:
@@ -277,13 +285,16 @@ class Harness:
             is_error = failure.kind not in LOST
             yield replace(failure, raised=check_behind(failure.message, subject.text) if is_error else None)
 
-    def _problems(self, measurement: Measurement, verdicts: Mapping[Axis, Verdict]) -> list[str]:
+    def _problems(
+        self, measurement: Measurement, verdicts: Mapping[Axis, Verdict], gaps: Sequence[Gap]
+    ) -> list[str]:
         """Why `--check` fails."""
         judged = {axis: verdicts[axis] for axis in self._options.judged}
         problems = [
             *judgement.missing_targets(self._pool.reports, self._chosen),
             *judgement.failing_targets(measurement.failures),
             *(f"{axis}: {verdict}" for axis, verdict in judged.items() if verdict == "beyond tolerance"),
+            *(gap.problem for gap in gaps if gap.problem),
         ]
         is_excused = measurement.random or measurement.uninitialised
         if not problems and not is_excused and worst_verdict(judged.values()) == "not compared":

@@ -13,7 +13,15 @@ from opfinder.kernels.axes import AXES
 from opfinder.kernels.comparing.compare import Tolerance
 from opfinder.kernels.protocol import Conditions
 from opfinder.kernels.results import Axis
-from opfinder.runtime.options import NamedShape, Names, Shapes, parse_dtypes, parse_shapes, split_names
+from opfinder.runtime.options import (
+    OPERAND_DTYPES,
+    NamedShape,
+    Names,
+    Shapes,
+    parse_dtypes,
+    parse_shapes,
+    split_names,
+)
 from opfinder.support.processes import usable_memory
 
 Files = Mapping[str, str | PathLike[str]]
@@ -43,6 +51,9 @@ class RunOptions:
     thorough: bool = False
     schema_only: bool = False  # OpInfo is known to have no samples
     brief: bool = False  # fewer cases, for a sweep
+    # What the user named one by one, so that `--check` fails without it.
+    named_dtypes: tuple[str, ...] = ()
+    named_axes: tuple[Axis, ...] = ()
 
     @property
     def named_operands(self) -> list[str]:
@@ -75,9 +86,11 @@ def parse_options(
         raise UsageError(f"--seed {seed} is out of range; give a number from 0 to {LARGEST_SEED}")
     if not 0 < timeout <= _LONGEST_TIMEOUT:
         raise UsageError(f"--timeout {timeout:g} is out of range; give seconds, such as --timeout 60")
-    named_axes = _parse_axes(axes)
+    named_axes, run_dtypes = _parse_axes(axes), _run_dtypes(dtypes)
     return RunOptions(
-        dtypes=_run_dtypes(dtypes) or (_THOROUGH_DTYPES if thorough and not inputs else ()),
+        dtypes=run_dtypes or (_THOROUGH_DTYPES if thorough and not inputs else ()),
+        named_dtypes=() if set(run_dtypes) == set(OPERAND_DTYPES) else run_dtypes,
+        named_axes=named_axes,
         shapes=tuple(map(_within_limits, parse_shapes(shapes))),
         files=dict(inputs or {}),
         axes=named_axes or tuple(AXES),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import Literal
 
@@ -200,6 +200,9 @@ class Run:
     all_nan: tuple[str, ...] = ()  # outputs that are NaN in every element, on some ordinary input
     reference_flaw: str | None = None  # why widening the inputs gives no reference
     thorough: bool = False
+    gaps: tuple[str, ...] = ()  # what the verdict does not cover: "cuda", "float16", "the gradients"
+    cases_by_target: Mapping[str, int] = field(default_factory=dict)  # in how many each gave a result
+    refused: int = 0  # the cases that every target refused, which `cases` leaves out
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -216,6 +219,7 @@ class SweepEntry:
     uninitialised: bool = False
     skipped: str | None = None  # why nothing ran, in a few fixed words
     detail: str | None = None
+    gaps: tuple[str, ...] = ()  # as a run's
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -234,3 +238,4 @@ class Sweep:
     verdicts: Mapping[Verdict, int]  # of the operators that ran
     problems: tuple[str, ...]
     interrupted: bool = False
+    gaps: tuple[str, ...] = ()  # the unavailable targets, and how many operators were not compared in full

@@ -15,6 +15,7 @@ from opfinder.aten.names import aten_op
 from opfinder.errors import NotFoundError, OpfinderError
 from opfinder.kernels.inputs.plan import NoInputsError, plan_operator
 from opfinder.kernels.measuring import judgement
+from opfinder.kernels.measuring.gaps import UNPAIRED_OUTPUTS, find_gaps
 from opfinder.kernels.measuring.measure import Measurement
 from opfinder.kernels.options import RunOptions, parse_options
 from opfinder.kernels.pool import RunPool
@@ -42,6 +43,8 @@ _OPERATORS_PER_POOL = 50  # fewer are not worth the start of its workers
 _SPARE_BYTES = 2**30
 _MOST_ELEMENTS = 2**22
 _BEYOND_TOLERANCE = VERDICTS.index("beyond tolerance")
+# Such an operator has nothing to compare. After any other skip, nobody knows whether it differs.
+_HARMLESS_SKIPS = (SkipReason.DTYPE.value, SkipReason.NO_KERNEL.value)
 
 
 class _SweptOperator(NamedTuple):
@@ -119,6 +122,7 @@ def sweep(
         verdicts={verdict: verdicts[verdict] for verdict in reversed(VERDICTS) if verdicts[verdict]},
         problems=tuple(_problems(outcome, chosen)),
         interrupted=outcome.interrupted,
+        gaps=tuple(_gaps(outcome)),
     )
 
 
@@ -163,18 +167,28 @@ def _measure_all(
     return _SweepOutcome(reports, entries, interrupted=False)
 
 
+def _gaps(outcome: _SweepOutcome) -> list[str]:
+    """What the sweep's verdict does not cover."""
+    gaps = [target.name for target in outcome.targets if not target.available]
+    if left := sum(bool(entry.gaps) or entry.verdict == "not compared" for entry in outcome.entries):
+        gaps.append(f"all or part of {left:,} operator{'s' * (left != 1)}")
+    return gaps
+
+
 def _problems(outcome: _SweepOutcome, chosen: bool) -> list[str]:
     """Why `--check` fails."""
     ran = [entry for entry in outcome.entries if not entry.skipped]
     problems = judgement.missing_targets(outcome.targets, chosen)
     if beyond := sum(entry.verdict == "beyond tolerance" for entry in ran):
         problems.append(f"{beyond} beyond tolerance")
-    if failed := sum(entry.failure is not None for entry in ran):
+    if failed := sum(entry.failure is not None or UNPAIRED_OUTPUTS in entry.gaps for entry in ran):
         problems.append(f"{failed} failed on a target")
+    if skipped := sum(entry.skipped not in (None, *_HARMLESS_SKIPS) for entry in outcome.entries):
+        problems.append(f"{skipped} did not run")
     if outcome.interrupted:
         problems.append("interrupted")
-    if not problems and not ran:
-        problems.append("nothing ran")
+    if not problems and all(entry.verdict == "not compared" for entry in ran):
+        problems.append("nothing was compared" if ran else "nothing ran")
     return problems
 
 
@@ -218,10 +232,12 @@ def _measure_one(operator: _SweptOperator, pool: RunPool, options: RunOptions, c
         return operator.skipped(error.reason, error.detail)
     except OpfinderError as error:
         return operator.skipped(SkipReason.LOST_WORKER, str(error))
-    return _entry(operator, measurement, options)
+    return _entry(operator, measurement, pool.reports, options)
 
 
-def _entry(operator: _SweptOperator, measurement: Measurement, options: RunOptions) -> SweepEntry:
+def _entry(
+    operator: _SweptOperator, measurement: Measurement, targets: Sequence[TargetReport], options: RunOptions
+) -> SweepEntry:
     failures = sorted(measurement.failures, key=lambda failure: list(FAILED).index(failure.kind))
     gravest = next((failure for failure in failures if not failure.everywhere), None)
     if not measurement.cases and not gravest:
@@ -238,6 +254,7 @@ def _entry(operator: _SweptOperator, measurement: Measurement, options: RunOptio
         failure=gravest,
         random=measurement.random,
         uninitialised=bool(measurement.uninitialised),
+        gaps=tuple(gap.subject for gap in find_gaps(measurement, targets, options.dtypes, options)),
     )
 
 

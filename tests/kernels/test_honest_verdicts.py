@@ -5,6 +5,8 @@ import pytest
 from opfinder.errors import UsageError
 from opfinder.kernels.inputs.plan import NoInputsError
 from opfinder.kernels.programs.subject import parse_subject
+from opfinder.render.run.html import run_page
+from opfinder.render.run.json import run_json
 from opfinder.render.run.wording import exclusions, headline, without_findings
 
 THREADS = "cpu+threads=1,cpu+threads=2"
@@ -86,9 +88,52 @@ def test_every_axis_says_why_it_compared_nothing(run):
         assert without_findings(result, axis).startswith("not compared: ")
 
 
+ON_ONE = "torch.get_num_threads() == 1"
+
+
+@pytest.mark.parametrize(
+    ("code", "options", "gap", "problem"),
+    [
+        ("x & y", {"dtypes": "int32,float32"}, "float32", "no target ran float32"),
+        ("x > 0", {"backward": True}, "gradients", "no result has a gradient"),
+        ("-x", {"axes": "target,spelling"}, "the spelling axis", "the spelling axis compared nothing"),
+        (f"(x, x) if {ON_ONE} else (x, x, x)", {}, "some outputs", "only some targets give [2]"),
+        (
+            f"assert {ON_ONE} or x.dtype == torch.float32; -x",
+            {"dtypes": "float32,int32"},
+            "some cases on cpu+threads=2",
+            "cpu+threads=2 fails on int32",
+        ),
+    ],
+)
+def test_what_was_not_compared_is_in_the_headline_and_fails_the_check(run, code, options, gap, problem):
+    result = run(code, THREADS, **SMALL, **options)
+    assert headline(result) == f"identical, but {gap} not compared"
+    assert (run_json(result)["gaps"], result.problems) == ((gap,), (problem,))
+    assert f'<span class="within">{headline(result)}</span>' in run_page(result)
+
+
+def test_cases_that_every_target_refuses_are_counted(run):
+    result = run("assert not x.isnan().any(); x.sum()", THREADS, shapes=["8x8"], axes="target")
+    assert (result.refused, result.problems) == (1, ())
+    assert "Every target refused 1 other case." in exclusions(result)
+
+
+def test_a_difference_in_the_last_of_many_outputs_is_found(run):
+    result = run(f"[x] * 40 + [x + ({ON_ONE})]", THREADS, axes="target", **SMALL)
+    assert (result.verdict, result.findings[0].worst.output) == ("beyond tolerance", "[40]")
+
+
 @pytest.mark.slow
 def test_compiled_code_stays_compiled_however_often_it_runs(run):
     code = "torch.compile(lambda t: t + torch.compiler.is_compiling(), backend='eager')(x) - x"
     result = run(code, THREADS, **SMALL)
     assert not result.failures
     assert (result.verdicts["target"], result.verdicts["layout"]) == ("identical", "identical")
+
+
+@pytest.mark.slow
+def test_a_target_that_is_unavailable_is_in_the_headline(run):
+    result = run("-x", "cpu,cuda:99", **SMALL)
+    assert headline(result) == "identical, but cuda:99 not compared"
+    assert result.problems == ("cuda:99 is unavailable",)

@@ -1,11 +1,12 @@
 """Sweeps over a few operators. `benchmarks/run.py` measures the whole one."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
 from opfinder.errors import NotFoundError
-from opfinder.kernels.results import VERDICTS
+from opfinder.kernels.results import VERDICTS, SweepEntry
 from opfinder.kernels.sweeping import sweep
 from opfinder.render.run.html import sweep_page
 from opfinder.render.run.sweep import sweep_lines
@@ -39,6 +40,18 @@ def test_a_sweep_is_shown_with_the_command_that_looks_deeper(swept):
     first = swept[0].entries[0].op
     assert f"opfinder run {first} " in sweep_lines(swept[0], ViewOptions())[-1].plain
     assert f"<code>{first}</code>" in sweep_page(swept[0])
+
+
+@pytest.mark.slow
+def test_operators_that_did_not_run_are_in_the_headline_and_fail_the_check():
+    result = sweep("jiterator_*nary", devices="cpu", axes="layout")
+    assert (result.verdict, result.problems) == ("not compared", ("2 did not run",))
+
+    ran = SweepEntry(op="neg", origin="opinfo", verdict="identical", cases=1)
+    mixed = replace(result, verdict="identical", entries=(ran, *result.entries))
+    said = "identical, but all or part of 2 operators not compared"
+    assert said in sweep_lines(mixed, ViewOptions())[0].plain
+    assert said in sweep_page(mixed)
 
 
 def test_a_sweep_goes_on_after_its_worker_dies(tmp_path, monkeypatch):

@@ -57,7 +57,9 @@ class ComparisonAxis:
 def _variant_pairings(run: CaseRun, worker: RunWorker, variant: Variant) -> Iterator[Pairing]:
     own, other = run.outcomes[worker.name], run.variant_outcome(worker, variant)
     original = replace(run.side(worker.name), name=variant.original)
-    for trial in run.trials(original, original.with_variant(variant), own, first_row=variant.first_row):
+    for trial in run.trials(
+        original, original.with_variant(variant), own, other, first_row=variant.first_row
+    ):
         outputs = trial.pick(own, other)
         if not outputs or (outputs[0].dtype, outputs[0].shape) != (outputs[1].dtype, outputs[1].shape):
             continue  # then it is another operation

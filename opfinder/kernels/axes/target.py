@@ -24,7 +24,7 @@ class TargetAxis(ComparisonAxis):
             if run.is_random and a.device != b.device:  # each kind of device has a generator of its own
                 continue
             first, second = run.outcomes[a.name], run.outcomes[b.name]
-            for trial in run.trials(run.side(a.name), run.side(b.name), first):
+            for trial in run.trials(run.side(a.name), run.side(b.name), first, second):
                 if outputs := trial.pick(first, second):
                     reference = None if run.is_random else run.reference.outputs.get(trial.output)
                     yield Pairing(trial=trial, outputs=outputs, kind=(a.name, b.name), reference=reference)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -71,10 +70,24 @@ class CaseRun:
         return outcome
 
     def trials(
-        self, a: Side, b: Side, outcome: JobOutcome, *, first_row: bool = False, round_b: bool = False
+        self,
+        a: Side,
+        b: Side,
+        outcome: JobOutcome,
+        other: JobOutcome | None = None,
+        *,
+        first_row: bool = False,
+        round_b: bool = False,
     ) -> Iterator[Trial]:
-        """A trial of the two sides for each output of `outcome`."""
-        for output in itertools.islice(outcome.outputs, _MOST_OUTPUTS):
+        """A trial of the two sides for each output of `outcome`.
+
+        Of many outputs only the first get one, and those whose bytes differ in `other`.
+        """
+        for position, (output, array) in enumerate(outcome.outputs.items()):
+            if position >= _MOST_OUTPUTS:
+                counterpart = other.outputs.get(output) if other and not first_row else None
+                if not counterpart or counterpart.bytes == array.bytes:
+                    continue
             yield Trial(
                 inputs=self.case.inputs,
                 a=a,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -54,15 +55,18 @@ class Measurement:
         self._comparisons: list[Comparison] = []
         self._groups: dict[_GroupKey, DifferenceGroup] = {}
         self._failures: list[Failure] = []
-        self._ran: set[str] = set()  # the dtypes in which some target gave a result
+        self.dtypes_run: set[str] = set()  # the dtypes in which some target gave a result
         self._unwritten: set[tuple[str, str]] = set()  # code, output
         self._has_steady_result = False
         self.calls: dict[str, None] = {}  # the code of the cases that ran; an ordered set
         self.cases = 0  # how many ran
+        self.cases_by_target: Counter[str] = Counter()  # in how many each gave a result
+        self.refused = 0  # how many cases every target refused
+        self.unpaired: dict[str, None] = {}  # the outputs that only some targets gave; an ordered set
         self.random = False  # some result depends on the seed
         self.seeded: list[Comparison] = []  # the comparisons of such results
         self.has_gradients = False
-        self.all_nan: dict[str, None] = {}  # the outputs that are so on ordinary inputs; an ordered set
+        self.all_nan: dict[str, None] = {}  # outputs that are all NaN on ordinary inputs; an ordered set
 
     @property
     def reference_flaw(self) -> str | None:
@@ -92,7 +96,7 @@ class Measurement:
         """
         distinct: dict[tuple[str, str, str], Failure] = {}
         for failure in self._failures:
-            if not (failure.everywhere and failure.dtype in self._ran):
+            if not (failure.everywhere and failure.dtype in self.dtypes_run):
                 distinct.setdefault((failure.target, failure.dtype, failure.kind), failure)
         return list(distinct.values())
 
@@ -138,11 +142,17 @@ class Measurement:
 
     def _note_outcomes(self, case: Case, outcomes: Mapping[str, JobOutcome]) -> None:
         refused_by_all = all(outcome.failure and not outcome.lost for outcome in outcomes.values())
+        self.refused += bool(outcomes) and refused_by_all
+        results = [outcome.outputs for outcome in outcomes.values() if not outcome.failure]
+        for output in itertools.chain(*results):
+            if any(output not in other for other in results):
+                self.unpaired[_output_name(output)] = None
         for target, outcome in outcomes.items():
             if outcome.failure:
                 self._failures.append(_failure(case, target, outcome, everywhere=refused_by_all))
                 continue
-            self._ran.add(case.dtype)
+            self.dtypes_run.add(case.dtype)
+            self.cases_by_target[target] += 1
             self._unwritten.update((case.code, _output_name(output)) for output in outcome.uninitialised)
             self.calls[case.code] = None
             for output, array in outcome.outputs.items():

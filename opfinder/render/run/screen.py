@@ -11,7 +11,7 @@ from rich.text import Text
 from opfinder.kernels.results import Comparison, TargetReport
 from opfinder.model import Node, Source
 from opfinder.render.run import wording as words
-from opfinder.render.terminal import place, printable
+from opfinder.render.terminal import console, place, printable
 
 STYLES = {"identical": "green", "within rounding": "yellow", "beyond tolerance": "red"}
 MARGIN = 11
@@ -48,7 +48,7 @@ class Screen:
         if gap >= len(scope) + 2:
             self.line(title + Text(scope.rjust(gap), "dim"))
         else:
-            self.line(title)
+            self.lines += title.wrap(console(), self._width) if gap < 0 else [title]
             self.wrapped("", scope, "dim", margin=0)
 
     def targets(self, targets: Sequence[TargetReport]) -> None:

@@ -17,7 +17,13 @@ _ORIGINS = {"opinfo": "OpInfo", "schema": "Others"}
 def sweep_lines(sweep: Sweep, options: ViewOptions) -> list[Text]:
     """The counts, the gravest entries, and the command that looks into the first."""
     screen = Screen(options.width)
-    screen.title(words.sweep_subject(sweep), sweep.verdict, sweep.dtypes, words.operators_swept(sweep))
+    screen.title(
+        words.sweep_subject(sweep),
+        words.qualified(sweep),
+        sweep.dtypes,
+        words.operators_swept(sweep),
+        STYLES.get(words.tone(sweep), ""),
+    )
     screen.targets(sweep.targets)
     screen.line()
     _add_counts(screen, sweep)
@@ -31,6 +37,8 @@ def sweep_lines(sweep: Sweep, options: ViewOptions) -> list[Text]:
     for entry in sweep.entries:
         if entry.skipped and options.everything:
             screen.wrapped("not run", f"{entry.op}: {entry.detail or entry.skipped}", "dim")
+        elif entry.gaps and options.everything:
+            screen.wrapped("left out", f"{entry.op}: {', '.join(entry.gaps)}", "dim")
     if notable:
         screen.line()
         more = f"--verbose lists all {len(notable):,}. " if len(shown) < len(notable) else ""

@@ -11,7 +11,7 @@ from opfinder.kernels.results import ULP_BINS, Comparison, Finding, Reproduction
 from opfinder.model import Source
 from opfinder.render.run import wording as words
 from opfinder.render.run.screen import FIGURE_HEADINGS, MARGIN, STYLES, Screen, figures
-from opfinder.render.terminal import place, version_heading
+from opfinder.render.terminal import legend, place
 from opfinder.render.views import ViewOptions
 
 _ROWS_PER_AXIS = 2
@@ -21,7 +21,13 @@ _LONGEST_SHOWN_CODE = 1200
 def run_lines(run: Run, options: ViewOptions) -> list[Text]:
     """The verdict, the table of findings, the worst one in full, and the kernels."""
     screen, verbose = Screen(options.width), options.everything
-    screen.title(run.op, words.headline(run), run.dtypes, words.counted(run.cases, "case"))
+    screen.title(
+        run.op,
+        words.headline(run),
+        run.dtypes,
+        words.counted(run.cases, "case"),
+        STYLES.get(words.tone(run), ""),
+    )
     screen.wrapped("", words.verdict_on_ordinary_inputs(run), margin=0)
     screen.targets(run.targets)
     for failure in words.failure_lines(run):
@@ -139,7 +145,9 @@ def _add_kernels(screen: Screen, run: Run) -> None:
     if not kernels or not run.source:
         return
     screen.line()
-    screen.line(Text(f"Read from the source of {version_heading(run.source)}, not measured", "bold"))
+    screen.wrapped(
+        "", f"Read from the source of PyTorch {run.source.version}, not measured", "bold", margin=0
+    )
     margin = max(map(len, kernels)) + 2
     for device, kernel in kernels.items():
         screen.node(device, kernel, run.source, margin)
@@ -150,3 +158,4 @@ def _add_kernels(screen: Screen, run: Run) -> None:
                 screen.line(Text(" " * margin) + place(note.node, run.source))
     if run.parting:
         screen.node("", run.parting, run.source, 0, "The trails part after ")
+    screen.wrapped("", legend(run.source).strip(), "dim", margin=0)

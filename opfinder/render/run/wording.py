@@ -22,6 +22,7 @@ from opfinder.kernels.results import (
     Sweep,
     SweepEntry,
     TargetReport,
+    Verdict,
 )
 from opfinder.model import Node, identity
 from opfinder.runtime.targets import DEFAULT_TARGETS
@@ -29,6 +30,7 @@ from opfinder.runtime.targets import DEFAULT_TARGETS
 UNKNOWN_CAUSE = "Unknown: no experiment explains it."
 _MOST_OPERATORS = 4
 _MOST_CALLS = 3
+_MOST_GAPS = 3
 _MOST_ULP_IN_FULL = 999_999
 
 
@@ -51,12 +53,30 @@ def on_one_line(code: str) -> str:
 
 
 def headline(run: Run) -> str:
-    """The verdict, with the reason if nothing could be compared."""
+    """The verdict, with what it does not cover."""
     if run.verdict == "not compared" and run.random:
         return "random, not compared"
     if run.verdict == "not compared" and run.uninitialised:
         return "uninitialised, not compared"
-    return f"{run.verdict}, with NaN" if run.all_nan else run.verdict
+    return qualified(run) + (", with NaN" if run.all_nan else "")
+
+
+def qualified(result: Run | Sweep) -> str:
+    """A verdict and its gaps, as in `identical, but cuda not compared`."""
+    if not result.gaps or result.verdict == "not compared":
+        return result.verdict
+    *others, last = result.gaps
+    if len(others) >= _MOST_GAPS:
+        others, last = others[: _MOST_GAPS - 1], f"{len(result.gaps) - _MOST_GAPS + 1} more"
+    listed = f"{', '.join(others)} and {last}" if others else last
+    return (
+        f"{result.verdict}, {'and' if result.verdict == 'beyond tolerance' else 'but'} {listed} not compared"
+    )
+
+
+def tone(result: Run | Sweep) -> Verdict:
+    """The verdict whose colour the headline takes. One with gaps is never green."""
+    return "within rounding" if result.gaps and result.verdict == "identical" else result.verdict
 
 
 def verdict_on_ordinary_inputs(run: Run) -> str:
@@ -221,6 +241,13 @@ def failure_lines(run: Run) -> Iterator[FailureLine]:
 
 def exclusions(run: Run) -> Iterator[str]:
     """What was left out of the comparisons, and why."""
+    if len(run.gaps) > _MOST_GAPS:
+        yield f"Not compared: {', '.join(run.gaps)}."
+    for target, count in run.cases_by_target.items():
+        if count < run.cases:
+            yield f"{target} gave a result in {count:,} of the {counted(run.cases, 'case')}."
+    if run.refused and run.cases:
+        yield f"Every target refused {counted(run.refused, 'other case')}."
     if run.random:
         but = ", but for layouts under one seed" if run.thorough else ""
         yield f"Results that depend on the random seed are not counted as differences{but}."

@@ -1,11 +1,14 @@
-"""Every released command, flag and Python name still works. `surface.json` only ever grows."""
+"""Every released command, flag and documented Python name still works.
+
+`surface.json` reaches a result through the call that returns it, so its class may move or be renamed.
+"""
 
 import json
 from pathlib import Path
 
 import pytest
 
-from tests.released.surface import commands, describe, public_object
+from tests.released.surface import attributes, commands, describe, public_object, result_class
 
 RELEASED = json.loads(Path(__file__).with_name("surface.json").read_text())
 
@@ -21,11 +24,15 @@ def test_python_name_keeps_its_shape(path):
     if "parameters" in released:
         assert_takes_released_calls(released["parameters"], now["parameters"])
         return
-    assert now["fields"][: len(released["fields"])] == released["fields"]
+    assert set(released["attributes"]) <= set(now["attributes"])
     assert set(released["bases"]) <= set(now["bases"])
-    assert set(released["properties"]) <= {*now["properties"], *now["fields"]}
     for name, parameters in released["methods"].items():
         assert_takes_released_calls(parameters, now["methods"][name])
+
+
+@pytest.mark.parametrize("path", RELEASED["results"])
+def test_result_keeps_its_attributes(path):
+    assert set(RELEASED["results"][path]) <= attributes(result_class(path))
 
 
 def assert_takes_released_calls(released, now):

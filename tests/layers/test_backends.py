@@ -140,6 +140,7 @@ def test_a_composite_that_hands_a_new_backend_to_a_hook_is_not_free(bundled, op,
     support = bundled.support(op, "privateuse1")
     assert support.kind == "missing" and hook in support.needs
     assert bundled.support(op, "mps").kind == "composite"
+    assert hook not in bundled.support(op, "xpu").needs
 
 
 @pytest.mark.parametrize(

@@ -28,6 +28,7 @@ _HOOKS = {
     "convolution_backward_overrideable": "convolution_backward_overrideable",
     "copy_": "_copy_from",
 }
+_USE_COPY_STUB = ("xpu", "hip", "vulkan", "metal")  # `is_supported_device`, in aten/src/ATen/native/Copy.cpp
 
 
 class Gaps(NamedTuple):
@@ -81,6 +82,8 @@ def _unfilled_hook(graph: Graph, operator: TrailStep, device: str) -> TrailStep 
     """The operator that a new backend must implement for this composite, unless it has done so."""
     name = _HOOKS.get(OpName.parse(operator.name).base)
     if not name or backend(device) != device or device in (*_IN_TREE, "meta"):
+        return None
+    if name == "_copy_from" and device in _USE_COPY_STUB:
         return None
     hook = graph.dispatcher.operator(aten_op(name))
     if not hook or _has_own_kernel(graph, operator, device) or _has_own_kernel(graph, hook, device):

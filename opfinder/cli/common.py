@@ -89,6 +89,16 @@ def open_finder(source: str | None, extra: list[str] | None = None, python: str 
     return finder
 
 
+@contextmanager
+def new_notices(finder: Finder) -> Iterator[None]:
+    """Passes on the notices that arise in the block, since a wheel is read as lookups need it."""
+    said = finder.notices
+    yield
+    for message in finder.notices:
+        if message not in said:
+            notice(message)
+
+
 def complete_operator(incomplete: str) -> list[str]:
     """The names that start so. They are the bundled index's, since a shell cannot wait for indexing."""
     from opfinder.resolve.queries.suggestions import completions

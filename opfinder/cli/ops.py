@@ -10,6 +10,7 @@ from opfinder.cli.common import (
     ExtraOption,
     JsonOption,
     SourceOption,
+    new_notices,
     open_finder,
     pasted_argument,
     reporting_errors,
@@ -68,14 +69,15 @@ def ops(
             _show_needs(used_by, words, device, finder, everything, as_json)
         if arguments:
             raise UsageError(f"{arguments[0]!r} is one argument too many; give one pattern, in quotes")
-        found = finder.operators(
-            pattern and pasted_argument(pattern),
-            mutating=mutating,
-            views=views,
-            has_out=has_out,
-            methods=methods,
-            device=device,
-        )
+        with new_notices(finder):
+            found = finder.operators(
+                pattern and pasted_argument(pattern),
+                mutating=mutating,
+                views=views,
+                has_out=has_out,
+                methods=methods,
+                device=device,
+            )
         if not found:
             raise NotFoundError("no operator matches; try a shorter pattern or fewer filters")
     if as_json:

@@ -12,7 +12,7 @@ from opfinder.cli.common import (
     JsonOption,
     SourceOption,
     complete_operator,
-    notice,
+    new_notices,
     open_finder,
     open_stdin,
     pasted_argument,
@@ -118,13 +118,10 @@ def where(
 
     def present(query: str) -> None:
         complete = everything or output.needs_whole_trail
-        said = finder.notices
-        answer = finder.where(
-            query, device or (), backward=backward, complete=complete, dtype=dtype, why=why, layers=layers
-        )
-        for message in finder.notices:  # a wheel is read as lookups need it
-            if message not in said:
-                notice(message)
+        with new_notices(finder):
+            answer = finder.where(
+                query, device or (), backward=backward, complete=complete, dtype=dtype, why=why, layers=layers
+            )
         if tests:
             _show_with_tests(answer, finder.tests(query), options, as_json=format_name == "json")
         else:
@@ -161,9 +158,13 @@ def callers(
     with reporting_errors(format_name == "json"):
         finder = open_finder(source, extra)
     output, options = FORMATS[format_name], view_options(everything=True)
-    _present_each(
-        names, lambda name: print_rendering(output.view(finder.callers(name), options)), format_name
-    )
+
+    def present(name: str) -> None:
+        with new_notices(finder):
+            answer = finder.callers(name)
+        print_rendering(output.view(answer, options))
+
+    _present_each(names, present, format_name)
 
 
 def _show_with_tests(answer: Answer, tests: Affected, options: ViewOptions, as_json: bool) -> None:

@@ -175,6 +175,17 @@ def test_a_full_disk_costs_a_wheel_only_its_cache(site, cache, cli, warm, room):
     assert Finder(site).where("F.shimmer").nodes[0].line == 4
 
 
+def test_a_list_of_operators_says_when_the_disk_fills_up(site, cache, cli):
+    Finder(site)
+    write(site, {TABLE: "".join(f"- func: gleam_{n}(Tensor self) -> Tensor\n\n" for n in range(2000))})
+    done = cli(
+        *("ops", "gleam_1999", "--source", site),
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (120_000, 120_000)),
+        env={"PYTHONDONTWRITEBYTECODE": "1"},
+    )
+    assert "aten::gleam_1999" in done.stdout and "cannot save the index" in done.stderr
+
+
 def test_a_cache_that_cannot_be_made_is_only_a_notice(site, cache):
     cache.write_text("A file stands where the folder should be.")
     finder = Finder(site)

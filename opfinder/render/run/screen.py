@@ -48,7 +48,9 @@ class Screen:
         if gap >= len(scope) + 2:
             self.line(title + Text(scope.rjust(gap), "dim"))
         else:
-            self.lines += title.wrap(console(), self._width) if gap < 0 else [title]
+            for line in title.wrap(console(), self._width):
+                line.rstrip()
+                self.line(line)
             self.wrapped("", scope, "dim", margin=0)
 
     def targets(self, targets: Sequence[TargetReport]) -> None:

@@ -116,6 +116,11 @@ def test_a_source_files_macro_is_not_its_namesake_in_another_file(own_tree):
     ]
 
 
+def test_a_python_functions_tests_include_those_of_the_operator_that_it_wraps(own_tree):
+    write(own_tree, {"test/test_nn.py": "import torch\ndef test_it():\n    torch.ops.aten.soften(a, b)\n"})
+    assert [test.name for test in Finder(own_tree).tests("F.soften").tests] == ["test_it"]
+
+
 def test_a_reference_suite_gets_only_the_entries_of_its_class(finder):
     assert "pytest test/test_binary_ufuncs.py -k _blend_" in finder.affected([KERNEL]).commands
 

@@ -19,7 +19,7 @@ def repo(tree):
     return tree.as_uri()
 
 
-@pytest.fixture(params=["whole", "without .gitignore"])
+@pytest.fixture(params=[pytest.param("whole", marks=pytest.mark.slow), "without .gitignore"])
 def root(request, repo, monkeypatch):
     """A fetched tree. `git status` fails in one that lacks .gitignore, as earlier releases fetched them."""
     with monkeypatch.context() as patch:

@@ -95,7 +95,8 @@ def tests_of(source: Source, resolver: Resolver, answer: Answer) -> Affected:
     below = [node.name for node in walk(answer.nodes) if node.main and node.role == "op"]
     opinfos = opinfos_of(graph, [*python, *operators]) or opinfos_of(graph, below)
     found = Affected(source=source, operators=tuple(operators), python=tuple(python), opinfos=tuple(opinfos))
-    reached = Reached(dict.fromkeys([*python, *operators], 0.0))
+    # Tests may call the operator that a Python function wraps.
+    reached = Reached(dict.fromkeys([*python, *(operators or below[:1])], 0.0))
     return with_tests(found, reached, [graph], resolver.nodes.source_lines)
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
@@ -46,8 +45,11 @@ class Finder:
 
     def for_interpreter(self, python: str | None) -> Finder:
         """A finder for the torch that another Python runs. A source that the user chose stays."""
-        command = shutil.which(os.path.expanduser(python)) if python else None
-        if not command:
+        if not python:
+            return self
+        import shutil  # it brings three compression libraries, which a lookup does without
+
+        if not (command := shutil.which(os.path.expanduser(python))):
             return self
         folder = Path(command).absolute().parent
         if not (torch := torch_at(folder.parent) or torch_at(folder)):

@@ -170,6 +170,8 @@ class Ranked(NamedTuple):
 
 @dataclass(frozen=True)
 class Answer:
+    """Where a query is implemented. `docs/json.md` describes each field."""
+
     query: str
     source: Source
     answer: Mapping[str, tuple[Node, ...]]  # per device: the code that does the work, best first

@@ -10,6 +10,7 @@ from typing import NoReturn
 from opfinder.cli.signals import exit_on_signals
 
 _CLOSED_PIPE = 128 + 13  # what a shell reports for a program that SIGPIPE ended
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000  # more than one lookup makes
 
 
 def main() -> None:
@@ -42,12 +43,26 @@ def main() -> None:
 
 def _run_command() -> None:
     gc.disable()  # imports make many objects and no garbage; loading the command enables it again
-    from opfinder.cli.app import run_command
-
+    words = sys.argv[1:]
     try:
-        run_command(sys.argv[1:])
+        if words[:1] == ["where"]:
+            _run_plain_where(words[1:])
+        from opfinder.cli.app import run_command
+
+        run_command(words)
     finally:
         gc.freeze()  # spares the interpreter a search of everything for cycles as it exits
+
+
+def _run_plain_where(words: list[str]) -> None:
+    """Answers and exits, unless the command line needs typer."""
+    from opfinder.cli.lookup import answer_queries, plain_arguments
+
+    if arguments := plain_arguments(words):
+        gc.freeze()
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        gc.enable()
+        answer_queries(**arguments)
 
 
 def _abandon_output(exit_code: int) -> NoReturn:

@@ -4,15 +4,9 @@ from typing import Annotated
 
 import typer
 
-from opfinder.cli.common import (
-    ExtraOption,
-    JsonOption,
-    SourceOption,
-    open_finder,
-    pasted_argument,
-    reporting_errors,
-)
+from opfinder.cli.common import ExtraOption, JsonOption, SourceOption
 from opfinder.cli.output import print_rendering, view_options
+from opfinder.cli.streams import open_finder, pasted_argument, reporting_errors
 from opfinder.errors import UsageError
 from opfinder.render.json import affected_json, json_line
 from opfinder.render.where.affected import affected_lines

@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from opfinder.cli.common import JsonOption, notice, reporting_errors
+from opfinder.cli.common import JsonOption
+from opfinder.cli.streams import notice, reporting_errors
 from opfinder.render.cache import cache_json, cache_listing, cache_total
 from opfinder.render.json import json_line
 from opfinder.sources.cache import cache_folder

@@ -5,15 +5,9 @@ from typing import Annotated
 import typer
 
 from opfinder.changes.compare import diff as compare
-from opfinder.cli.common import (
-    ExtraOption,
-    JsonOption,
-    complete_operator,
-    notice,
-    open_quietly,
-    reporting_errors,
-)
+from opfinder.cli.common import ExtraOption, JsonOption, complete_operator
 from opfinder.cli.output import print_rendering, view_options
+from opfinder.cli.streams import notice, open_quietly, reporting_errors
 from opfinder.errors import UsageError
 from opfinder.render.diff.formats import FORMATS
 

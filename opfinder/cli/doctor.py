@@ -1,7 +1,8 @@
 """`opfinder doctor`."""
 
-from opfinder.cli.common import ExtraOption, JsonOption, SourceOption, open_quietly, reporting_errors
+from opfinder.cli.common import ExtraOption, JsonOption, SourceOption
 from opfinder.cli.output import print_rendering, view_options
+from opfinder.cli.streams import open_quietly, reporting_errors
 from opfinder.render.doctor import doctor_json, doctor_lines
 from opfinder.render.json import json_line
 from opfinder.runtime.doctor import describe_environment

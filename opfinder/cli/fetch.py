@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
-from opfinder.cli.common import JsonOption, notice, reporting_errors
+from opfinder.cli.common import JsonOption
 from opfinder.cli.progress import progress_bar
+from opfinder.cli.streams import notice, reporting_errors
 from opfinder.render.json import json_line, source_json
 from opfinder.render.terminal import printable
 from opfinder.sources.fetch import fetch as fetch_source

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from opfinder.cli.common import ExtraOption, SourceOption, reporting_errors
+from opfinder.cli.common import ExtraOption, SourceOption
+from opfinder.cli.streams import reporting_errors
 from opfinder.errors import UsageError
 from opfinder.sources.choice import choose, extension_folders
 from opfinder.sources.wheel import installed_torch

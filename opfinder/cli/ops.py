@@ -6,17 +6,10 @@ from typing import Annotated, NoReturn
 import typer
 
 from opfinder.api import Finder
-from opfinder.cli.common import (
-    ExtraOption,
-    JsonOption,
-    SourceOption,
-    new_notices,
-    open_finder,
-    pasted_argument,
-    reporting_errors,
-)
+from opfinder.cli.common import ExtraOption, JsonOption, SourceOption
 from opfinder.cli.output import print_rendering, view_options
 from opfinder.cli.signals import interrupt_on_signals
+from opfinder.cli.streams import new_notices, open_finder, pasted_argument, reporting_errors
 from opfinder.errors import NotFoundError, UsageError
 from opfinder.render.json import json_line, operator_json
 from opfinder.render.where.operators import operator_lines

@@ -10,18 +10,10 @@ from typing import TYPE_CHECKING, Annotated, TypedDict
 
 import typer
 
-from opfinder.cli.common import (
-    ExtraOption,
-    JsonOption,
-    SourceOption,
-    complete_operator,
-    notice,
-    open_finder,
-    pasted_argument,
-    reporting_errors,
-)
+from opfinder.cli.common import ExtraOption, JsonOption, SourceOption, complete_operator
 from opfinder.cli.output import print_rendering, view_options
 from opfinder.cli.signals import interrupt_on_signals
+from opfinder.cli.streams import notice, open_finder, pasted_argument, reporting_errors
 from opfinder.errors import UsageError
 from opfinder.runtime.settings import SETTINGS
 

@@ -9,16 +9,9 @@ from typing import Annotated
 
 import typer
 
-from opfinder.cli.common import (
-    ExtraOption,
-    JsonOption,
-    SourceOption,
-    notice,
-    open_finder,
-    open_stdin,
-    reporting_errors,
-)
+from opfinder.cli.common import ExtraOption, JsonOption, SourceOption
 from opfinder.cli.signals import interrupt_on_signals
+from opfinder.cli.streams import notice, open_finder, open_stdin, reporting_errors
 from opfinder.errors import UsageError
 from opfinder.support.pasted import LONGEST_PASTE, pasted_code
 

@@ -4,7 +4,7 @@ import os
 import sqlite3
 import time
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from functools import cache
 from pathlib import Path
@@ -64,15 +64,20 @@ def open_layer(
     return OpenedLayer(writer.layer)
 
 
-def fact_making_files() -> list[Path]:
+def fact_making_files() -> list[str]:
     """The modules that decide what an index holds: whole packages, so that a moved file stays covered."""
-    files = list(_PACKAGE.glob("*.py"))
+    files = [os.path.join(_PACKAGE, name) for name in os.listdir(_PACKAGE) if name.endswith(".py")]
     for package in _FACT_PACKAGES:
-        modules = list((_PACKAGE / package).rglob("*.py"))
-        if not modules:
+        if not (modules := list(_modules_in(_PACKAGE / package))):
             raise SourceError(f"opfinder's own package {package} is missing; reinstall opfinder")
         files += modules
-    return sorted(files, key=str)
+    return sorted(files)
+
+
+def _modules_in(package: Path) -> Iterator[str]:
+    for folder, inner, names in os.walk(package):  # on every query, for which `Path.rglob` is too slow
+        inner[:] = set(inner) - {"__pycache__"}
+        yield from (os.path.join(folder, name) for name in names if name.endswith(".py"))
 
 
 @cache
@@ -80,7 +85,8 @@ def code_version() -> str:
     """A checksum of the code that makes and stores facts. An upgrade changes it, which rebuilds the cache."""
     checksum = 0
     for file in fact_making_files():
-        checksum = zlib.crc32(file.read_bytes(), checksum)
+        with open(file, "rb", buffering=0) as module:
+            checksum = zlib.crc32(module.read(), checksum)
     return f"{checksum:08x}"
 
 

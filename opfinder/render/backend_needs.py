@@ -7,12 +7,11 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-from rich.text import Text
-
 from opfinder.aten.names import OpName
 from opfinder.model import SupportKind
 from opfinder.render.json import node_json, source_json
-from opfinder.render.terminal import place, printable, version_heading
+from opfinder.render.styled import Text
+from opfinder.render.terminal import node_link, printable, version_heading
 from opfinder.render.views import ViewOptions
 from opfinder.render.where.layout import labelled, row
 from opfinder.scripts.backend_needs import BackendNeeds, UsedOperator
@@ -109,7 +108,7 @@ def _row(used: UsedOperator, needs: BackendNeeds, width: int) -> Iterator[Text]:
     name = Text.assemble(
         f"{used.calls:>7,}  ", printable(_short(support.op)), (through and f", by {through}", "dim")
     )
-    return row(name, place(support.node, needs.source) if support.node else Text(), width)
+    return row(name, node_link(support.node, needs.source) if support.node else Text(), width)
 
 
 def _short(op: str) -> str:

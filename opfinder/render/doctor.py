@@ -4,10 +4,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from typing import Any
 
-from rich.text import Text
-
 from opfinder.render.cache import cache_json, cache_total
 from opfinder.render.json import source_json
+from opfinder.render.styled import Text
 from opfinder.render.where.layout import labelled
 from opfinder.resolve.coverage import NOT_SHIPPED, Coverage
 from opfinder.runtime.doctor import DoctorReport

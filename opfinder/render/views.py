@@ -1,12 +1,18 @@
 """What a view is: a function from a result and some options to text. The commands print it."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-from rich.text import Text
+
+class Line(Protocol):
+    """A styled line: rich's `Text`, or that of `styled.py`."""
+
+    @property
+    def plain(self) -> str: ...
+
 
 # Styled lines for a terminal, or a document that is printed as it is. Neither ends with a newline.
-Rendering = Iterable[Text] | str
+Rendering = Iterable[Line] | str
 
 
 class ViewOptions(NamedTuple):

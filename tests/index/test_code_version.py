@@ -1,7 +1,6 @@
 """A cached index is rebuilt whenever any code that made it changes."""
 
 import importlib.util
-from pathlib import Path
 
 import grimp
 import pytest
@@ -14,7 +13,7 @@ def test_every_module_that_indexing_imports_is_part_of_the_checksum():
     graph = grimp.build_graph("opfinder", cache_dir=None)
     makers = graph.find_descendants("opfinder.index") | graph.find_descendants("opfinder.indexers")
     used = makers.union(*map(graph.find_upstream_modules, makers))
-    files = {Path(importlib.util.find_spec(module).origin) for module in used}
+    files = {importlib.util.find_spec(module).origin for module in used}
     assert files - set(cached.fact_making_files()) == set()
 
 

@@ -13,6 +13,7 @@ from typer.core import TyperCommand
 from typer.testing import CliRunner
 
 from opfinder.cli.app import COMMANDS
+from opfinder.cli.lookup import answer_queries, plain_arguments
 from opfinder.cli.text_command import TextCommand
 
 LOOKUPS = [name for name, entry in COMMANDS.items() if entry.command_class is TextCommand]
@@ -81,6 +82,26 @@ def test_help_and_mistakes_get_typers_answer(line):
     assert (exit_code, output, calls) == outcome(line, TyperCommand)
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "where div 'x / y' '' - --all --json",
+        "where --device cpu div --device mps,cuda --backward --show --open --why --layers --tests",
+        "where --source a --source 'b c' --extra one --extra two/ div --dtype half",
+        "where --source --json div --format dot --profile -",
+        "where --json -- -x --all --",
+    ],
+)
+def test_where_without_typer_reads_every_option_as_typer_does(line):
+    read = answer_queries.__kwdefaults__ | plain_arguments(shlex.split(line)[1:])
+    assert [read] == outcome(line, TyperCommand)[2]
+
+
+@pytest.mark.parametrize("line", ["div --help", "-x", "div --source", "div --all=yes", "div --source=a"])
+def test_other_command_lines_are_left_to_typer(line):
+    assert plain_arguments(line.split()) is None
+
+
 @pytest.mark.parametrize("name", LOOKUPS)
 def test_a_lookup_takes_only_values_that_need_no_conversion(name):
     hints = get_type_hints(function_of(name))
@@ -102,3 +123,4 @@ def test_a_lookup_loads_nothing_heavy_and_no_other_command(line):
     assert "sqlite3" in loaded
     assert not loaded & {"torch", "numpy", "pydantic", "tree_sitter", "yaml", "mcp", "jinja2"}
     assert not loaded & {"opfinder.cli.run", "opfinder.cli.trace", "opfinder.changes"}
+    assert line != "where div" or not loaded & {"typer", "rich"}

@@ -13,7 +13,7 @@ from rich.text import Text
 
 from opfinder.aten.names import OpName, is_aten_op
 from opfinder.model import Source
-from opfinder.render.terminal import place, printable
+from opfinder.render.terminal import node_link, printable
 from opfinder.tracing.results import FORMATTING, Argument, Call, TensorInfo, Value, is_memory_transfer
 
 _DTYPE = re.compile(r"^(b?f|[iuc])[a-z]*(\d+)$")
@@ -120,11 +120,9 @@ class _TreeDrawer:
             yield from self._working_calls(call, in_group)
 
     def _name(self, call: Call) -> Text:
-        link = place(call.answer[0], self._source).style if call.answer else None
+        spans = node_link(call.answer[0], self._source).spans if call.answer else []
         color = {"module": "magenta", "autograd": "blue", "launch": "green"}.get(call.kind)
-        style = Style(
-            bold=call.kind == "op", color=color, link=link.link if isinstance(link, Style) else None
-        )
+        style = Style(bold=call.kind == "op", color=color, link=spans[0].link if spans else None)
         whole = call.kind == "launch" and self._width is None
         return Text(printable(call.op) if whole else short_name(call), style)
 

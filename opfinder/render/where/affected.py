@@ -5,11 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from rich.text import Text
-
 from opfinder.aten.names import OpName
 from opfinder.model import Affected, NamedTest, Source
-from opfinder.render.terminal import link, place, printable, version_heading
+from opfinder.render.styled import Text
+from opfinder.render.terminal import link, node_link, printable, version_heading
 from opfinder.render.views import ViewOptions
 from opfinder.render.where.layout import labelled, row
 
@@ -29,7 +28,7 @@ def affected_lines(affected: Affected, options: ViewOptions) -> Iterator[Text]:
     shown = affected.functions if options.everything else affected.functions[:_MOST_ROWS]
     for position, node in enumerate(shown):
         name = _labelled("" if position else "changed", node.name, "" if node.line else node.note)
-        yield from row(name, place(node, affected.source), options.width)
+        yield from row(name, node_link(node, affected.source), options.width)
     yield from _more(len(affected.functions) - len(shown))
     operators = list(dict.fromkeys(OpName.parse(op)._replace(overload="").short for op in affected.operators))
     yield from _names("operators", operators, options)

@@ -14,7 +14,7 @@ _LINES_BEFORE_A_CHECK = 6
 _LEXERS = {".py": "python", ".yaml": "yaml", ".cu": "cuda", ".cuh": "cuda", ".mm": "objective-c++"}
 
 
-def code_listings(answer: Answer, fetch_command: str) -> Iterator[Text | Syntax]:
+def code_listings(answer: Answer, fetch_command: str) -> Iterator[Text]:
     """A heading and a listing for each best hit, and for the macro that made it."""
     for node in {(node.path, node.line): node for node in answer.best if node.path}.values():
         yield Text()
@@ -26,7 +26,7 @@ def code_listings(answer: Answer, fetch_command: str) -> Iterator[Text | Syntax]
             yield from _listing(Node("helper", *node.macro), None, answer.source)
 
 
-def _listing(node: Node, end: int | None, source: Source) -> Iterator[Text | Syntax]:
+def _listing(node: Node, end: int | None, source: Source) -> Iterator[Text]:
     """With no `end`, runs to the first line that a backslash does not continue."""
     path, first = node.path or "", node.line or 1
     yield Text.assemble((printable(node.name), "bold"), "  ", place(node, source))
@@ -40,6 +40,7 @@ def _listing(node: Node, end: int | None, source: Source) -> Iterator[Text | Syn
     last = end or next((n for n in range(first, len(lines)) if not lines[n - 1].endswith("\\")), first)
     code = printable("\n".join(lines[first - 1 : last][:_MOST_LINES]))
     lexer = _LEXERS.get(Path(path).suffix, "cpp")
-    yield Syntax(code, lexer, theme="ansi_dark", line_numbers=True, start_line=first, word_wrap=True)
+    for number, line in enumerate(Syntax("", lexer, theme="ansi_dark").highlight(code).split(), first):
+        yield Text.assemble((f"{number:>5} ", "dim"), line)
     if (hidden := last - first + 1 - _MOST_LINES) > 0:
         yield Text(f"... and {hidden} more lines", "dim")

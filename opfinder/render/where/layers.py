@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from rich.text import Text
-
 from opfinder.model import Answer, Node, Source
-from opfinder.render.terminal import place, printable
+from opfinder.render.styled import Text
+from opfinder.render.terminal import node_link, printable
 from opfinder.render.where.layout import labelled, row
 
 _MARGIN = 14
@@ -40,9 +39,9 @@ def merged_by_device(nodes: Sequence[Node]) -> list[Node]:
 def _entry(label: str, node: Node, source: Source, width: int) -> Iterator[Text]:
     devices = f"{', '.join(node.devices).upper()} " if node.devices else ""
     name = Text.assemble((label.ljust(_MARGIN), "bold"), (devices, "green"), printable(node.name))
-    yield from row(name + Text(" (generated)" * node.generated, "dim"), place(node, source), width)
+    yield from row(name.append(" (generated)" * node.generated, "dim"), node_link(node, source), width)
     for line in labelled("", [node.note or ""], width, _MARGIN + 2):
         line.stylize("dim")
         yield line
     for child in node.children:
-        yield from row(Text(f"{'':{_MARGIN + 2}}{printable(child.name)}"), place(child, source), width)
+        yield from row(Text(f"{'':{_MARGIN + 2}}{printable(child.name)}"), node_link(child, source), width)

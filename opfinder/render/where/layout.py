@@ -3,8 +3,7 @@
 import textwrap
 from collections.abc import Iterable, Iterator
 
-from rich.text import Text
-
+from opfinder.render.styled import Text
 from opfinder.render.terminal import printable
 
 LABEL_WIDTH = 9

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from rich.text import Text
-
 from opfinder.model import Operator, Source
+from opfinder.render.styled import Text
 from opfinder.render.terminal import link, printable
 from opfinder.render.where.wording import memory_summary
 

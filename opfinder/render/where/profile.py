@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from rich.text import Text
-
 from opfinder.profiles.hotspots import Hotspot, Profile
 from opfinder.render.json import node_json, source_json
-from opfinder.render.terminal import place, printable, version_heading
+from opfinder.render.styled import Text
+from opfinder.render.terminal import node_link, printable, version_heading
 from opfinder.render.where.layout import clipped, row
 from opfinder.render.where.wording import node_marks
 
@@ -43,7 +42,7 @@ def _details(hotspot: Hotspot, profile: Profile, width: int) -> Iterator[Text]:
         yield Text.assemble(_INDENT, clipped(f"{verb} {', '.join(hotspot.operators)}", width - len(_INDENT)))
     if node := hotspot.source:
         name = Text.assemble(_INDENT, printable(node.name), (printable(node_marks(node)), "dim"))
-        yield from row(name, place(node, profile.source), width)
+        yield from row(name, node_link(node, profile.source), width)
     elif hotspot.note:
         yield Text(_INDENT + hotspot.note, "dim")
 

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from rich.text import Text
-
 from opfinder.model import Node, Source
-from opfinder.render.terminal import place, printable
+from opfinder.render.styled import Text
+from opfinder.render.terminal import node_link, printable
 from opfinder.render.where.layout import LABEL_WIDTH, labelled, row
 from opfinder.render.where.wording import node_marks
 
@@ -27,4 +26,4 @@ def raised_lines(places: Sequence[Node], source: Source, width: int, everything:
 
 def _place(label: str, node: Node, source: Source, width: int) -> Iterator[Text]:
     name = Text.assemble((label.ljust(LABEL_WIDTH), "bold"), printable(node.name), (node_marks(node), "dim"))
-    return row(name, place(node, source), width)
+    return row(name, node_link(node, source), width)

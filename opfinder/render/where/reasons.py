@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from rich.text import Text
-
 from opfinder.model import Ranked
+from opfinder.render.styled import Text
 from opfinder.render.where.layout import labelled
 
 _MOST_REASONS = 3

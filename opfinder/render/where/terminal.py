@@ -6,11 +6,10 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from rich.text import Text
-
 from opfinder.aten.dispatch_keys import layer_of_key
 from opfinder.model import Answer, Identity, Node, Source, identity
-from opfinder.render.terminal import place, printable, version_heading
+from opfinder.render.styled import Text
+from opfinder.render.terminal import node_link, printable, version_heading
 from opfinder.render.views import ViewOptions
 from opfinder.render.where.layers import layer_lines
 from opfinder.render.where.layout import LABEL_WIDTH, labelled, row
@@ -118,7 +117,7 @@ def _headline(hits: Sequence[_Hit], source: Source, width: int) -> Iterator[Text
             (printable(node.name), "bold"),
             (printable(node_marks(node)), "dim"),
         )
-        yield from row(name, place(node, source), width)
+        yield from row(name, node_link(node, source), width)
 
 
 def _is_forward(answer: Answer) -> bool:
@@ -153,7 +152,7 @@ def _backward(answer: Answer, width: int) -> Iterator[Text]:
         return
     if len(nodes) == 1:
         name = Text.assemble(("backward".ljust(LABEL_WIDTH), "bold"), printable(nodes[0].name))
-        yield from row(name, place(nodes[0], answer.source), width)
+        yield from row(name, node_link(nodes[0], answer.source), width)
         return
     names = [node.name for node in nodes[:_MOST_BACKWARD]]
     if len(nodes) > _MOST_BACKWARD:

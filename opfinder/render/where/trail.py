@@ -6,11 +6,10 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from rich.text import Text
-
 from opfinder.aten.names import OpName
 from opfinder.model import Identity, Node, Source, identity
-from opfinder.render.terminal import link, place, printable
+from opfinder.render.styled import Text
+from opfinder.render.terminal import link, node_link, printable
 from opfinder.render.views import ViewOptions
 from opfinder.render.where.layout import clipped, row
 from opfinder.render.where.wording import dtype_summary, node_marks
@@ -83,7 +82,7 @@ class TrailDrawing:
         """The short view does not repeat a place that the headline gives."""
         if not self._everything and identity(node) in self._in_headline:
             return Text()
-        return place(node, self._source)
+        return node_link(node, self._source)
 
     def _shows_condition(self, node: Node, has_siblings: bool) -> bool:
         if self._everything:

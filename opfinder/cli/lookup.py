@@ -1,0 +1,177 @@
+"""Answers `opfinder where` and `opfinder callers`, without importing typer."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from opfinder.api import Finder
+from opfinder.cli.output import print_rendering, view_options
+from opfinder.cli.streams import (
+    new_notices,
+    open_finder,
+    open_stdin,
+    pasted_argument,
+    report_error,
+    reporting_errors,
+)
+from opfinder.errors import NotFoundError, OpfinderError, UsageError
+from opfinder.model import Affected, Answer
+from opfinder.render.json import answer_json, json_line, tests_json
+from opfinder.render.views import ViewOptions
+from opfinder.render.where.formats import FORMATS
+
+# The parameter of `answer_queries` that each option sets.
+_FLAGS = {
+    **{f"--{name}": name for name in ("backward", "show", "why", "layers", "tests")},
+    "--all": "everything",
+    "--open": "open_best",
+    "--json": "as_json",
+}
+_VALUES = {"--dtype": "dtype", "--profile": "profile", "--format": "format_name", "--source": "source"}
+_REPEATED = {"--device": "device", "--extra": "extra"}
+
+
+def plain_arguments(words: list[str]) -> dict[str, Any] | None:
+    """The arguments of a well-formed `where`. None for help, a mistake or `--name=value`: typer reads those.
+
+    Importing typer takes longer than a lookup's search.
+    """
+    arguments: dict[str, Any] = {"queries": []}
+    rest = words[::-1]
+    while rest:
+        word = rest.pop()
+        if word == "--":
+            arguments["queries"] += reversed(rest)
+            break
+        if word == "-" or not word.startswith("-"):
+            arguments["queries"].append(word)
+        elif word in _FLAGS:
+            arguments[_FLAGS[word]] = True
+        elif word in _VALUES and rest:
+            arguments[_VALUES[word]] = rest.pop()
+        elif word in _REPEATED and rest:
+            arguments.setdefault(_REPEATED[word], []).append(rest.pop())
+        else:
+            return None
+    return arguments
+
+
+def answer_queries(
+    queries: list[str] | None,
+    *,
+    everything: bool = False,
+    backward: bool = False,
+    show: bool = False,
+    device: list[str] | None = None,
+    dtype: str | None = None,
+    why: bool = False,
+    layers: bool = False,
+    tests: bool = False,
+    profile: str | None = None,
+    format_name: str = "terminal",
+    open_best: bool = False,
+    source: str | None = None,
+    extra: list[str] | None = None,
+    as_json: bool = False,
+) -> None:
+    """Does `opfinder where`, and exits."""
+    format_name = _chosen_format(format_name, as_json)
+    with reporting_errors(format_name == "json"):
+        if profile is not None and (queries or format_name not in ("terminal", "json")):
+            raise UsageError("--profile takes no query, and prints for the terminal or with --json")
+        if tests and format_name not in ("terminal", "json"):
+            raise UsageError("--tests prints for the terminal or with --json")
+        if profile is None and not queries:
+            queries = [pasted_argument("-") if sys.stdin and not sys.stdin.isatty() else ""]
+        finder = open_finder(source, extra)
+        if profile is not None:
+            _show_profile(profile, finder, everything, as_json=format_name == "json")
+    output, options = FORMATS[format_name], view_options(everything)
+
+    def present(query: str) -> None:
+        complete = everything or output.needs_whole_trail
+        with new_notices(finder):
+            answer = finder.where(
+                query, device or (), backward=backward, complete=complete, dtype=dtype, why=why, layers=layers
+            )
+        if tests:
+            _show_with_tests(answer, finder.tests(query), options, as_json=format_name == "json")
+        else:
+            print_rendering(output.view(answer, options))
+        # These two import much that a plain lookup does without.
+        if show and format_name == "terminal":
+            from opfinder.render.where.code import code_listings
+
+            print_rendering(code_listings(answer, finder.fetch_hint(answer.source.version)))
+        if open_best:
+            from opfinder.cli.opener import open_node
+
+            open_node(answer.best[0], answer.source)
+
+    _present_each(queries or [], present, format_name)
+
+
+def answer_callers(
+    names: list[str], format_name: str, source: str | None, extra: list[str] | None, as_json: bool
+) -> None:
+    """Does `opfinder callers`, and exits."""
+    format_name = _chosen_format(format_name, as_json)
+    with reporting_errors(format_name == "json"):
+        finder = open_finder(source, extra)
+    output, options = FORMATS[format_name], view_options(everything=True)
+
+    def present(name: str) -> None:
+        with new_notices(finder):
+            answer = finder.callers(name)
+        print_rendering(output.view(answer, options))
+
+    _present_each(names, present, format_name)
+
+
+def _show_with_tests(answer: Answer, tests: Affected, options: ViewOptions, as_json: bool) -> None:
+    from opfinder.render.where.affected import suite_lines
+    from opfinder.render.where.terminal import answer_lines
+
+    if as_json:
+        notes = [*answer.notes, *tests.notes]
+        print(json_line({**answer_json(answer), **tests_json(tests), "notes": notes}))
+    else:
+        print_rendering([*answer_lines(answer, options), *suite_lines(tests, options)])
+
+
+def _show_profile(file: str, finder: Finder, everything: bool, as_json: bool) -> None:
+    from opfinder.profiles.hotspots import profile
+    from opfinder.render.where.profile import profile_json, profile_lines
+
+    found = profile(open_stdin() if file == "-" else file, top=100 if everything else 10, finder=finder)
+    print_rendering(json_line(profile_json(found)) if as_json else profile_lines(found, view_options().width))
+
+
+def _chosen_format(name: str, as_json: bool) -> str:
+    with reporting_errors(as_json):
+        if name not in FORMATS:
+            raise UsageError(f"--format {name} is unknown; use one of: {', '.join(FORMATS)}")
+    return "json" if as_json else name
+
+
+def _present_each(queries: list[str], present: Callable[[str], None], format_name: str) -> None:
+    """Exits with the worst code. A failed query does not stop the others, but an unusable source does."""
+    exit_code = 0
+    for turn, query in enumerate(queries):
+        if turn and FORMATS[format_name].blank_line_between_answers:
+            print()
+        try:
+            present(_query_text(query))
+        except OpfinderError as error:
+            report_error(error, format_name == "json", query=query)
+            exit_code = max(exit_code, error.exit_code)
+            if not isinstance(error, NotFoundError | UsageError):
+                break
+    sys.exit(exit_code)
+
+
+def _query_text(argument: str) -> str:
+    """A lone `-` is standard input, unless that is a terminal or empty: then it is the minus operator."""
+    if argument != "-" or not sys.stdin or sys.stdin.isatty():
+        return argument
+    return pasted_argument(argument) or argument

@@ -116,9 +116,10 @@ def test_a_source_files_macro_is_not_its_namesake_in_another_file(own_tree):
     ]
 
 
-def test_a_python_functions_tests_include_those_of_the_operator_that_it_wraps(own_tree):
-    write(own_tree, {"test/test_nn.py": "import torch\ndef test_it():\n    torch.ops.aten.soften(a, b)\n"})
-    assert [test.name for test in Finder(own_tree).tests("F.soften").tests] == ["test_it"]
+def test_a_python_functions_tests_include_those_of_its_operator_and_its_module(own_tree):
+    tests = "import torch\ndef test_op(): torch.ops.aten.soften(a, b)\ndef test_module(): torch.nn.Soften()\n"
+    found = Finder(write(own_tree, {"test/test_nn.py": tests})).tests("F.soften")
+    assert [test.name for test in found.tests] == ["test_op", "test_module"]
 
 
 def test_a_reference_suite_gets_only_the_entries_of_its_class(finder):

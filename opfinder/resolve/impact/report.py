@@ -5,7 +5,9 @@ from __future__ import annotations
 import heapq
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import takewhile
 
+from opfinder.aten.names import OpName
 from opfinder.errors import UsageError
 from opfinder.indexers.corpus import OPINFO_FILES, TESTS, wanted_file
 from opfinder.model import Affected, Answer, NamedTest, Node, Source, walk
@@ -95,8 +97,12 @@ def tests_of(source: Source, resolver: Resolver, answer: Answer) -> Affected:
     below = [node.name for node in walk(answer.nodes) if node.main and node.role == "op"]
     opinfos = opinfos_of(graph, [*python, *operators]) or opinfos_of(graph, below)
     found = Affected(source=source, operators=tuple(operators), python=tuple(python), opinfos=tuple(opinfos))
-    # Tests may call the operator that a Python function wraps.
-    reached = Reached(dict.fromkeys([*python, *(operators or below[:1])], 0.0))
+    # Tests may call the operator that a Python function wraps, or make the module that wraps both.
+    own = operators or below[:1]
+    steps = [step for name in own[:1] if (step := graph.dispatcher.operator(OpName.parse(name)))]
+    near = takewhile(lambda pair: pair[1] < NEAR, Reach(graph, steps))
+    modules = {step.name: distance for step, distance in near if step.name.startswith("torch.nn.modules.")}
+    reached = Reached(dict.fromkeys([*python, *own], 0.0) | modules)
     return with_tests(found, reached, [graph], resolver.nodes.source_lines)
 
 

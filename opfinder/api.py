@@ -19,12 +19,11 @@ from opfinder.errors import NotFoundError, UsageError
 from opfinder.model import Affected, Answer, Node, Operator, Support
 from opfinder.resolve.operators import describe
 from opfinder.resolve.queries.operator_lookup import find_operator
-from opfinder.resolve.queries.query import as_report
-from opfinder.resolve.queries.reports import read_report
+from opfinder.resolve.queries.query import as_report, read_report
 from opfinder.resolve.resolver import Request, Resolver
 from opfinder.sources.choice import for_torch
 from opfinder.sources.wheel import torch_at
-from opfinder.support.pasted import pasted_code, plain, unwrapped
+from opfinder.support.pasted import ordinary, pasted_code, plain, unwrapped, within_limit
 from opfinder.workspace.snapshot import Progress, Workspace, open_choice, open_workspace
 
 if TYPE_CHECKING:
@@ -101,7 +100,7 @@ class Finder:
 
     def raised(self, text: str, call: str = "") -> tuple[Node, ...]:
         """The lines that can have made an error or a warning, the likeliest first. `call` is what failed."""
-        report = read_report(plain(text)) or as_report(text)
+        report = read_report(ordinary(within_limit(text))) or as_report(text)
         return self._resolver.raised(report._replace(call=call))
 
     def kernels(self, op: str, device: str) -> tuple[Node, ...]:

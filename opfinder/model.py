@@ -168,11 +168,36 @@ class Ranked(NamedTuple):
         return round(sum(reason.weight for reason in self.reasons), 2)
 
 
+class PastedLine(NamedTuple):
+    """A frame of a pasted traceback. Its file is on the machine that ran the job."""
+
+    path: str
+    line: int
+    function: str
+    code: str
+    package: str | None  # None for the user's own code
+
+
+class Failure(NamedTuple):
+    """The error that a log was answered for, and what the log says about it."""
+
+    error: str  # its type and first line
+    exception: str | None
+    rank: int | None
+    user_line: PastedLine | None  # the innermost frame outside PyTorch
+    operator: str | None
+    wrappers: tuple[str, ...]  # the types of the exceptions that carried it, outermost first
+    others: tuple[str, ...]  # the log's other errors
+    command: str | None  # an `opfinder run` command that would tell more
+    command_tells: str | None
+    why: tuple[Ranked, ...] = ()  # if it was asked for; here the highest sum of weights is first
+
+
 @dataclass(frozen=True)
 class Answer:
     """Where a query is implemented. `docs/json.md` describes each field."""
 
-    query: str
+    query: str  # of a log, only the line of its error
     source: Source
     answer: Mapping[str, tuple[Node, ...]]  # per device: the code that does the work, best first
     nodes: tuple[Node, ...]  # the whole trail; the first node is where the call enters
@@ -180,6 +205,7 @@ class Answer:
     reached_from: tuple[str, ...] = ()  # for a stub or C++ function: the operators that reach it
     notes: tuple[str, ...] = ()
     raised: tuple[Node, ...] = ()  # for a message: the lines that can have made it, the likeliest first
+    failure: Failure | None = None  # for a message: the error that was answered
     file: str | None = None  # for a path: the file. `operators` then has those that it implements
     is_device_specific: bool = True  # False for code that is no kernel, and the same on every device
     why: Mapping[str, tuple[Ranked, ...]] = field(default_factory=dict)  # per device, if it was asked for

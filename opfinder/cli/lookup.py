@@ -163,7 +163,8 @@ def _present_each(queries: list[str], present: Callable[[str], None], format_nam
         try:
             present(_query_text(query))
         except OpfinderError as error:
-            report_error(error, format_name == "json", query=query)
+            last_line = query.rstrip().rpartition("\n")[2][:1000] if "\n" in query else query  # of a log
+            report_error(error, format_name == "json", query=last_line)
             exit_code = max(exit_code, error.exit_code)
             if not isinstance(error, NotFoundError | UsageError):
                 break
@@ -171,7 +172,12 @@ def _present_each(queries: list[str], present: Callable[[str], None], format_nam
 
 
 def _query_text(argument: str) -> str:
-    """A lone `-` is standard input, unless that is a terminal or empty: then it is the minus operator."""
+    """A lone `-` is standard input, unless that is a terminal: then it is the minus operator."""
     if argument != "-" or not sys.stdin or sys.stdin.isatty():
         return argument
-    return pasted_argument(argument) or argument
+    if not (text := pasted_argument(argument)).strip():
+        raise UsageError(
+            "nothing came on standard input; a program's errors need 2>&1 before the pipe, "
+            "and the minus operator is: opfinder where 'a - b'"
+        )
+    return text

@@ -20,7 +20,7 @@ from opfinder.profiles.chrome_trace import read_trace
 from opfinder.profiles.tables import read_table
 from opfinder.profiles.timings import Clock, Timing, Timings
 from opfinder.resolve.layers.fused_names import fused_name
-from opfinder.support.pasted import without_decoration
+from opfinder.support.pasted import plain
 
 LARGEST_PROFILE = 2**30  # bytes, unpacked
 _GZIP = b"\x1f\x8b"
@@ -95,7 +95,7 @@ def _timings(data: bytes) -> Timings:
     if re.match(rb'\s*(?:\{\s*"|\[\s*[{\]])', data):
         timings: Timings | None = read_trace(data)
     else:
-        timings = read_table(without_decoration(data.decode(errors="replace")))
+        timings = read_table(plain(data.decode(errors="replace")))
     if not timings:
         raise UsageError(
             "this is no Chrome trace, key_averages() table with its heading, or CSV of nsys or ncu in UTF-8"

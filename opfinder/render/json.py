@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from opfinder.errors import NotFoundError, OpfinderError
-from opfinder.model import Affected, Answer, Node, Operator, Ranked, Source
+from opfinder.model import Affected, Answer, Failure, Node, Operator, Ranked, Source
 
 SCHEMA = 1
 
@@ -63,10 +63,19 @@ def _ranked_json(ranked: Ranked) -> dict[str, Any]:
     return {**node_json(ranked.node), "cost": ranked.cost, "features": features}
 
 
+def _failure_json(failure: Failure) -> dict[str, Any]:
+    why = [
+        {**node_json(one.node), "score": one.cost, "features": _ranked_json(one)["features"]}
+        for one in failure.why
+    ]
+    return {**failure._asdict(), "user_line": failure.user_line and failure.user_line._asdict(), "why": why}
+
+
 def answer_json(answer: Answer) -> dict[str, Any]:
     optional = {
         "file": answer.file,
         "raised": [node_json(node) for node in answer.raised],
+        "failure": answer.failure and _failure_json(answer.failure),
         "layers": {layer: [node_json(node) for node in nodes] for layer, nodes in answer.layers.items()},
         "compiled": answer.compiled,
         "unsupported": dict(answer.unsupported),

@@ -49,6 +49,7 @@ _BACKWARD_NODES = 250
 _CALLER_NODES = 250
 _BACKWARD_STEPS = 200
 _SHOWN_CANDIDATES = 3
+_LONGEST_REPEATED = 1000  # characters of a pasted line
 _CUT_SHORT = "the trail is too long to show whole, so its least likely branches are left out"
 
 
@@ -100,7 +101,7 @@ class Resolver:
     def _reports(self) -> Reports:
         from opfinder.resolve.reports import Reports  # no other query needs the messages
 
-        return Reports(self.graph, self.starts, self.nodes)
+        return Reports(self.graph, self.starts, self.nodes, self._source.version)
 
     @cached_property
     def _layers(self) -> LayerAnswers:
@@ -109,23 +110,23 @@ class Resolver:
         return LayerAnswers(self.graph, self.nodes, self._source)
 
     def _report(self, query: str, report: Report, request: Request) -> Answer:
-        if not (raised := self._reports.answer(report)):
+        """An answer repeats one line of a log, since the rest may be long, and may hold secrets."""
+        is_log = "\n" in query.strip() or len(query) > _LONGEST_REPEATED
+        if not report.messages:
             start = self.starts.find(report)
-            if report.messages:
-                start.notes.append("no message of PyTorch's has these words; this is its innermost frame")
-            return self._call(query, start, request)
+            return self._call(
+                f"a stack that ends in {start.roots[0].name}" if is_log else query, start, request
+            )
+        raised = self._reports.answer(report, request.why)
+        query = raised.failure.error if is_log else query
         if raised.subject:
             raised.subject.notes += raised.notes
-            return replace(self._call(query, raised.subject, request), raised=raised.places)
-        return Answer(
-            query,
-            self._source,
-            answer={},
-            nodes=raised.trail,
-            reached_from=raised.reached_from,
-            notes=raised.notes,
-            raised=raised.places,
-        )
+            answer = self._call(query, raised.subject, request)
+        else:
+            answer = Answer(
+                query, self._source, {}, raised.trail, reached_from=raised.reached_from, notes=raised.notes
+            )
+        return replace(answer, raised=raised.places, failure=raised.failure)
 
     def _file(self, query: str, start: Start) -> Answer:
         """The ways from operators into a file; for Python, or if there are none, what it defines."""

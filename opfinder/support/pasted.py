@@ -52,16 +52,16 @@ def within_limit(text: str) -> str:
 
 
 def plain(text: str) -> str:
-    """`without_decoration`, for text that has to be within the limit."""
-    return without_decoration(within_limit(text))
+    """`ordinary` text, without the commonest log prefixes. Code has no landmark by which to find others."""
+    text = ordinary(within_limit(text))
+    return re.sub(_FENCE, "", re.sub(_LOG_PREFIX, "", text)) if " " in text else text
 
 
-def without_decoration(text: str) -> str:
-    """The text with ordinary line ends, spaces and quotation marks, and without fences and log prefixes."""
+def ordinary(text: str) -> str:
+    """The text with ordinary line ends, spaces and quotation marks, and without colours and fences."""
     text = re.sub(r"\r\n?", "\n", text)
     if not text.isascii() or "\x1b" in text:
         text = unicodedata.normalize("NFKC", re.sub(_INVISIBLE, "", text)).translate(_TYPOGRAPHY)
-    text = re.sub(_LOG_PREFIX, "", text) if " " in text else text
     return re.sub(_FENCE, "", text) if "\n" in text else text
 
 

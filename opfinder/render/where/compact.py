@@ -17,6 +17,8 @@ _MAX_ORIGINS = 60
 def compact_answer(answer: Answer, everything: bool = False) -> str:
     lines = [f"{answer.query[-_MAX_QUERY_CHARACTERS:]} in {_describe(answer.source, answer.nodes)}"]
     lines += support_warnings(answer)
+    if answer.failure and (line := answer.failure.user_line):
+        lines.append(f"called at: {line.path}:{line.line} {line.code}")
     for node in answer.raised:
         facts = [f"requires {node.condition}"] if node.condition else []
         facts += (f"{expression} was {value}" for expression, value in node.values)

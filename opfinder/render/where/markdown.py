@@ -1,20 +1,23 @@
 """An answer for a forum post or a bug report."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
 
-from opfinder.model import Answer, Node, Source
+from opfinder.model import Answer, Failure, Node, Source
 from opfinder.render.views import ViewOptions
 from opfinder.render.where.outline import one_line, outline
 from opfinder.render.where.wording import node_marks, support_warnings, written_place
 
 
 def markdown(answer: Answer, options: ViewOptions) -> str:
-    blocks = [f"**{_code(answer.query)}** in PyTorch {_prose(answer.source.version)}"]
+    asked = answer.failure.error if answer.failure else answer.query
+    blocks = [f"**{_code(asked)}** in PyTorch {_prose(answer.source.version)}"]
     blocks += map(_prose, support_warnings(answer))
-    best = [f"- **Raised** in {_linked(node, answer.source)}{_condition(node)}" for node in answer.raised]
+    best = list(_failure(answer.failure)) if answer.failure else []
+    best += [f"- **Raised** in {_linked(node, answer.source)}{_condition(node)}" for node in answer.raised]
     best += [
         f"- **{_prose(device.upper())}**: {_linked(node, answer.source)}"
         for device, nodes in answer.answer.items()
@@ -36,6 +39,15 @@ def markdown(answer: Answer, options: ViewOptions) -> str:
     if answer.reached_from:
         blocks.append("Reached from: " + ", ".join(map(_code, answer.reached_from)))
     return "\n\n".join([*blocks, *(f"Note: {_prose(note)}" for note in answer.notes)])
+
+
+def _failure(failure: Failure) -> Iterator[str]:
+    """A post need not tell the folder of the user's file."""
+    if line := failure.user_line:
+        place = _code(f"{line.path.rpartition('/')[2]}:{line.line}")
+        yield f"- **Called** at {place}" + (f": {_code(line.code)}" if line.code else "")
+    if failure.operator:
+        yield f"- **Operator**: {_code(failure.operator)}"
 
 
 def _condition(node: Node) -> str:

@@ -13,7 +13,7 @@ from opfinder.render.terminal import node_link, printable, version_heading
 from opfinder.render.views import ViewOptions
 from opfinder.render.where.layers import layer_lines
 from opfinder.render.where.layout import LABEL_WIDTH, labelled, row
-from opfinder.render.where.raised import raised_lines
+from opfinder.render.where.raised import advice_lines, error_heading, raised_lines
 from opfinder.render.where.reasons import reason_lines
 from opfinder.render.where.trail import TrailDrawing
 from opfinder.render.where.wording import dtype_summary, node_marks, operator_summary, support_warnings
@@ -39,8 +39,8 @@ def answer_lines(answer: Answer, options: ViewOptions) -> Iterator[Text]:
     for line in labelled("", support_warnings(answer), options.width, margin=0):
         line.stylize("bold red" if answer.unsupported else "yellow")
         yield line
-    if answer.raised:
-        yield from raised_lines(answer.raised, answer.source, options.width, options.everything)
+    if raised := list(raised_lines(answer, options.width, options.everything)):
+        yield from raised
         yield from [Text()] if hits else []
     yield from _headline(hits, answer.source, options.width)
     if answer.layers:
@@ -64,18 +64,13 @@ def answer_lines(answer: Answer, options: ViewOptions) -> Iterator[Text]:
 
 def _title(answer: Answer, width: int) -> Iterator[Text]:
     version = version_heading(answer.source)
-    query = textwrap.shorten(
-        printable(_last_line(answer)), max(width - len(version) - 2, 20), placeholder="..."
-    )
+    if answer.failure:
+        return error_heading(answer.failure, version, width)
+    asked = answer.query[:1000]
+    query = textwrap.shorten(printable(asked), max(width - len(version) - 2, 20), placeholder="...")
     if query == "...":  # even its first word is too long
-        query = printable(_last_line(answer)[:_UNBROKEN_QUERY_LENGTH]) + "..."
+        query = printable(asked[:_UNBROKEN_QUERY_LENGTH]) + "..."
     return row(Text(query, "bold"), Text(version, "dim"), width)
-
-
-def _last_line(answer: Answer) -> str:
-    """A traceback is told by its end."""
-    lines = answer.query.strip().splitlines() or [""]
-    return lines[-1][-1000:] if answer.raised and "Traceback" in lines[0] else answer.query[:1000]
 
 
 def _hits(answer: Answer, everything: bool) -> Iterator[_Hit]:
@@ -141,6 +136,7 @@ def _footer(answer: Answer, options: ViewOptions) -> Iterator[Text]:
     if answer.operators and not fused_name(answer.query):  # those are several operators, and no overloads
         yield from labelled("forms", [operator_summary(answer.operators)], options.width)
     yield from labelled("note", answer.notes, options.width)
+    yield from advice_lines(answer.failure, options.width) if answer.failure else ()
     yield from reason_lines(answer.why, options.width)
 
 

@@ -27,8 +27,9 @@ _UNEXPLAINED = 0.6  # the paste has it where the source prints no value
 _VALUE = 0.08  # the paste has it, and it is no number, where the source prints a value
 _MOST_AFTER_THE_END = 3.0  # what follows a message is often a hint, a context or a line of code
 _MOST_WORDS = 250
+_LONGEST_OPENING_VALUE = 10  # words
 _MOST_REPEATS = 4  # of one run in a paste
-_FEWEST_FOR_A_LOOSE_MATCH = 6
+FEWEST_FOR_A_LOOSE_MATCH = 6
 _WORDS_THAT_TELL = 24  # of a longer paste, only so many need to be accounted for
 
 
@@ -38,16 +39,18 @@ class Alignment(NamedTuple):
     score: float
     shared: int  # words
     differing: int  # words before the end of either text
+    skipped: int = 0  # words of the paste before the first shared one
     ends_together: bool = False  # neither text goes on after the other's end
 
     @property
     def is_weak(self) -> bool:
-        return self.differing > 0
+        """Whether words differ, or the shared ones are only a remark at the end of another message."""
+        return self.differing > 0 or self.skipped > max(self.shared, _LONGEST_OPENING_VALUE)
 
     @property
     def is_whole(self) -> bool:
         """Whether the wording makes all of the paste, and is too long to do so by chance."""
-        return self.ends_together and not self.is_weak and self.shared >= _FEWEST_FOR_A_LOOSE_MATCH
+        return self.ends_together and not self.is_weak and self.shared >= FEWEST_FOR_A_LOOSE_MATCH
 
 
 class _Run(NamedTuple):
@@ -98,34 +101,42 @@ class PastedWords:
                 unexplained = 0 if has_value else position - end
                 cost = _MISSING * missing + _UNEXPLAINED * unexplained + _VALUE * self._letters(end, position)
                 differing = before.differing + missing + unexplained
-                options.append(Alignment(before.score + length - cost, before.shared + length, differing))
+                skipped = before.skipped if before.shared else self._letters(0, position)
+                options.append(
+                    Alignment(before.score + length - cost, before.shared + length, differing, skipped)
+                )
         return max(options)
 
     def _ended(self, chain: Alignment, last: _Run, end: int, closing: _Run) -> Alignment:
         missing, rest = closing.required_before - last.required_through, self._letters(end, len(self._words))
         has_value = closing.values_before > last.values_before
         if missing and rest <= (3 if has_value else 1):  # the paste is cut short, perhaps in a word
-            is_fragment = chain.shared < _FEWEST_FOR_A_LOOSE_MATCH
+            is_fragment = chain.shared < FEWEST_FOR_A_LOOSE_MATCH
             return Alignment(
                 chain.score - _CUT_SHORT - _CUT_OFF * missing,
                 chain.shared,
                 chain.differing + int(is_fragment),
+                chain.skipped,
             )
         cost = min(rest * (_VALUE if has_value else _UNEXPLAINED), _MOST_AFTER_THE_END)
         cost += min(_MISSING * missing, 2 * _MOST_AFTER_THE_END)
-        is_part_of_more = rest and not has_value and chain.shared < _FEWEST_FOR_A_LOOSE_MATCH
+        is_part_of_more = rest and not has_value and chain.shared < FEWEST_FOR_A_LOOSE_MATCH
         differing = chain.differing + missing + (rest if is_part_of_more else 0)
-        return Alignment(chain.score - cost, chain.shared, differing, ends_together=has_value or not rest)
+        return Alignment(chain.score - cost, chain.shared, differing, chain.skipped, has_value or not rest)
 
     def _is_convincing(self, found: Alignment) -> bool:
         told = min(self._letters_before[-1], _WORDS_THAT_TELL)
-        if not found.is_weak:
-            return found.shared >= _FEWEST_FOR_A_LOOSE_MATCH or (
+        if not found.differing:
+            if (
+                found.shared >= 3 and found.ends_together and not found.skipped
+            ):  # a label, then a library's text
+                return True
+            return found.shared >= FEWEST_FOR_A_LOOSE_MATCH or (
                 found.shared >= 2 and 3 * found.shared >= told
             )
         if found.differing == 1 and found.shared >= max(told, 3):  # all of a short fragment
             return True
-        is_long = found.shared >= _FEWEST_FOR_A_LOOSE_MATCH
+        is_long = found.shared >= FEWEST_FOR_A_LOOSE_MATCH
         return is_long and 2 * found.shared >= told and found.score >= 0.3 * found.shared
 
     def _letters(self, start: int, end: int) -> int:

@@ -49,6 +49,10 @@ class MessageTable:
                     found.append(Match(user_path, user, alignment))
         return found
 
+    def in_file(self, path: str) -> list[StoredMessage]:
+        lines = (line for row in self._rows if row.path == path for line in row.payload.split("\n"))
+        return list(map(StoredMessage.decode, lines))
+
     def _candidates(self, paste: PastedWords) -> list[int]:
         """The starts of the lines that have the paste's rarest pairs of words, or little that it lacks."""
         if not paste.pairs:

@@ -1,37 +1,32 @@
-"""The places that can have made the messages of a report, the likeliest first."""
+"""The places that can have made one message, the likeliest first."""
 
 from __future__ import annotations
 
 import re
-from itertools import groupby
+from collections.abc import Iterator
+from functools import cache
 from typing import NamedTuple
 
 from opfinder.aten.names import aten_op
-from opfinder.errors import OpfinderError
 from opfinder.indexers.facts import last_name
-from opfinder.indexers.messages import MessageKind
+from opfinder.indexers.messages import MessageKind, StoredMessage
+from opfinder.model import Reason
 from opfinder.resolve.linking.graph import Graph
-from opfinder.resolve.linking.steps import Tier
-from opfinder.resolve.messages.hints import Hints, Ranked
+from opfinder.resolve.messages import origin
+from opfinder.resolve.messages.alignment import FEWEST_FOR_A_LOOSE_MATCH, Alignment
+from opfinder.resolve.messages.failing_call import FailingCall
 from opfinder.resolve.messages.matching import Match, MessageTable
+from opfinder.resolve.messages.ranker import Ranker, Scored, is_in_file
 from opfinder.resolve.queries.error_lookup import dtype_switches
-from opfinder.resolve.queries.query import parse_query
-from opfinder.resolve.queries.reports import Message, Report
-from opfinder.resolve.queries.starts import Starts
-from opfinder.resolve.ranking.search import Search
+from opfinder.resolve.queries.place_lookup import indexed_paths
+from opfinder.resolve.queries.reports import Location, Message
 
 MOST_SITES = 10
 _MARGIN = 3.0  # a place that scores so much less than the best is another message
-_CLOSE = 1.2
-_MOST_REACHED = 80
+_CLOSE = 1.5
 _MOST_SEARCHED_WORDS = 24
-_FEWEST_WORDS_UNDER_ANOTHER_EXCEPTION = 6
-# The interpreter's own messages, which PyTorch imitates in places.
-_PYTHONS_OWN = (
-    r"object (?:has no attribute|is not \w+able)|unsupported operand type|division by zero"
-    r"|required positional argument|unexpected keyword argument|values to unpack"
-)
-_ABOUT_BUILTINS = r"^'(?:NoneType|int|float|str|list|tuple|dict)' obj|: '(?:int|float|str)' and|^division"
+_MOST_QUOTES = 6
+_QUOTED_WITHIN = 400  # characters from the message's start
 
 
 class Site(NamedTuple):
@@ -41,110 +36,177 @@ class Site(NamedTuple):
     line: int
     end_line: int
     function: str
-    is_weak: bool = False
+    doubt: str = ""  # why it is only inferred
     is_text_only: bool = False  # the text is put together here, and thrown by code that uses it
+    reasons: tuple[Reason, ...] = ()
+
+
+_WEAK = "the match is weak: this may be another message, one from another version, or Python's own"
+_BY_PLACE = "no message here has these words; this is the nearest one to the place that the paste names"
+_RELAYED = "code outside PyTorch raised this, with words that it may have taken from an error of PyTorch's"
+_NO_FRAME = "the traceback does not end in this Python code, so it may only have the same words"
 
 
 class Sites:
     """Looks up messages in one index."""
 
-    def __init__(self, graph: Graph, starts: Starts) -> None:
+    def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._starts = starts
         self._table: MessageTable | None = None
+        self._uses = cache(self._count_uses)
 
-    def find(self, report: Report) -> tuple[Message, list[Site]] | None:
-        """The first of the report's messages that is PyTorch's, or else the first that may be."""
-        weak = None
-        for message in report.messages:
-            sites = self._of_message(message, report)
-            if sites and not sites[0].is_weak:
-                return message, sites
-            weak = weak or (sites and (message, sites))
-        return weak or None
+    def find(self, message: Message, call: FailingCall) -> tuple[Message, list[Site]]:
+        """The places, and the part of the message that they make: an application may quote it in its own."""
+        if origin.is_about_builtins(message):
+            return message, []
+        raiser = origin.foreign_raiser(message)
+        weak: tuple[Message, list[Site]] = (message, [])
+        if not raiser or origin.may_relay(raiser):
+            weak = (message, self._by_words(message, call))
+            if weak[1] and not weak[1][0].doubt:
+                return weak
+        if not raiser or not message.exception.endswith(("ValueError", "TypeError", "AssertionError")):
+            for part in _parts(message, is_own=not raiser):
+                ranked = [one for one in self._ranked(part) if _starts_it(one.match, part, message)]
+                sites = self._sites(part, ranked, call)
+                if sites and not sites[0].doubt:
+                    return part, [site._replace(doubt=_RELAYED) for site in sites] if raiser else sites
+        return message, weak[1] or self._by_place(message)
 
-    def _current_matches(self, message: Message, hints: Hints) -> list[Ranked]:
+    def _by_words(self, message: Message, call: FailingCall) -> list[Site]:
         """An installed torch's own files are read where a message of theirs may be the one."""
         index = self._graph.catalog.index
-        ranked = self._matches(message, hints)
-        if index.refresh([match.path for _, match in _near_the_best(ranked)[:MOST_SITES]]):
-            ranked = self._matches(message, hints, reload=True)
+        ranked = self._ranked(message)
+        paths = [one.match.path for one in _near_the_best(ranked)[:MOST_SITES]]
+        paths += [path for frame in message.frames[:1] for path in indexed_paths(self._graph, frame)[:1]]
+        if index.refresh(paths):
+            self._table = None
+            ranked = self._ranked(message)
         if not ranked or ranked[0].match.alignment.is_weak:
             words = message.text.split()[:_MOST_SEARCHED_WORDS]
             phrases = [" ".join(words[start : start + 3]) for start in range(0, max(len(words) - 2, 1), 2)]
-            if index.discover(phrases):
-                return self._matches(message, hints, reload=True)
-        return ranked
+            if words and index.discover(phrases):
+                self._table = None
+                ranked = self._ranked(message)
+        return self._sites(message, ranked, call)
 
-    def _matches(self, message: Message, hints: Hints, reload: bool = False) -> list[Ranked]:
-        if reload or not self._table:
-            self._table = MessageTable(self._graph.catalog.index)
-        return hints.ranked(
-            [match for match in self._table.matches(message.text) if _is_possible(match, message, hints)]
-        )
+    @property
+    def _messages(self) -> MessageTable:
+        self._table = self._table or MessageTable(self._graph.catalog.index)
+        return self._table
 
-    def _of_message(self, message: Message, report: Report) -> list[Site]:
-        if switches := dtype_switches(self._graph, message):
-            return [Site(path, site.line, site.line, site.function) for path, site in switches[:MOST_SITES]]
-        is_pythons_too = bool(re.search(_PYTHONS_OWN, message.text))
-        if is_pythons_too and re.search(_ABOUT_BUILTINS, message.text):
-            return []
-        ranked = self._current_matches(message, Hints(message, report.symbols))
-        if len(ranked) > 1 and ranked[0].score - ranked[1].score < _CLOSE:
-            hints = Hints(message, report.symbols, self._reached(message, report))
-            ranked = hints.ranked([match for _, match in ranked])
+    def _ranked(self, message: Message) -> list[Scored]:
+        ranker = Ranker(message, self._uses)
+        matches = self._switches(message) or [
+            match for match in self._messages.matches(message.text) if _is_possible(match, message, ranker)
+        ]
+        return ranker.ranked(matches)
+
+    def _switches(self, message: Message) -> list[Match]:
+        """A dtype switch is known by its label. One that lacks the message's dtype fits better."""
+        return [
+            Match(
+                path,
+                StoredMessage(site.line, site.line, MessageKind.ERROR, message.exception, site.function, ""),
+                Alignment(score=2 if admits else 4, shared=4, differing=0),
+            )
+            for path, site, admits in dtype_switches(self._graph, message)
+        ]
+
+    def _sites(self, message: Message, ranked: list[Scored], call: FailingCall) -> list[Site]:
+        if len(ranked) > 1 and ranked[0].score - ranked[1].score < _CLOSE and (costs := call.reached):
+            ranked = Ranker(message, self._uses).ranked([one.match for one in ranked], costs)
         sites: dict[tuple[str, int], Site] = {}
-        for path, stored, alignment in self._with_ties_broken(_near_the_best(ranked)):
-            is_text = stored.kind is MessageKind.TEXT
-            is_in_frame = any(frame.path.endswith(path) for frame in message.frames[:1])
-            is_weak = alignment.is_weak or (is_pythons_too and not is_in_frame)
-            site = Site(path, stored.line, stored.end_line, stored.owner, is_weak, is_text)
-            sites.setdefault((path, stored.line), site)
+        for match, reasons in _near_the_best(ranked):
+            site = _site(match.path, match.message, _doubt(match, message))._replace(reasons=reasons)
+            sites.setdefault((site.path, site.line), site)
         return list(sites.values())[:MOST_SITES]
 
-    def _with_ties_broken(self, ranked: list[Ranked]) -> list[Match]:
-        """Of equals, first the place in the most used operator, and then those in other files."""
-        matches: list[Match] = []
-        for _, group in groupby(ranked[: 3 * MOST_SITES], lambda one: round(one.score, 6)):
-            equals = [match for _, match in group]
-            equals.sort(key=lambda match: -self._uses(last_name(match.message.owner)))
-            turns = {
-                match: [other.path for other in equals[:at]].count(match.path)
-                for at, match in enumerate(equals)
-            }
-            matches += sorted(equals, key=turns.__getitem__)
-        return matches
+    def _by_place(self, message: Message) -> list[Site]:
+        """For unknown words, the check at the place that the message names, or that its last frame is at."""
+        frame = message.frames[0] if message.frames else Location("")
+        if not frame.function or (frame.is_frame and (message.wrappers or not origin.makes_exception(frame))):
+            return []
+        found = [
+            (path, stored)
+            for path in indexed_paths(self._graph, frame)[:1]
+            for stored in self._messages.in_file(path)
+            if last_name(stored.owner) == frame.function and stored.kind is not MessageKind.WARNING
+        ]
+        exact = [(path, stored) for path, stored in found if stored.line <= frame.line <= stored.end_line]
+        if not exact and (not found or not message.text):  # a bare `assert` is not among the messages
+            return []
+        path, stored = min(exact or found, key=lambda pair: abs(pair[1].line - frame.line))
+        return [_site(path, stored, "" if exact else _BY_PLACE)]
 
-    def _uses(self, function: str) -> int:
-        """The number of files that call the operator that a function is named after."""
+    def _count_uses(self, function: str) -> int:
         name = function
         while name and not self._graph.catalog.entries[aten_op(name).packet]:
             name = name.rpartition("_")[0]
         return self._graph.catalog.index.count_mentions(name) if name else 0
 
-    def _reached(self, message: Message, report: Report) -> set[tuple[str, str]]:
-        """The functions near the call that the innermost frame of Python makes."""
-        code = report.call or next((frame.code for frame in message.frames if frame.is_frame), "")
-        try:
-            start = self._starts.find(parse_query(code))
-        except OpfinderError:
-            return set()
-        device = "cuda" if "cuda" in message.text.lower() else "cpu"
-        search = Search(self._graph, start, device, Tier.PLUMBING).explore(most=_MOST_REACHED)
-        return {(step.path or "", last_name(step.name)) for step in search.visits}
+
+def _parts(message: Message, is_own: bool) -> Iterator[Message]:
+    """The first line alone, since other output may follow it, and then what comes after each label."""
+    text = message.text
+    if is_own and "\n" in text:
+        yield message._replace(text=text.partition("\n")[0])
+    if message.is_assertion:
+        return
+    labels = re.finditer(r"(?:[:\]]|!!!| [-|])\s+(?=\S+ \S+ \S+ \S)", text[:_QUOTED_WITHIN])
+    first_line = len(text.partition("\n")[0])
+    # Later lines hold advice, except that of a graph break, which has its words.
+    labels = (
+        one for one in labels if one.start() < first_line or text.endswith("Explanation", 0, one.start())
+    )
+    for label in list(labels)[:_MOST_QUOTES]:
+        exception = message.exception if message.is_warning else ""
+        frames = message.frames if is_own else ()
+        yield message._replace(text=text[label.end() :].strip("'\" "), exception=exception, frames=frames)
 
 
-def _near_the_best(ranked: list[Ranked]) -> list[Ranked]:
+def _starts_it(match: Match, part: Message, whole: Message) -> bool:
+    """Within another text, a message has to be long enough not to stand there by chance."""
+    is_long = match.alignment.shared >= FEWEST_FOR_A_LOOSE_MATCH - 1 and match.alignment.skipped <= 4
+    return is_long or whole.text.startswith(part.text)
+
+
+def _site(path: str, stored: StoredMessage, doubt: str) -> Site:
+    return Site(path, stored.line, stored.end_line, stored.owner, doubt, stored.kind is MessageKind.TEXT)
+
+
+def _near_the_best(ranked: list[Scored]) -> list[Scored]:
     return [one for one in ranked if one.score > ranked[0].score - _MARGIN]
 
 
-def _is_possible(match: Match, message: Message, hints: Hints) -> bool:
-    if message.is_assertion:
-        return match.message.kind is MessageKind.ASSERTION
-    innermost = next((frame for frame in message.frames if frame.is_frame), None)
+def _doubt(match: Match, message: Message) -> str:
+    """Words that differ leave no doubt where the paste names the very function."""
+    last = message.frames[0] if message.frames else Location("")
+    is_in_last = is_in_file(last, match.path)
+    if origin.foreign_raiser(message):
+        return _RELAYED
+    if is_in_last and match.message.line <= last.line <= match.message.end_line:
+        return ""
+    if match.alignment.is_weak or (origin.is_pythons_too(message) and not is_in_last):
+        return _WEAK
+    return _NO_FRAME if _lacks_its_frame(match, message) else ""
+
+
+def _lacks_its_frame(match: Match, message: Message) -> bool:
     is_raise = match.path.endswith(".py") and match.message.kind is MessageKind.ERROR
-    is_short = match.alignment.shared < _FEWEST_WORDS_UNDER_ANOTHER_EXCEPTION
-    if is_raise and is_short and innermost and "torch/" not in innermost.path:
+    return is_raise and origin.outside_frame(message) is not None and not message.traced
+
+
+def _is_possible(match: Match, message: Message, ranker: Ranker) -> bool:
+    if message.is_assertion:
+        named = [frame for frame in message.frames if frame.function and not is_in_file(frame, match.path)]
+        return match.message.kind is MessageKind.ASSERTION and not (named and match.alignment.is_weak)
+    if origin.is_vendored_copy(message, match.path):
         return False
-    is_long = not is_short and not match.alignment.is_weak
-    return is_long or message.exception == "RuntimeError" or not hints.exception_differs(match)
+    if origin.foreign_raiser(message) and (match.path.endswith(".py") or match.alignment.is_weak):
+        return False
+    is_long = match.alignment.shared >= FEWEST_FOR_A_LOOSE_MATCH
+    if _lacks_its_frame(match, message) and not (is_long and not match.alignment.is_weak):
+        return False
+    is_sure = is_long and not match.alignment.is_weak
+    return is_sure or message.exception == "RuntimeError" or not ranker.exception_differs(match)

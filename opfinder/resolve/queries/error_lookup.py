@@ -26,21 +26,22 @@ _MISSING_KERNEL = (
 _BACKWARD_NODE = r"(?:Function '?|output \d+ of |Error detected in )(\w+Backward\w*)"
 
 
-def dtype_switches(graph: Graph, message: Message) -> list[tuple[str, ErrorSite]]:
-    """The switches that have the label of a "not implemented for" error, first those that lack its dtype."""
+def dtype_switches(graph: Graph, message: Message) -> list[tuple[str, ErrorSite, bool]]:
+    """The switches with the label of a "not implemented for" error, and whether each admits its dtype."""
     if not (found := re.search(_DTYPE_ERROR, message.text)):
         return []
     dtype = BY_SCALAR_TYPE.get(found[2])
     sites = graph.catalog.dtype_labels[found[1]]
-    return sorted(sites, key=lambda pair: bool(dtype and dtype.name in pair[1].dtypes))
+    found_sites = [(path, site, bool(dtype and dtype.name in site.dtypes)) for path, site in sites]
+    return sorted(found_sites, key=lambda one: one[2])
 
 
 def find_subject(graph: Graph, message: Message) -> Start | None:
     """The code that a message is about, whose trail is part of the answer."""
     if found := re.search(_DTYPE_ERROR, message.text):
         sites = dtype_switches(graph, message)
-        start = start_at_lines(graph, ((path, site.function, site.line) for path, site in sites))
-        for path, site in sites[:MOST_DEFINITIONS]:
+        start = start_at_lines(graph, ((path, site.function, site.line) for path, site, _ in sites))
+        for path, site, _ in sites[:MOST_DEFINITIONS]:
             if start and site.dtypes:
                 start.notes.append(f"the dtype switch at {path}:{site.line} admits {', '.join(site.dtypes)}")
         return start or find_cpp_name(graph, found[1])

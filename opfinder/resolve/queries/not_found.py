@@ -13,7 +13,6 @@ from opfinder.resolve.queries.reports import Location, Report
 from opfinder.resolve.queries.suggestions import near_names
 
 _LONGEST_SHOWN_NAME = 100
-_LONGEST_SHOWN_TEXT = 60
 _MOST_COMPLETIONS = 8
 
 
@@ -23,12 +22,8 @@ def not_found(graph: Graph, query: Query, version: str) -> NotFoundError:
     match query:
         case Location(path):
             return NotFoundError(f"{source} defines nothing in {path[-_LONGEST_SHOWN_NAME:]}")
-        case Report(messages, _, symbols):
-            shown = "".join(messages[0].text if messages else symbols[:1])[:_LONGEST_SHOWN_TEXT]
-            return NotFoundError(
-                f"{shown!r} is no name or call, and no message of {source} has these words; "
-                "if it is from another version, run: opfinder fetch"
-            )
+        case Report():
+            return NotFoundError(f"no frame of this stack is in {source}, and no error's line follows it")
         case CutName(start):
             names = completions(graph, start)
             count = f"{len(names)} names start" if names else f"no name in {source} starts"

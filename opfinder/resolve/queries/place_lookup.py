@@ -49,11 +49,15 @@ def indexed_paths(graph: Graph, location: Location) -> list[str]:
     paths = [path for path in index.paths_named(basename(given)) if index.has_file(path)]
     if found := [path for path in paths if given.endswith("/" + path.lower().lstrip("/"))]:
         return found
-    for folder, root in _ROOTS.items():
-        _, inside, tail = f"/{location.path}".rpartition(folder)
-        if inside and index.has_file(root + tail):
-            return [root + tail]
+    if found := [path for path in repository_paths(location.path) if index.has_file(path)]:
+        return found[:1]
     return [] if location.is_frame else [path for path in paths if f"/{path.lower()}".endswith(given)]
+
+
+def repository_paths(path: str) -> list[str]:
+    """What a path from another machine may be called in PyTorch's repository."""
+    parts = (f"/{path}".rpartition(folder) for folder in _ROOTS)
+    return [_ROOTS[folder] + tail for _, folder, tail in parts if folder]
 
 
 def definition_at(graph: Graph, path: str, line: int, function: str = "") -> TrailStep | None:

@@ -10,11 +10,13 @@ from opfinder.aten.mangling import mentioned_names
 from opfinder.aten.names import OpName
 from opfinder.errors import UsageError
 from opfinder.resolve.queries.expression import PythonName, SpecialMethod, parse_expression
-from opfinder.resolve.queries.reports import Location, Message, Report, read_report, without_boilerplate
-from opfinder.support.pasted import has_prompt, parsed, plain, typed_code, unwrapped, within_limit
+from opfinder.resolve.queries.reports import Location, Message, Report
+from opfinder.support.pasted import has_prompt, ordinary, parsed, plain, typed_code, unwrapped, within_limit
 
 LONGEST_CODE = 8192  # a profiler's kernel names reach about 2,000 characters; only a report can be longer
 
+# A text with none of these is no log, so the reader need not be loaded for it.
+_SIGNS = ("Error", "Exception", "Warning", "Unsupported", "what()", "Assertion", "File ", ".py", "#", "\n")
 # Left uncompiled: most queries are plain names, and need none of these.
 _PLAIN_NAME = r"[A-Za-z_][\w.]{0,200}(?<!\.)"
 _BACKWARD = r"(?:<|autograd::[\w:]*::)?(?:[\w:]*:\s*)?(\w+Backward\w*)(?: object at \w+)?>?"
@@ -65,23 +67,39 @@ def parse_query(text: str) -> Query:
     """The first reading that fits the text. What no other fits is taken for a message."""
     if re.fullmatch(_PLAIN_NAME, within_limit(text)):
         return _name_or_code(text) or as_report(text)
-    text = plain(text)
-    bare = unwrapped(text)
+    bare = unwrapped(plain(text))
     if not bare:
         raise UsageError("the query is empty; name an operator, such as: opfinder where torch.div")
-    if report := read_report(bare if "\n" not in bare else text):
+    report = read_report(unwrapped(ordinary(text)))
+    if report and (report.frames or not report.messages or any(one.is_certain for one in report.messages)):
         return report
     code = unwrapped(typed_code(bare)) if has_prompt(bare) else bare
     if len(code) > LONGEST_CODE and parsed(code):
         raise UsageError(
             f"the code is over the limit of {LONGEST_CODE:,} characters; give one call, or use trace"
         )
-    return (_name_or_code(_tidy(code)) if len(code) <= LONGEST_CODE else None) or as_report(code)
+    return (_name_or_code(_tidy(code)) if len(code) <= LONGEST_CODE else None) or report or as_report(code)
+
+
+def read_report(text: str) -> Report | None:
+    """None if the text has no error, warning, frame or failed assertion."""
+    if not any(sign in text for sign in _SIGNS):
+        return None
+    from opfinder.resolve.queries.logs.exceptions import read_exceptions
+    from opfinder.resolve.queries.logs.root_cause import by_likelihood
+
+    report = read_exceptions(text)
+    if not (report.messages or report.frames or report.symbols):
+        return None
+    return report._replace(messages=by_likelihood(report.messages))
 
 
 def as_report(text: str) -> Report:
     """Text as a message that has no exception's name before it."""
-    return Report((without_boilerplate(Message(unwrapped(plain(text)))),))
+    from opfinder.resolve.queries.logs.unwrapping import innermost
+
+    bare = unwrapped(plain(text))
+    return Report((innermost(Message(bare)),), lines=bare.count("\n") + 1)
 
 
 def parse_symbol(symbol: str) -> Query | None:

@@ -120,12 +120,11 @@ class Starts:
             start = self._look_up(symbol)
             if start and (len(report.symbols) == 1 or not _THROWS.search(start.roots[0].path or "")):
                 return start
-        frames = (*(frame for message in report.messages for frame in message.frames), *report.frames)
-        for frame in frames[:_MOST_FRAMES]:
+        for frame in report.frames[:_MOST_FRAMES]:
             paths = indexed_paths(graph, frame)
             if paths and definition_at(graph, paths[0], frame.line, frame.function):
                 return find_location(graph, frame)
-        if report.frames and not report.messages:
+        if report.frames:
             return find_location(graph, report.frames[0])  # which says that the file is not PyTorch's
         return None
 

@@ -1,0 +1,73 @@
+"""Tells from an exception's frames whether PyTorch can have raised it, whatever its words are."""
+
+from __future__ import annotations
+
+import re
+
+from opfinder.resolve.queries.reports import Location, Message
+
+# The interpreter's own messages, which PyTorch imitates in places.
+_PYTHONS_OWN = (
+    r"object (?:has no attribute|is not \w+able)|unsupported operand type|division by zero"
+    r"|required positional argument|unexpected keyword argument|values to unpack"
+)
+_ABOUT_BUILTINS = (
+    r"^'(?:NoneType|int|float|str|list|tuple|dict)' obj|: '(?:int|float|str)' and|^division"
+    r"|^(?:list|tuple|string) (?:assignment )?ind(?:ex|ices) "
+)
+# PyTorch's C++ throws none of these.
+_NEVER_FROM_CPP = (
+    r"(?:Key|Name|UnboundLocal|Import|ModuleNotFound|FileNotFound|Permission|OS|ZeroDivision|Syntax|Recursion"
+    r"|Unicode\w+|JSONDecode|EOF)Error"
+)
+_NEW_EXCEPTION = r"raise [\w.]*[A-Z]\w*(?:\(|$)|assert\b"
+_PASSES_TEXT_ON = r"raise [\w.]+\([^\"']+\)(?: from \w+)?$"  # as in `raise RuntimeError(str(error))`
+_EXTENSION_CALL = (
+    r"\b(?!torch\b)(?:\w+_(?:cuda|gpu|ext)|_C|_ext)\.\w+\(|torch\.ops\.(?!aten|prim|quantized|_?c10d)\w+\."
+)
+
+
+def makes_exception(frame: Location) -> bool:
+    """Whether a frame's line is an `assert`, or raises a new exception and not one that it caught."""
+    return bool(re.match(_NEW_EXCEPTION, frame.code))
+
+
+def outside_frame(message: Message) -> Location | None:
+    """The innermost frame, if it is not PyTorch's and nothing says that the error came from further in."""
+    frame = message.frames[0] if message.frames else None
+    is_relayed = (
+        frame and (message.wrappers or re.match(r"raise\b", frame.code)) and not makes_exception(frame)
+    )
+    return frame if frame and frame.is_frame and frame.package != "torch" and not is_relayed else None
+
+
+def foreign_raiser(message: Message) -> Location | None:
+    """The frame outside PyTorch that is shown to have raised the exception."""
+    if not (frame := outside_frame(message)):
+        return None
+    if makes_exception(frame):
+        return None if message.wrappers else frame
+    is_pythons = re.fullmatch(_NEVER_FROM_CPP, message.exception) or is_about_builtins(message)
+    return frame if is_pythons else None
+
+
+def may_relay(frame: Location) -> bool:
+    """Whether a `raise` gets its text from a variable, which may hold an error of PyTorch's."""
+    return bool(re.match(_PASSES_TEXT_ON, frame.code))
+
+
+def is_vendored_copy(message: Message, path: str) -> bool:
+    """Whether a file is PyTorch's copy of a kernel, while the traceback ends in an extension's own."""
+    frame = outside_frame(message)
+    if not frame or "/native/" not in path:
+        return False
+    is_its_folder = bool(frame.package) and f"/{frame.package}/" in path and "torch." not in frame.code
+    return is_its_folder or bool(re.search(_EXTENSION_CALL, frame.code.replace("torch._C.", "")))
+
+
+def is_pythons_too(message: Message) -> bool:
+    return bool(re.search(_PYTHONS_OWN, message.text))
+
+
+def is_about_builtins(message: Message) -> bool:
+    return bool(re.search(_ABOUT_BUILTINS, message.text))

@@ -27,6 +27,7 @@ from opfinder.support.pasted import ordinary, pasted_code, plain, unwrapped, wit
 from opfinder.workspace.snapshot import Progress, Workspace, open_choice, open_workspace
 
 if TYPE_CHECKING:
+    from opfinder.excerpts.listing import Listing
     from opfinder.resolve.coverage import Coverage
 
 
@@ -93,6 +94,16 @@ class Finder:
         checks_support = named not in (DEFAULT_DEVICES, ("cpu",))
         request = Request(named, backward, complete, _dtype_name(dtype), why, layers, checks_support)
         return self._resolver.where(query, request)
+
+    def code(self, answer: Answer, *, most_lines: int | None = 120, dtype: str | None = None) -> Listing:
+        """The lines that compute an answer, as `--show` prints them: at most `most_lines` for a device.
+
+        With None, the functions are whole. The answer should be complete, and `dtype` the one it is for.
+        """
+        from opfinder.excerpts.listing import Lister
+
+        is_float32 = _dtype_name(dtype) in ("", "float32")
+        return Lister(self._graph, self._resolver.nodes, answer, is_float32).listing(most_lines)
 
     def callers(self, name: str) -> Answer:
         """The ways from operators down to a stub, a C++ function or another operator."""

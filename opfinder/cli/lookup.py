@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from opfinder.api import Finder
@@ -17,9 +18,11 @@ from opfinder.cli.streams import (
 from opfinder.errors import NotFoundError, OpfinderError, UsageError
 from opfinder.model import Affected, Answer
 from opfinder.render.json import answer_json, json_line, tests_json
-from opfinder.render.views import ViewOptions
+from opfinder.render.views import Line, Rendering, ViewOptions
 from opfinder.render.where.formats import FORMATS
 
+_LINES_WITH_CODE = 150  # for one device
+_LINES_OF_A_HINT = 2
 # The parameter of `answer_queries` that each option sets.
 _FLAGS = {
     **{f"--{name}": name for name in ("backward", "show", "why", "layers", "tests")},
@@ -89,20 +92,16 @@ def answer_queries(
     output, options = FORMATS[format_name], view_options(everything)
 
     def present(query: str) -> None:
-        complete = everything or output.needs_whole_trail
+        ask = partial(finder.where, query, device or (), backward=backward, dtype=dtype)
         with new_notices(finder):
-            answer = finder.where(
-                query, device or (), backward=backward, complete=complete, dtype=dtype, why=why, layers=layers
-            )
+            answer = ask(complete=everything or output.needs_whole_trail, why=why, layers=layers)
         if tests:
-            _show_with_tests(answer, finder.tests(query), options, as_json=format_name == "json")
+            rendering = _with_tests(answer, finder.tests(query), options, as_json=format_name == "json")
         else:
-            print_rendering(output.view(answer, options))
-        # These two import much that a plain lookup does without.
-        if show and format_name == "terminal":
-            from opfinder.render.where.code import code_listings
-
-            print_rendering(code_listings(answer, finder.fetch_hint(answer.source.version)))
+            rendering = output.view(answer, options)
+        if show and not isinstance(rendering, str):
+            rendering = _with_code(list(rendering), ask(), finder, dtype, options)
+        print_rendering(rendering)
         if open_best:
             from opfinder.cli.opener import open_node
 
@@ -128,15 +127,25 @@ def answer_callers(
     _present_each(names, present, format_name)
 
 
-def _show_with_tests(answer: Answer, tests: Affected, options: ViewOptions, as_json: bool) -> None:
+def _with_tests(answer: Answer, tests: Affected, options: ViewOptions, as_json: bool) -> Rendering:
     from opfinder.render.where.affected import suite_lines
     from opfinder.render.where.terminal import answer_lines
 
     if as_json:
         notes = [*answer.notes, *tests.notes]
-        print(json_line({**answer_json(answer), **tests_json(tests), "notes": notes}))
-    else:
-        print_rendering([*answer_lines(answer, options), *suite_lines(tests, options)])
+        return json_line({**answer_json(answer), **tests_json(tests), "notes": notes})
+    return [*answer_lines(answer, options), *suite_lines(tests, options)]
+
+
+def _with_code(
+    trail: list[Line], answer: Answer, finder: Finder, dtype: str | None, options: ViewOptions
+) -> Rendering:
+    from opfinder.render.where.code import listing_lines
+
+    room = max(_LINES_WITH_CODE - len(trail) - _LINES_OF_A_HINT, _LINES_WITH_CODE // 3)
+    listing = finder.code(answer, most_lines=None if options.everything else room, dtype=dtype)
+    hint = finder.fetch_hint(answer.source.version)
+    return [*trail, *listing_lines(listing, answer.source, hint, options.width)]
 
 
 def _show_profile(file: str, finder: Finder, everything: bool, as_json: bool) -> None:

@@ -52,7 +52,7 @@ def where(
     backward: Annotated[
         bool, typer.Option("--backward", help="Show the backward instead of the forward.")
     ] = False,
-    show: Annotated[bool, typer.Option("--show", help="Print the code of each device's kernel.")] = False,
+    show: Annotated[bool, typer.Option("--show", help="Print the code that computes.")] = False,
     device: Annotated[
         list[str] | None,
         typer.Option(

@@ -1,4 +1,4 @@
-"""The code of each device's kernel, highlighted."""
+"""The code that computes, highlighted."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -6,41 +6,41 @@ from pathlib import Path
 from rich.syntax import Syntax
 from rich.text import Text
 
-from opfinder.model import Answer, Node, Source
-from opfinder.render.terminal import place, printable
+from opfinder.excerpts.listing import Excerpt, Listing
+from opfinder.model import Source
+from opfinder.render import styled
+from opfinder.render.terminal import node_link, printable
+from opfinder.render.views import Line
+from opfinder.render.where.layout import clipped, row
 
-_MOST_LINES = 120
-_LINES_BEFORE_A_CHECK = 6
 _LEXERS = {".py": "python", ".yaml": "yaml", ".cu": "cuda", ".cuh": "cuda", ".mm": "objective-c++"}
+_WIDEST = 120
 
 
-def code_listings(answer: Answer, fetch_command: str) -> Iterator[Text]:
-    """A heading and a listing for each best hit, and for the macro that made it."""
-    for node in {(node.path, node.line): node for node in answer.best if node.path}.values():
+def listing_lines(listing: Listing, source: Source, fetch_command: str, width: int) -> Iterator[Line]:
+    """A heading and numbered lines for each excerpt, and how to get the text that is missing."""
+    width = min(width, _WIDEST)
+    for excerpt in listing.excerpts:
         yield Text()
-        if not answer.source.local_file(node.path or ""):
-            yield Text(f"--show needs the source on disk; run `{fetch_command}`, or pass --source")
-            return
-        yield from _listing(node, node.end_line or node.line or 1, answer.source)
-        if node.macro:  # the use shows only the arguments
-            yield from _listing(Node("helper", *node.macro), None, answer.source)
+        device = f"{excerpt.device.upper()} " if excerpt.device else ""
+        name = styled.Text.assemble((device, "green"), (printable(excerpt.node.name), "bold"))
+        yield from row(name, node_link(excerpt.node, source), width)
+        if excerpt.note:
+            yield clipped(excerpt.note, width)
+        yield from _numbered(excerpt)
+    if listing.lacks_source:
+        yield Text()
+        what = "the kernels' text" if listing.excerpts else "the code"
+        yield Text(f"For {what}, run `{fetch_command}`, or pass --source.", "yellow")
 
 
-def _listing(node: Node, end: int | None, source: Source) -> Iterator[Text]:
-    """With no `end`, runs to the first line that a backslash does not continue."""
-    path, first = node.path or "", node.line or 1
-    yield Text.assemble((printable(node.name), "bold"), "  ", place(node, source))
-    file = source.local_file(path)
-    try:
-        lines = file.read_bytes().decode(errors="replace").replace("\r", "").split("\n") if file else []
-    except OSError as error:
-        yield Text(f"cannot read it: {error.strerror}")
-        return
-    first = max(first - _LINES_BEFORE_A_CHECK, 1) if node.role == "raise" else first
-    last = end or next((n for n in range(first, len(lines)) if not lines[n - 1].endswith("\\")), first)
-    code = printable("\n".join(lines[first - 1 : last][:_MOST_LINES]))
-    lexer = _LEXERS.get(Path(path).suffix, "cpp")
-    for number, line in enumerate(Syntax("", lexer, theme="ansi_dark").highlight(code).split(), first):
-        yield Text.assemble((f"{number:>5} ", "dim"), line)
-    if (hidden := last - first + 1 - _MOST_LINES) > 0:
-        yield Text(f"... and {hidden} more lines", "dim")
+def _numbered(excerpt: Excerpt) -> Iterator[Text]:
+    lexer = _LEXERS.get(Path(excerpt.node.path or "").suffix, "cpp")
+    code = "".join(f"{printable(line.text) if line.number else ''}\n" for line in excerpt.lines)
+    highlighted = Syntax("", lexer, theme="ansi_dark").highlight(code).split(allow_blank=True)
+    margin = len(str(max((line.number or 0 for line in excerpt.lines), default=0))) + 2
+    for line, text in zip(excerpt.lines, highlighted, strict=False):
+        if line.number:
+            yield Text.assemble((f"{line.number:>{margin}}{' ' if text else ''}", "dim"), text)
+        else:
+            yield Text(f"{'...':>{margin}} {line.text}".rstrip(), "dim")

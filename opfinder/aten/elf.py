@@ -32,21 +32,15 @@ class ElfFile:
         self.sections: dict[str, Section] = {}
         if file.read(len(_MAGIC)) != _MAGIC:
             return
-        self.machine, table, count, names_at = struct.unpack("<18xH20xQ12xHH", self.read(0, 64))
-        headers = list(struct.iter_unpack("<I12xQQQ24x", self.read(table, count * 64)))
-        names = self.read(*headers[names_at][2:]) if names_at < count else b""
+        self.machine, table, count, names_at = struct.unpack("<18xH20xQ12xHH", read_at(self._file, 0, 64))
+        headers = list(struct.iter_unpack("<I12xQQQ24x", read_at(self._file, table, count * 64)))
+        names = read_at(self._file, *headers[names_at][2:]) if names_at < count else b""
         self.sections = {name_at(names, name): Section(*place) for name, *place in headers}
-
-    def read(self, offset: int, size: int) -> bytes:
-        if offset + size > self._file.seek(0, 2):
-            raise ValueError("it is cut short")
-        self._file.seek(offset)
-        return self._file.read(size)
 
     def section(self, name: str) -> bytes:
         """Empty if there is none."""
         found = self.sections.get(name)
-        return self.read(found.offset, found.size) if found else b""
+        return read_at(self._file, found.offset, found.size) if found else b""
 
     def symbols(self, table: str = ".symtab") -> Iterator[tuple[int, int, int, int, int]]:
         """The offset of each symbol's name, and its type and binding, section, address and size."""
@@ -55,6 +49,13 @@ class ElfFile:
     def relocations(self, table: str) -> Iterator[tuple[int, int, int]]:
         """The address that each fills in, the index of its dynamic symbol, and its addend."""
         return struct.iter_unpack("<Q4xIq", self.section(table))
+
+
+def read_at(file: BinaryIO, offset: int, size: int) -> bytes:
+    if offset + size > file.seek(0, 2):
+        raise ValueError("it is cut short")
+    file.seek(offset)
+    return file.read(size)
 
 
 def name_at(names: bytes, offset: int) -> str:

@@ -79,8 +79,9 @@ def _can_be_found(graph: Graph, key: str) -> bool:
     binary = graph.catalog.index.binary
     if not binary:
         return True
-    library = {"cuda": CUDA, "mps": None}.get(backend(key), CPU)
-    return bool(library and binary.has_symbols(library))
+    if backend(key) == "mps":
+        return binary.has_mps
+    return binary.has_symbols(CUDA if backend(key) == "cuda" else CPU)
 
 
 def _kernels(graph: Graph, step: TrailStep, key: str) -> Iterator[TrailStep]:

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from opfinder.errors import SourceError
 from opfinder.index.stamps import stamp
-from opfinder.index.wheel.binary import CPU, CUDA, HIP, PYTHON
+from opfinder.index.wheel.binary import CPU, CUDA, HIP, MACOS_SUFFIX, PYTHON
 from opfinder.indexers.corpus import CPP, OPINFO_FILES
 from opfinder.sources.cache import tarball_folder
 from opfinder.sources.origin import remember_origin
 from opfinder.sources.staging import staged
 
 MAX_KEPT_BYTES = 6 * 2**30  # a CUDA wheel needs about 1 GB
-_WANTED = (".py", ".yaml", "/METADATA", *CPP, CPU, CUDA, HIP, PYTHON)
+_WANTED = (".py", ".yaml", "/METADATA", *CPP, CPU, CUDA, HIP, PYTHON, MACOS_SUFFIX)
 
 
 def unpacked_wheel(wheel: Path) -> Path:

@@ -28,7 +28,9 @@ CREATE TABLE symbols (name TEXT, library TEXT, scope TEXT, marks INTEGER, object
     address INTEGER, size INTEGER);
 CREATE INDEX symbols_by_name ON symbols (name, library);
 CREATE TABLE targets (library TEXT, address INTEGER, name TEXT, PRIMARY KEY (library, address)) WITHOUT ROWID;
-CREATE TABLE stubs (stub TEXT, kernel TEXT, object TEXT, PRIMARY KEY (stub, kernel)) WITHOUT ROWID;
+CREATE TABLE stubs (stub TEXT, device TEXT, kernel TEXT, object TEXT, PRIMARY KEY (stub, device, kernel))
+    WITHOUT ROWID;
+CREATE TABLE mps_registered (name TEXT PRIMARY KEY) WITHOUT ROWID;
 CREATE TABLE named_files (name TEXT, path TEXT, PRIMARY KEY (name, path)) WITHOUT ROWID;
 """
 

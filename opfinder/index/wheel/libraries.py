@@ -1,4 +1,4 @@
-"""Fills the cache from a wheel's libraries: their functions, each stub's CPU kernel, and paths of sources."""
+"""Fills the cache from a Linux library: its functions, each stub's CPU kernel, and paths of sources."""
 
 from __future__ import annotations
 
@@ -6,11 +6,11 @@ import re
 import sqlite3
 import struct
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from opfinder.aten.elf import FILE, FUNCTION, OBJECT, TYPE_BITS, X86_64, ElfFile, name_at
+from opfinder.aten.elf import FILE, FUNCTION, OBJECT, TYPE_BITS, X86_64, ElfFile, Section, name_at
 from opfinder.aten.mangling import qualified_name
 from opfinder.aten.symbols import demangle
 from opfinder.indexers.facts import Mark
@@ -41,7 +41,7 @@ _LAST_OBJECTS = ("crtstuff.c", "offloadstuff.c")
 _IS_GLOBAL = 0xF0  # the bits of a symbol's binding
 
 
-class _Function(NamedTuple):
+class CompiledFunction(NamedTuple):
     mangled: str
     address: int
     size: int
@@ -55,17 +55,9 @@ def read_symbols(file: Path, database: sqlite3.Connection) -> None:
         functions, slots, anchors = _read_table(library)
         if not functions:
             return
-        placed = list(_placed(functions, anchors))
-        text = library.sections[".text"]
-        rows = [(*_described(one), text.offset + one.address - text.address) for one in placed]
-        database.executemany(
-            "INSERT INTO symbols (name, scope, marks, object, address, size, offset, library)"
-            " VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-            [(*row, file.name) for row in rows],
-        )
-        database.executemany(
-            "INSERT OR IGNORE INTO stubs VALUES (?, ?, ?)", _stub_kernels(library, slots, placed)
-        )
+        functions = list(placed(functions, anchors))
+        store_functions(functions, library.sections[".text"], file.name, database)
+        store_stub_kernels(_stub_kernels(library, slots, functions), database)
         if library.machine == X86_64:
             targets = ((file.name, *target) for target in _call_targets(library))
             database.executemany("INSERT OR IGNORE INTO targets VALUES (?, ?, ?)", targets)
@@ -75,11 +67,33 @@ def read_source_paths(file: Path, database: sqlite3.Connection) -> None:
     """The `__FILE__` strings of a library's checks, which give an object's folder."""
     with open(file, "rb") as stream:
         paths = {path.decode() for path in _SOURCE_PATH.findall(ElfFile(stream).section(".rodata"))}
+    store_source_paths(paths, database)
+
+
+def store_functions(
+    functions: list[CompiledFunction], text: Section, library: str, database: sqlite3.Connection
+) -> None:
+    database.executemany(
+        "INSERT INTO symbols (name, scope, marks, object, address, size, offset, library)"
+        " VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+        [(*_described(one), text.offset + one.address - text.address, library) for one in functions],
+    )
+
+
+def store_stub_kernels(
+    kernels: Iterable[tuple[str, str, CompiledFunction]], database: sqlite3.Connection
+) -> None:
+    """Takes each stub with a device and its kernel."""
+    rows = ((stub, device, demangle(kernel.mangled)[0], kernel.object) for stub, device, kernel in kernels)
+    database.executemany("INSERT OR IGNORE INTO stubs VALUES (?, ?, ?, ?)", rows)
+
+
+def store_source_paths(paths: Iterable[str], database: sqlite3.Connection) -> None:
     rows = ((path.rpartition("/")[2], path) for path in paths)
     database.executemany("INSERT OR IGNORE INTO named_files VALUES (?, ?)", rows)
 
 
-def _read_table(library: ElfFile) -> tuple[list[_Function], dict[int, str], list[tuple[int, str]]]:
+def _read_table(library: ElfFile) -> tuple[list[CompiledFunction], dict[int, str], list[tuple[int, str]]]:
     """PyTorch's functions, each stub's slot for its kernel, and each local function's address and object."""
     names = library.section(".strtab")
     functions, slots, anchors, source = [], {}, [], ""
@@ -91,20 +105,24 @@ def _read_table(library: ElfFile) -> tuple[list[_Function], dict[int, str], list
             own_source = "" if info & _IS_GLOBAL else source
             if own_source:
                 anchors.append((address, own_source))
-            if (names.startswith(_KEPT, start) and not names.startswith(_NOT_KEPT, start)) or _BINDING.match(
-                names, start
-            ):
-                functions.append(_Function(name_at(names, start), address, size, own_source))
+            if is_kept(names, start):
+                functions.append(CompiledFunction(name_at(names, start), address, size, own_source))
         elif kind == OBJECT and names.startswith(_STUB_SLOT, start):
-            stub = _stub_of_slot(name_at(names, start))
+            stub = stub_of_slot(name_at(names, start))
             if stub:
                 slots[address] = stub
     return functions, slots, sorted(anchors)
 
 
-def _stub_of_slot(mangled: str) -> str | None:
+def is_kept(names: bytes, start: int = 0) -> bool:
+    """Whether the symbol at `start` is of a function that a trail may hold."""
+    is_in_namespace = names.startswith(_KEPT, start) and not names.startswith(_NOT_KEPT, start)
+    return is_in_namespace or bool(_BINDING.match(names, start))
+
+
+def stub_of_slot(mangled: str) -> str | None:
     """The stub in `DispatchStub<Signature, stub>::DEFAULT`: the last name, which its length precedes."""
-    if not mangled.endswith(_SLOT_END):
+    if not (mangled.endswith(_SLOT_END) and mangled.encode().startswith(_STUB_SLOT)):
         return None
     head = mangled.removesuffix(_SLOT_END)
     for length in re.finditer(r"\d+", head):
@@ -123,7 +141,7 @@ def _source_name(written: str) -> str:
     return written
 
 
-def _placed(functions: list[_Function], anchors: list[tuple[int, str]]) -> Iterator[_Function]:
+def placed(functions: list[CompiledFunction], anchors: list[tuple[int, str]]) -> Iterator[CompiledFunction]:
     """An exported function is in the object of its cold half, or else of the local ones on both its sides."""
     by_cold_half = {one.mangled.partition(".")[0]: one.object for one in functions if ".cold" in one.mangled}
     for one in functions:
@@ -136,7 +154,7 @@ def _placed(functions: list[_Function], anchors: list[tuple[int, str]]) -> Itera
         yield one._replace(object=source)
 
 
-def _described(function: _Function) -> tuple[str, str, int, str, int, int]:
+def _described(function: CompiledFunction) -> tuple[str, str, int, str, int, int]:
     name, qualified = demangle(function.mangled)
     marks = Mark.LOCAL if "(anonymous" in qualified or f"L{len(name)}{name}" in function.mangled else 0
     if "::structured_" in qualified:
@@ -144,18 +162,23 @@ def _described(function: _Function) -> tuple[str, str, int, str, int, int]:
     return name, qualified.rpartition("::")[0], marks, function.object, function.address, function.size
 
 
-def _stub_kernels(
-    library: ElfFile, slots: dict[int, str], functions: list[_Function]
-) -> Iterator[tuple[str, str, str]]:
-    """The loader fills a stub's slot with the address of its kernel."""
-    by_address: dict[int, list[_Function]] = {}
+def by_address(functions: list[CompiledFunction]) -> dict[int, list[CompiledFunction]]:
+    found: dict[int, list[CompiledFunction]] = {}
     for function in functions:
-        by_address.setdefault(function.address, []).append(function)
+        found.setdefault(function.address, []).append(function)
+    return found
+
+
+def _stub_kernels(
+    library: ElfFile, slots: dict[int, str], functions: list[CompiledFunction]
+) -> Iterator[tuple[str, str, CompiledFunction]]:
+    """The loader fills a stub's slot with the address of its kernel."""
+    kernels = by_address(functions)
     exported = [address for _, _, _, address, _ in library.symbols(".dynsym")] if slots else []
     for slot, symbol, addend in library.relocations(".rela.dyn") if slots else ():
         if slot in slots:
-            for kernel in by_address.get(exported[symbol] + addend, ()):
-                yield slots[slot], demangle(kernel.mangled)[0], kernel.object
+            for kernel in kernels.get(exported[symbol] + addend, ()):
+                yield slots[slot], "cpu", kernel
 
 
 def _call_targets(library: ElfFile) -> Iterator[tuple[int, str]]:
@@ -165,7 +188,7 @@ def _call_targets(library: ElfFile) -> Iterator[tuple[int, str]]:
     called = {}
     for index, (start, _, section, address, _) in enumerate(symbols):
         if names.startswith((b"_ZN2at4_ops", b"_ZN2at6native"), start) and (
-            name := _called_name(name_at(names, start))
+            name := called_name(name_at(names, start))
         ):
             called[index] = name
             yield from [(address, name)] if section else []
@@ -188,9 +211,9 @@ def _call_targets(library: ElfFile) -> Iterator[tuple[int, str]]:
                 yield base + entry, name
 
 
-def _called_name(mangled: str) -> str | None:
+def called_name(mangled: str) -> str | None:
     if mangled.startswith("_ZN2at4_ops"):
         operator = _OPERATOR_CALL.match(mangled)
         return f"at::_ops::{operator[1]}::call" if operator else None
-    parts = qualified_name(mangled)
+    parts = qualified_name(mangled) if mangled.startswith("_ZN2at6native") else ()
     return parts[2] if len(parts) == 3 and parts[2].islower() else None

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 
 from opfinder.index.store import Index, Layer, Row
-from opfinder.index.wheel.binary import CPU, Binary
+from opfinder.index.wheel.binary import COMPILED, CPU, Binary
 from opfinder.index.wheel.cache import WheelCache
 from opfinder.index.wheel.layout import WheelLayout
 from opfinder.indexers import facts
@@ -34,6 +34,7 @@ _TABLES = {
     ),
 }
 _MOST_DISCOVERED = 6
+_MPS_FALLBACKS = "aten/src/ATen/mps/MPSFallback.mm"
 _GENERATED_KERNELS = "UfuncCPU"  # files that a build makes; the trail leads to their template instead
 
 
@@ -70,7 +71,9 @@ class WheelIndex(Index):
         if key.startswith(facts.FUNCTIONS.prefix):
             return [row for row in rows if not self._is_gone(row)]
         if key.startswith(facts.STUB_KERNELS.prefix):
-            return self._with_compiled_kernel(key, rows)
+            return self._with_compiled_kernel(key, "mps", self._with_compiled_kernel(key, "cpu", rows))
+        if key.startswith(facts.OP_KERNELS.prefix):
+            return [row for row in rows if not self._is_dropped_fallback(row)]
         return rows
 
     def keys(self, prefix: str, suffix: str = "") -> list[str]:
@@ -148,8 +151,12 @@ class WheelIndex(Index):
         return path.startswith("torch/") and path.endswith(".py") and not self._layout.file(path)
 
     def _is_gone(self, row: Row) -> bool:
-        is_compiled = row.path.endswith((".cpp", ".cu")) and '"at::native"' in row.payload
+        is_compiled = row.path.endswith(COMPILED) and '"at::native"' in row.payload
         return is_compiled and self.binary.is_gone(row.path, facts.FUNCTIONS.decode(row.payload))
+
+    def _is_dropped_fallback(self, row: Row) -> bool:
+        """An operator that has gained an MPS kernel no longer falls back to the CPU."""
+        return row.path == _MPS_FALLBACKS and self.binary.lacks_mps_registration(row.key.rpartition("::")[2])
 
     def _prepare(self, key: str) -> None:
         """Indexes the files that the key itself points to."""
@@ -186,20 +193,20 @@ class WheelIndex(Index):
             )
             self._store.once(job, lambda _: None)
 
-    def _with_compiled_kernel(self, key: str, rows: list[Row]) -> list[Row]:
-        """Where the library gives a stub another CPU kernel than the bundled source does, that one."""
+    def _with_compiled_kernel(self, key: str, device: str, rows: list[Row]) -> list[Row]:
+        """Where the library gives a stub another kernel than the bundled source does, that one."""
         stub = key.removeprefix(facts.STUB_KERNELS.prefix)
-        compiled = dict(self.binary.stub_kernels(stub))
-        on_cpu = {
-            row: found for row in rows if (found := facts.STUB_KERNELS.decode(row.payload)).key == "cpu"
+        compiled = dict(self.binary.stub_kernels(stub, device))
+        written = {
+            row: found for row in rows if (found := facts.STUB_KERNELS.decode(row.payload)).key == device
         }
-        if not compiled or any(facts.last_name(found.kernel) in compiled for found in on_cpu.values()):
+        if not compiled or any(facts.last_name(found.kernel) in compiled for found in written.values()):
             return rows
         kernel, source = next(iter(compiled.items()))
         if _GENERATED_KERNELS in source:
             return rows
-        registration = facts.Registration(stub, "cpu", kernel, line=0, namespace="native")
+        registration = facts.Registration(stub, device, kernel, line=0, namespace="native")
         row = Row(
             key, self.binary.path_of(source, CPU, kernel) or "", facts.STUB_KERNELS.encode(registration)
         )
-        return [row, *(other for other in rows if other not in on_cpu)]
+        return [row, *(other for other in rows if other not in written)]

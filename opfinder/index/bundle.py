@@ -1,8 +1,10 @@
-"""Rebuilds the bundled index: `python -m opfinder.index.bundle TREE [OUTPUT]`, with a tree of 2.6.0.
+"""Rebuilds the bundled index from a tree of PyTorch, or moves it to another release.
 
 The same tree, indexers and SQLite version give the same bytes.
 """
 
+import argparse
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -15,10 +17,20 @@ from opfinder.index.writer import REFRESH_TABLES, IndexWriter
 from opfinder.support.files import replacing_file
 
 
-def build_bundle(root: Path, output: Path, progress: Callable[[int, int], None] | None = None) -> None:
+def build_bundle(
+    root: Path,
+    output: Path,
+    progress: Callable[[int, int], None] | None = None,
+    release: str = BUNDLED_VERSION,
+) -> None:
+    """Writes the index, and beside it the number of the release, which version.txt gives only in part."""
+    if not (number := re.fullmatch(r"(\d+\.\d+\.)\d+", release)):
+        raise SourceError(f"{release} is not the number of a release; give one such as {BUNDLED_VERSION}")
     version_file = root / "version.txt"
-    if not version_file.is_file() or not version_file.read_text().startswith(BUNDLED_VERSION):
-        raise SourceError(f"{root} is not a tree of PyTorch {BUNDLED_VERSION}; see its version.txt")
+    if not version_file.is_file() or not version_file.read_text().startswith(number[1]):
+        raise SourceError(
+            f"{root} is not a tree of PyTorch {release}; see its version.txt, and give --release"
+        )
     writer = IndexWriter()
     refresh(writer, root.resolve(), list_tree(root.resolve()), progress=progress)
     database = writer.layer.connection
@@ -32,12 +44,18 @@ def build_bundle(root: Path, output: Path, progress: Callable[[int, int], None] 
     database.commit()
     with replacing_file(output) as partial:
         database.execute("VACUUM INTO ?", (str(partial),))
+    output.with_suffix(".version").write_text(f"{release}\n")
 
 
 if __name__ == "__main__":
-    if len(sys.argv) not in (2, 3):
-        sys.exit(__doc__)
+    parser = argparse.ArgumentParser(prog="python -m opfinder.index.bundle", description=__doc__)
+    parser.add_argument("tree", type=Path, metavar="TREE")
+    parser.add_argument("output", type=Path, metavar="OUTPUT", nargs="?", default=BUNDLED)
+    parser.add_argument(
+        "--release", default=BUNDLED_VERSION, help="the tree's release (default: %(default)s)"
+    )
+    arguments = parser.parse_args()
     try:
-        build_bundle(Path(sys.argv[1]), Path(sys.argv[2]) if sys.argv[2:] else BUNDLED)
+        build_bundle(arguments.tree, arguments.output, release=arguments.release)
     except OpfinderError as error:
         sys.exit(str(error))

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from opfinder.index.wheel.binary import Binary
 
 BUNDLED = Path(__file__).with_name("bundled.sqlite")
-BUNDLED_VERSION = "2.6.0"
+BUNDLED_VERSION = BUNDLED.with_suffix(".version").read_text().strip()  # `bundle.py` writes both files
 FACT_BITS = 20  # a fact's id is its file's id, then this many bits for its place in the file
 
 _COLUMNS = "SELECT key, path, payload"

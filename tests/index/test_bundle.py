@@ -1,6 +1,9 @@
+import json
+import shutil
 import subprocess
 import sys
 import zlib
+from functools import partial
 
 import pytest
 
@@ -31,6 +34,18 @@ def test_another_version_is_not_bundled(tree, tmp_path):
     write(tree, {"version.txt": "2.7.0a0\n"})
     with pytest.raises(SourceError, match=r"not a tree of PyTorch 2\.6\.0"):
         build_bundle(tree, tmp_path / "bundle.sqlite")
+
+
+def test_one_command_moves_the_bundle_to_another_release(tree, tmp_path):
+    write(tree, {"version.txt": "2.99.0a0\n"})
+    shutil.copytree(BUNDLED.parents[1], tmp_path / "opfinder", ignore=shutil.ignore_patterns("*.sqlite"))
+    run = partial(subprocess.check_output, cwd=tmp_path, text=True)
+    run([sys.executable, "-m", "opfinder.index.bundle", tree, "--release", "2.99.1"])
+    answer = json.loads(
+        run([sys.executable, "-m", "opfinder", "where", "halve", "--json", "--source", "2.99.1"])
+    )
+    assert answer["source"] == {"version": "2.99.1", "kind": "bundled", "root": None}
+    assert "/blob/v2.99.1/" in answer["answer"]["cpu"][0]["url"]
 
 
 def test_the_shipped_index_fits_the_wheel():

@@ -90,6 +90,28 @@ def test_a_new_kernel_is_named_without_a_place(site):
     assert "the trail ends" in kernel.note
 
 
+def test_what_new_means_is_said_once(site, cli):
+    shown = cli("where", "_shimmer", "--source", site).stdout
+    assert (shown.count("shimmer_cpu (new"), shown.count("the trail ends")) == (2, 1)
+
+
+def test_an_override_is_noted_only_for_the_operator_that_was_asked_for(site):
+    table = """\
+- func: matmul(Tensor self, Tensor other) -> Tensor
+  variants: function
+
+- func: mm(Tensor self, Tensor mat2) -> Tensor
+  variants: function, method
+  dispatch:
+    CPU, CUDA: mm_anywhere
+"""
+    override = 'register_op_override("aten", "mm", "CUDA", fast_mm)\n'
+    finder = Finder(write(site, {TABLE: table, "torch/_native/fast.py": override}))
+    direct, incidental = (finder.where(op) for op in ("mm", "matmul"))
+    assert named(incidental, "aten::mm").main
+    assert ["can replace" in " ".join(answer.notes) for answer in (direct, incidental)] == [True, False]
+
+
 def test_a_borrowed_line_is_marked_and_links_to_its_own_release(site):
     kernel = named(Finder(site).where("nonzero"), "nonzero_cpu")
     assert (kernel.version, kernel.confirmed) == ("2.6.0", False)

@@ -16,6 +16,12 @@ def test_the_headline_example(cli):
     assert max(map(len, done.stdout.splitlines())) <= 80
 
 
+def test_views_and_allocations_inside_an_op_are_folded(cli):
+    short, whole = (cli("trace", "x.t().contiguous()", *more).stdout for more in ([], ["--all"]))
+    assert "- t(" in short and "copy_(" in short and "--all shows them" in short
+    assert all(op in whole and op not in short for op in ("as_strided", "empty_like"))
+
+
 def test_json_follows_the_contract_whatever_the_snippet_prints(cli):
     pasted = (
         "\ufeff  >>> import os; print('{'); os.system('echo child')\r\n  {\r\n  >>> x[0,1]=float('nan')\r\n"

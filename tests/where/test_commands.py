@@ -20,6 +20,11 @@ def test_where_leads_with_the_kernels_and_fits_a_screen(cli):
     assert len(lines) <= 24 and max(map(len, lines)) <= 80
 
 
+def test_a_generated_binding_is_only_in_the_whole_trail(cli):
+    assert "THPVariable_div" not in cli("where", "torch.div").stdout
+    assert "THPVariable_div (generated)" in cli("where", "torch.div", "--all").stdout
+
+
 def test_narrow_terminal_cuts_no_path(cli):
     done = cli("where", "div", env={"COLUMNS": "30"})
     assert "aten/src/ATen/native/cuda/BinaryDivTrueKernel.cu:20" in done.stdout

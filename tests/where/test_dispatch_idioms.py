@@ -133,6 +133,7 @@ def test_python_override_is_noted(mini):
     note = "torch/_native/wobble.py:2 can replace the CUDA kernel of aten::wobble from Python"
     assert note in mini.where("wobble").notes
     assert note in mini.where("F.shake").notes
+    assert note not in mini.where("wobble", ["cpu"]).notes
 
 
 def test_coverage_lists_gaps_and_unknown_keys(mini):

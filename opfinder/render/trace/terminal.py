@@ -10,6 +10,7 @@ from opfinder.model import Node, Source
 from opfinder.render.terminal import legend, place, printable, version_heading
 from opfinder.render.trace.effects import effect_paragraphs
 from opfinder.render.trace.tree import call_tree, is_plumbing, only_delegates, short_name
+from opfinder.render.where.wording import is_generated_binding
 from opfinder.tracing.results import SETUP, SNIPPET, Call, Failure, KeyPass, Step, Trace
 
 _LABEL_WIDTH = 10  # of the column that says what a line is about
@@ -57,6 +58,7 @@ class _TraceView:
         self._width = max(width, 40)
         self._everything = everything
         self._shown: list[Call] = []
+        self._has_folds = False
 
     def lines(self) -> Iterator[Text]:
         trace = self._trace
@@ -68,6 +70,8 @@ class _TraceView:
             yield Text()
             yield from self._step(step)
         yield from self._kernels()
+        if self._has_folds:
+            yield Text("The views and allocations inside ops are folded; --all shows them.", "dim")
         if trace.failure:
             if trace.torch:
                 yield Text()
@@ -110,13 +114,14 @@ class _TraceView:
     def _step(self, step: Step) -> Iterator[Text]:
         for position, line in enumerate(self._abridged(step.code.split("\n"), _MAX_CODE_LINES)):
             yield Text.assemble(("... " if position else ">>> ", "dim"), (printable(line), "bold"))
-        if step.entry:
+        if step.entry and (self._everything or not is_generated_binding(step.entry)):
             yield from self._located("entry", step.entry)
         tree = call_tree(step.ops, self._source, self._width, self._everything)
         self._shown += tree.shown
         yield from tree.lines
         if tree.abridged:
             yield Text(f"{step.op_count:,} ops in all; --all shows every one", "dim")
+        self._has_folds |= tree.folded
         for position, line in enumerate(self._abridged(list(_key_lines(step.keys)), _MAX_KEY_LINES)):
             yield self._row("" if position else "keys", Text(printable(line)))
         for label, output in (("stdout", step.stdout), ("stderr", step.stderr)):

@@ -23,12 +23,12 @@ _MIN_KERNEL_NAME = 32
 
 class _Detail(IntEnum):
     ALL = 0
-    NO_PLUMBING = 1
+    NO_PLUMBING = 1  # no views and allocations inside an op
     OPS = 2  # an op's insides are a few names on its line
     GROUPS = 3  # so are those of a module without submodules, and of an autograd node
 
 
-_MAX_LINES = {_Detail.ALL: 24, _Detail.NO_PLUMBING: 30, _Detail.OPS: 40, _Detail.GROUPS: 80}
+_MAX_LINES = {_Detail.NO_PLUMBING: 30, _Detail.OPS: 40, _Detail.GROUPS: 80}
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,7 @@ class DrawnTree:
     lines: list[Text]
     shown: list[Call]  # each call that is named in the lines
     abridged: bool
+    folded: bool = False  # views or allocations were left out
 
 
 def call_tree(calls: Sequence[Call], source: Source, width: int, everything: bool) -> DrawnTree:
@@ -49,7 +50,7 @@ def call_tree(calls: Sequence[Call], source: Source, width: int, everything: boo
         drawer = _TreeDrawer(source, width, detail)
         lines = list(islice(drawer.lines(calls, ""), limit + 1))
         if len(lines) <= limit:
-            return DrawnTree(lines, drawer.shown, abridged=detail != _Detail.ALL)
+            return DrawnTree(lines, drawer.shown, abridged=detail > _Detail.NO_PLUMBING, folded=drawer.folded)
     return DrawnTree([*lines[:-1], Text("...", "dim")], drawer.shown, abridged=True)
 
 
@@ -63,6 +64,7 @@ def short_name(call: Call) -> str:
 class _TreeDrawer:
     def __init__(self, source: Source, width: int | None, detail: _Detail) -> None:
         self.shown: list[Call] = []
+        self.folded = False
         self._source = source
         self._width = width
         self._detail = detail
@@ -86,7 +88,9 @@ class _TreeDrawer:
             return ()
         if self._detail == _Detail.ALL or call.kind != "op":
             return call.children
-        return [child for child in call.children if child.raised or not is_plumbing(child)]
+        visible = [child for child in call.children if child.raised or not is_plumbing(child)]
+        self.folded |= len(visible) < len(call.children)
+        return visible
 
     def _collapses(self, call: Call) -> bool:
         if call.kind == "op":
@@ -167,7 +171,7 @@ def _launch_line(call: Call, name: Text, marks: Text, room: int | None) -> Text:
 
 
 def is_plumbing(call: Call) -> bool:
-    """Whether a call only views or allocates. Those go first from inside an op when space is short."""
+    """Whether a call only views or allocates. Inside an op, those are folded."""
     if call.role == "views" and [getattr(value, "shape", None) for value in call.outputs] == [()]:
         return True  # also where `to` copies: that is a Python number taking the other operand's dtype
     touches_no_element = call.kind == "repeat" or call.role in ("views", "allocates")

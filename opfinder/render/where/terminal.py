@@ -16,7 +16,7 @@ from opfinder.render.where.layout import LABEL_WIDTH, labelled, row
 from opfinder.render.where.raised import advice_lines, error_heading, raised_lines
 from opfinder.render.where.reasons import reason_lines
 from opfinder.render.where.trail import TrailDrawing
-from opfinder.render.where.wording import dtype_summary, node_marks, operator_summary, support_warnings
+from opfinder.render.where.wording import Marks, dtype_summary, operator_summary, support_warnings
 from opfinder.resolve.layers.fused_names import fused_name
 
 _WIDEST = 120
@@ -35,6 +35,7 @@ class _Hit(NamedTuple):
 def answer_lines(answer: Answer, options: ViewOptions) -> Iterator[Text]:
     options = options._replace(width=min(options.width, _WIDEST))
     hits = list(_hits(answer, options.everything))
+    marks = Marks()
     yield from _title(answer, options.width)
     for line in labelled("", support_warnings(answer), options.width, margin=0):
         line.stylize("bold red" if answer.unsupported else "yellow")
@@ -42,14 +43,14 @@ def answer_lines(answer: Answer, options: ViewOptions) -> Iterator[Text]:
     if raised := list(raised_lines(answer, options.width, options.everything)):
         yield from raised
         yield from [Text()] if hits else []
-    yield from _headline(hits, answer.source, options.width)
+    yield from _headline(hits, answer.source, options.width, marks)
     if answer.layers:
         yield Text()
         yield from layer_lines(answer, options.width)
         if not options.everything:  # the layers take the trail's place on the screen
             yield from labelled("note", answer.notes, options.width)
             return
-    drawing = TrailDrawing(answer.source, options, in_headline={identity(hit.node) for hit in hits})
+    drawing = TrailDrawing(answer.source, options, {identity(hit.node) for hit in hits}, marks)
     indent = "  " if options.everything and len(answer.nodes) > 1 else ""
     roots = [
         root for root in (answer.nodes if options.everything else _main_roots(answer)) if root.role != "raise"
@@ -101,7 +102,7 @@ def _best_and_its_arithmetic(nodes: Sequence[Node], device_count: int) -> Sequen
     return (best,)
 
 
-def _headline(hits: Sequence[_Hit], source: Source, width: int) -> Iterator[Text]:
+def _headline(hits: Sequence[_Hit], source: Source, width: int, marks: Marks) -> Iterator[Text]:
     margin = max((len(hit.devices) for hit in hits if len(hit.devices) <= LABEL_WIDTH), default=3)
     for devices, node in hits:
         if len(devices) > margin:
@@ -110,7 +111,7 @@ def _headline(hits: Sequence[_Hit], source: Source, width: int) -> Iterator[Text
         name = Text.assemble(
             (devices.ljust(margin + 1) if margin else "", "green"),
             (printable(node.name), "bold"),
-            (printable(node_marks(node)), "dim"),
+            (printable(marks.of(node)), "dim"),
         )
         yield from row(name, node_link(node, source), width)
 

@@ -12,7 +12,7 @@ from opfinder.render.styled import Text
 from opfinder.render.terminal import link, node_link, printable
 from opfinder.render.views import ViewOptions
 from opfinder.render.where.layout import clipped, row
-from opfinder.render.where.wording import dtype_summary, node_marks
+from opfinder.render.where.wording import Marks, dtype_summary, is_generated_binding
 
 
 class _Guides(NamedTuple):
@@ -29,8 +29,10 @@ _DISPATCHING_ROLES = ("op", "stub")
 class TrailDrawing:
     """Draws the main nodes of a trail, or with `everything` all of them."""
 
-    def __init__(self, source: Source, options: ViewOptions, in_headline: Collection[Identity]) -> None:
-        self._source, self._in_headline = source, in_headline
+    def __init__(
+        self, source: Source, options: ViewOptions, in_headline: Collection[Identity], marks: Marks
+    ) -> None:
+        self._source, self._in_headline, self._marks = source, in_headline, marks
         self._everything, self._width = options.everything, options.width
         self._guides = _UNICODE_GUIDES if options.is_unicode else _ASCII_GUIDES
 
@@ -40,6 +42,9 @@ class TrailDrawing:
         Only a fork indents, so that a long chain of calls keeps its room.
         """
         name, children = self._name_and_children(node)
+        if not self._everything and len(children) == 1 and is_generated_binding(node):
+            yield from self.lines(children[0], lead, indent, has_siblings)
+            return
         label = self._label(node, lead, name, has_siblings)
         # The short view names a call that it does not follow, and gives it no place.
         is_unfollowed_call = (
@@ -76,7 +81,7 @@ class TrailDrawing:
             label.append(f" [{','.join(node.devices)}]", "green")
         if node.note_kind == "repeated" and not self._everything:
             node = replace(node, note=None)  # the other mention may not be in the short view
-        return label.append(printable(node_marks(node)), "dim")
+        return label.append(printable(self._marks.of(node)), "dim")
 
     def _place(self, node: Node) -> Text:
         """The short view does not repeat a place that the headline gives."""

@@ -1,6 +1,7 @@
 """Short phrases about nodes, dtypes and operators, shared by the views of a lookup."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from opfinder.aten.names import OpName
 from opfinder.model import Answer, Node, Operator
@@ -28,6 +29,25 @@ def node_marks(node: Node) -> str:
     if node.note:
         marks.append(node.note)
     return f" ({'; '.join(marks)})" if marks else ""
+
+
+class Marks:
+    """The marks of the nodes on one screen. What "new" means is said at its first mention alone."""
+
+    def __init__(self) -> None:
+        self._explained: set[str] = set()
+
+    def of(self, node: Node) -> str:
+        if node.note and node.note.startswith("new; "):
+            if node.note in self._explained:
+                return node_marks(replace(node, note="new"))
+            self._explained.add(node.note)
+        return node_marks(node)
+
+
+def is_generated_binding(node: Node) -> bool:
+    """Whether a binding has only the place of its generator, which is the same for every operator."""
+    return node.role == "binding" and node.generated and (node.path or "").endswith(".py")
 
 
 def written_place(node: Node, span: str = "") -> str:

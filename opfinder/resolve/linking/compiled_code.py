@@ -16,7 +16,7 @@ from opfinder.resolve.values import Surprise
 
 NO_LINE = -1  # of a call that is read from machine code
 _WITHOUT_SOURCE = "new; the wheel has its name, and not its source"
-_WITHOUT_SYMBOL = "new, and not in this build's symbols, so the trail ends here"
+_WITHOUT_SYMBOL = "new; not in this build, so the trail ends here"
 
 
 class CompiledCode:

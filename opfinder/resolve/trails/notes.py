@@ -11,6 +11,7 @@ from opfinder.resolve.queries.start import Start
 from opfinder.resolve.ranking.keys import lacks_kernel
 from opfinder.resolve.ranking.main_way import main_way
 from opfinder.resolve.ranking.search import Search
+from opfinder.resolve.words import shared_words
 
 
 def key_notes(graph: Graph, start: Start, searches: dict[str, Search]) -> Iterator[str]:
@@ -36,9 +37,14 @@ def dtype_notes(dtype: str, answer: Mapping[str, Sequence[Node]]) -> Iterator[st
 
 
 def override_notes(graph: Graph, searches: Iterable[Search]) -> Iterator[str]:
-    """Names the Python code that can replace a kernel on the main way."""
-    operators = (step.name for search in searches for step in main_way(search) if step.role == "op")
-    for op in dict.fromkeys(operators):
-        for path, override in graph.catalog.overrides[op]:
-            kernel = f"{override.key} kernel".strip()
-            yield f"{path}:{override.line} can replace the {kernel} of {op} from Python"
+    """Names the Python code that can replace the kernel of the operator that was asked for."""
+    notes: dict[tuple[str, int], str] = {}
+    for search in searches:
+        for position, op in enumerate(step.name for step in main_way(search) if step.role == "op"):
+            is_asked_for = not position or shared_words(search.words.name, op)
+            for path, override in graph.catalog.overrides[op] if is_asked_for else ():
+                if override.key.lower() in ("", search.device):
+                    kernel = f"{override.key} kernel".strip()
+                    note = f"{path}:{override.line} can replace the {kernel} of {op} from Python"
+                    notes.setdefault((path, override.line), note)
+    yield from notes.values()

@@ -3,26 +3,31 @@
 from __future__ import annotations
 
 import gzip
+import io
 import os
 import re
 import zlib
-from codecs import BOM_UTF8
-from dataclasses import dataclass, replace
-from io import BytesIO
+from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 from opfinder.api import Finder
-from opfinder.aten.names import OpName
-from opfinder.errors import OpfinderError, UsageError
+from opfinder.errors import UsageError
 from opfinder.model import Node, Source
+from opfinder.profiles.attribution import Attribution
 from opfinder.profiles.chrome_trace import read_trace
-from opfinder.profiles.tables import read_table
-from opfinder.profiles.timings import Clock, Timing, Timings
-from opfinder.resolve.layers.fused_names import fused_name
-from opfinder.support.pasted import plain
+from opfinder.profiles.key_averages import read_key_averages
+from opfinder.profiles.nsight import read_nsight
+from opfinder.profiles.timings import Clock, Context, Timing, Timings
+from opfinder.profiles.trace_events import trace_events
+from opfinder.support.pasted import ordinary
 
-LARGEST_PROFILE = 2**30  # bytes, unpacked
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
+
+LARGEST_PROFILE = 2**32  # bytes, unpacked
+LARGEST_TABLE = 2**28  # characters; a table is read whole
 _GZIP = b"\x1f\x8b"
 _MOST_OPERATORS = 3
 
@@ -38,6 +43,11 @@ class Hotspot:
     operators_inferred: bool = False  # from the source, since the profile does not say which launched it
     source: Node | None = None
     note: str | None = None  # why there is no source, or how sure it is
+    # Of the costliest calls under its first operator, where a trace has them:
+    shapes: str | None = None
+    module: str | None = None
+    user_line: str | None = None
+    kernel_file: str | None = None  # of a Triton kernel, on the machine that ran the job
 
 
 @dataclass(frozen=True)
@@ -49,88 +59,101 @@ class Profile:
     names: int
     hotspots: tuple[Hotspot, ...]
     source: Source
+    notes: tuple[str, ...] = ()
 
 
 def profile(
     file: str | os.PathLike[str] | BinaryIO, *, top: int = 10, finder: Finder | None = None
 ) -> Profile:
-    """Reads a Chrome trace, a `key_averages()` table or Nsight's CSV, which may be gzipped."""
+    """Reads a Chrome trace, a `key_averages()` table or a report of Nsight, which may be gzipped."""
     if isinstance(file, str | os.PathLike):
         try:
             with Path(file).expanduser().open("rb") as stream:
                 return profile(stream, top=top, finder=finder)
         except OSError as error:
             raise UsageError(f"cannot read {file}: {error.strerror}") from None
-    timings = _timings(_unpacked(file))
-    finder = finder or Finder()
-    ranked = sorted(timings.by_name.values(), key=lambda timing: -timing.microseconds)
-    hotspots = tuple(_hotspot(timing, timings.clock, finder) for timing in ranked[:top])
-    total = sum(timing.microseconds for timing in ranked)
-    return Profile(timings.clock, total, len(ranked), hotspots, finder.source)
-
-
-def _unpacked(stream: BinaryIO) -> bytes:
-    data = _within_limit(stream)
-    if not data.startswith(_GZIP):
-        return data
     try:
-        return _within_limit(gzip.GzipFile(fileobj=BytesIO(data)))
+        timings = _timings(file)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise UsageError(f"the gzipped profile is damaged ({error}); export it again") from None
+        raise UsageError(f"the gzipped profile is damaged ({error}); copy it again") from None
+    finder = finder or Finder()
+    attribution = Attribution(finder)
+    ranked = sorted(timings.rows.values(), key=lambda timing: -timing.microseconds)
+    hotspots = tuple(_hotspot(timing, timings.clock, attribution) for timing in ranked[:top])
+    return Profile(timings.clock, timings.total, len(ranked), hotspots, finder.source, tuple(timings.notes))
 
 
-def _within_limit(stream: BinaryIO | gzip.GzipFile) -> bytes:
-    data = BytesIO()
-    while block := stream.read(2**24):
-        if data.tell() + len(block) > LARGEST_PROFILE:
+class _Limited(io.RawIOBase):
+    """A stream that refuses to give more than a profile may have."""
+
+    def __init__(self, stream: BinaryIO | gzip.GzipFile) -> None:
+        self._stream = stream
+        self._count = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: WriteableBuffer) -> int:
+        view = memoryview(buffer)
+        data = self._stream.read(len(view))
+        view[: len(data)] = data
+        self._count += len(data)
+        if self._count > LARGEST_PROFILE:
             raise UsageError(
-                f"the profile is over the limit of {LARGEST_PROFILE >> 20:,} MB; record fewer steps"
+                f"the profile is over the limit of {LARGEST_PROFILE >> 30} GB; record fewer steps"
             )
-        data.write(block)
-    return data.getvalue()
+        return len(data)
 
 
-def _timings(data: bytes) -> Timings:
-    data = data.removeprefix(BOM_UTF8)
-    if re.match(rb'\s*(?:\{\s*"|\[\s*[{\]])', data):
-        timings: Timings | None = read_trace(data)
-    else:
-        timings = read_table(plain(data.decode(errors="replace")))
+def _timings(file: BinaryIO) -> Timings:
+    data = io.BufferedReader(_Limited(file), 2**16)
+    if data.peek().startswith(_GZIP):
+        data = io.BufferedReader(_Limited(gzip.GzipFile(fileobj=data)), 2**16)
+    text = io.TextIOWrapper(data, encoding="utf-8-sig", errors="replace")
+    start = text.read(2**16)
+    timings = None
+    if re.match(r'\s*(?:\{\s*"|\[\s*[{\]])', start):
+        timings = read_trace(trace_events(start, text))
+    elif "\0" not in start:
+        table = start + text.read(LARGEST_TABLE - len(start))
+        if text.read(1):
+            raise UsageError(f"the table is over the limit of {LARGEST_TABLE >> 20} MB; give a summary")
+        lines = ordinary(table).split("\n")
+        timings = read_key_averages(lines) or read_nsight(lines)
     if not timings:
         raise UsageError(
-            "this is no Chrome trace, key_averages() table with its heading, or CSV of nsys or ncu in UTF-8"
+            "this is no Chrome trace, key_averages() table with its heading, or output of nsys stats "
+            "or ncu --csv in UTF-8"
         )
-    if not timings.by_name:
+    if not timings.rows:
         raise UsageError("the profile has no timed kernel or operator; record at least one step")
     return timings
 
 
-def _hotspot(timing: Timing, clock: Clock, finder: Finder) -> Hotspot:
-    launchers = sorted(timing.launched_by, key=lambda operator: -timing.launched_by[operator])
-    hotspot = Hotspot(timing.name, timing.microseconds, timing.calls, tuple(launchers[:_MOST_OPERATORS]))
-    device = "cuda" if clock == "device" else "cpu"
-    # A label of the user's own, such as `forward`, must not be taken for a function of that name.
-    is_pytorchs = "::" in timing.name or "Backward" in timing.name or fused_name(timing.name)
-    is_label = not is_pytorchs and (clock == "cpu" or re.fullmatch(r"[a-zA-Z][a-z ]*|.*#.*", timing.name))
-    for query in (*([] if is_label else [timing.name]), *launchers[:1]):
-        try:
-            answer = finder.where(query, [device], complete=False)
-        except OpfinderError:
-            continue
-        source = replace(
-            answer.best[0], children=(), inferred=answer.best[0].inferred or query != timing.name
-        )
-        is_fused = bool(fused_name(query))
-        names = [
-            operator.op for operator in answer.operators[: None if is_fused else 1]
-        ] or answer.reached_from
-        packets = tuple(dict.fromkeys(OpName.parse(name).packet if "::" in name else name for name in names))
-        is_own = bool(answer.operators) and query == timing.name
-        return replace(
-            hotspot,
-            operators=packets if is_fused else hotspot.operators or packets[:_MOST_OPERATORS],
-            operators_inferred=not hotspot.operators and not is_own,
-            source=source,
-            note=answer.notes[0] if (source.inferred or is_fused) and answer.notes else None,
-        )
-    return replace(hotspot, note="not in PyTorch's source")
+def _hotspot(timing: Timing, clock: Clock, attribution: Attribution) -> Hotspot:
+    by_operator = Counter[str]()
+    for context, time in timing.contexts.items():
+        by_operator[context.operator] += time
+    launchers = [operator for operator, _ in by_operator.most_common() if operator]
+    contexts = (context for context, _ in timing.contexts.most_common())
+    context = next((one for one in contexts if not launchers or one.operator == launchers[0]), Context())
+    if clock == "cpu":
+        found = attribution.of_operator(timing.name, "cuda" if timing.uses_gpu else "cpu")
+    else:
+        found = attribution.of_kernel(timing.name, context)
+    launchers = [operator for operator in launchers if operator != timing.name]
+    is_guess = found.is_guess and not launchers
+    operators = launchers[:_MOST_OPERATORS] if found.is_guess and launchers else found.operators
+    return Hotspot(
+        timing.name,
+        timing.microseconds,
+        timing.calls,
+        tuple(operators),
+        is_guess and bool(operators),
+        found.source,
+        found.note,
+        context.shapes or None,
+        context.module or None,
+        context.line or None,
+        context.kernel_file or None,
+    )

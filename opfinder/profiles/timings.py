@@ -1,9 +1,22 @@
-"""The time that a profile gives to each name."""
+"""The time that a profile gives to each name, and where each was launched from."""
 
+from collections import Counter
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 Clock = Literal["device", "cpu"]
+
+
+class Context(NamedTuple):
+    """What a trace shows around a launch. A field is empty if that was not recorded."""
+
+    operator: str = ""  # the innermost
+    outer_operator: str = ""  # the one that called it
+    shapes: str = ""  # of its inputs
+    kernel_file: str = ""  # of a Triton kernel
+    collective: str = ""  # such as `all_reduce`
+    module: str = ""
+    line: str = ""  # the user's innermost function
 
 
 @dataclass
@@ -13,7 +26,8 @@ class Timing:
     name: str
     microseconds: float = 0.0
     calls: int = 0
-    launched_by: dict[str, float] = field(default_factory=dict)  # the time under each operator
+    contexts: Counter[Context] = field(default_factory=Counter)  # the nanoseconds under each
+    uses_gpu: bool = False  # it is an operator that launches kernels
 
 
 class Timings:
@@ -21,11 +35,20 @@ class Timings:
 
     def __init__(self, clock: Clock) -> None:
         self.clock = clock
-        self.by_name: dict[str, Timing] = {}
+        self.rows: dict[tuple[str, int], Timing] = {}
+        self.stated_total = 0.0  # a table that leaves rows out still has the total of all
+        self.notes: list[str] = []
 
-    def add(self, name: str, microseconds: float, calls: int = 1, operator: str = "") -> None:
-        timing = self.by_name.setdefault(name, Timing(name))
+    def add(self, name: str, microseconds: float, calls: int = 1, context: Context | None = None) -> Timing:
+        """Names that a table has cut short stay apart, since they may be different kernels."""
+        key = (name, len(self.rows) if name.endswith("...") else 0)
+        timing = self.rows.get(key) or self.rows.setdefault(key, Timing(name))
         timing.microseconds += microseconds
         timing.calls += calls
-        if operator:
-            timing.launched_by[operator] = timing.launched_by.get(operator, 0) + microseconds
+        if context:
+            timing.contexts[context] += round(1000 * microseconds)
+        return timing
+
+    @property
+    def total(self) -> float:
+        return self.stated_total or sum(timing.microseconds for timing in self.rows.values())

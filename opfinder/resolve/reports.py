@@ -95,11 +95,13 @@ class Reports:
         tried = []
         for message in report.messages:
             is_lesser = message.is_warning > first.is_warning or message.is_aftermath > first.is_aftermath
-            if is_lesser and (first.exception or first.is_assertion):
+            if is_lesser and (first.exception or first.wrappers or first.is_assertion):
                 break
             message = message._replace(frames=(*map(self._moved, message.frames[:2]), *message.frames[2:]))
             call = FailingCall(self._graph, self._starts, message, report)
             part, sites = self._sites.find(message, call)
+            if not sites or sites[0].doubt:
+                sites = self._quoted_raise(message) or sites
             tried.append(_Found(message, part.text, sites, call))
             if message.is_assertion or (sites and not sites[0].doubt):
                 return tried[-1]
@@ -114,6 +116,18 @@ class Reports:
                 return frame._replace(line=same[0])
         return frame
 
+    def _quoted_raise(self, message: Message) -> list[Site]:
+        """The `raise` or `assert` that a traceback ends at, if this source has its code in that function."""
+        for frame in message.frames[:1] if not message.is_aftermath else ():
+            for path in indexed_paths(self._graph, frame)[:1] if origin.is_raised_at(frame, message) else ():
+                quoted = [
+                    line.strip() for line in self._nodes.source_lines(path)[frame.line - 1 : frame.line]
+                ]
+                step = definition_at(self._graph, path, frame.line)
+                if quoted == [frame.code] and step and last_name(step.name) == frame.function:
+                    return [Site(path, frame.line, frame.line, frame.function)]
+        return []
+
     def _without_site(self, found: _Found, report: Report) -> Raised:
         """An answer from what else the message holds: a name, a place, or its frames."""
         message = found.message
@@ -126,7 +140,11 @@ class Reports:
             node = replace(node, condition=message.text, inferred=True, note="as the paste gives it")
             note = f"the source of PyTorch {self._version} at hand lacks this assertion; {_FETCH}"
             return Raised(failure, (node,), trail=(node,), notes=(note,))
-        is_outside = origin.outside_frame(message) or (message.is_assertion and named)
+        is_outside = (
+            origin.foreign_raiser(message)
+            or origin.outside_frame(message)
+            or (message.is_assertion and named)
+        )
         if not is_outside:
             try:
                 start = self._starts.find(
@@ -153,7 +171,7 @@ class Reports:
         if frame := origin.outside_frame(message):
             call = f": {frame.code[:_LONGEST_QUOTE]}" if frame.code else ""
             return f"{quoted} came out of {frame}{call}; {self._unmatched(message, report)}; {_FETCH}"
-        if message.exception or message.is_assertion:
+        if message.exception or message.wrappers or message.is_assertion:
             return f"{quoted}: {self._unmatched(message, report)}; {_FETCH}"
         if report.lines > 1:
             return (
@@ -165,7 +183,7 @@ class Reports:
     def _unmatched(self, message: Message, report: Report) -> str:
         if message.is_aftermath:
             return "it only says that something else failed, whose error is not in the paste"
-        if not message.exception and not message.is_assertion and report.lines > 1:
+        if not (message.exception or message.wrappers or message.is_assertion) and report.lines > 1:
             return "no exception was found in the paste"
         if not message.text:
             return "it has no message"
@@ -173,7 +191,7 @@ class Reports:
 
     def _failure(self, found: _Found, report: Report, path: str = "") -> Failure:
         message, line = found.message, found.call.user_line
-        is_whole = message.exception or message.is_assertion
+        is_whole = message.exception or message.wrappers or message.is_assertion
         heading = (message if is_whole else message._replace(text=found.text)).heading
         if not is_whole and not found.sites and report.lines > 1:  # its first line may be anything
             heading = f"a log of {report.lines:,} lines"

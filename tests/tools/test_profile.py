@@ -31,6 +31,28 @@ aten::addmm  90.00%  1.2ms  300.000us  85.71%  2
 Self CPU time total: 1.3ms
 """
 NSYS = f'Processing...\nTime (%),Total Time (ns),Instances,Name\n85.7,300000,2,{GEMM}\n14.3,50000,1,"{ADD}"\n'
+NSYS_REPORTS = f"""
+Time (%),Total Time (ns),Instances,Style,Range
+100.0,700000,1,PushPop,step
+Time (%),Total Time (ns),Num Calls,Name
+100.0,9000000,4,sem_wait
+{NSYS}
+Time (%),Total Time (ns),Instances,Category,Operation
+50.0,500000,1,CUDA_API,cudaFree
+42.8,300000,2,CUDA_KERNEL,{GEMM}
+"""
+NSYS_TEXT = f"""
+ Time (%)  Total Time (ns)  Num Calls     Name
+ --------  ---------------  ---------  ----------
+    100.0        9,000,000          4  cudaMalloc
+
+ ** CUDA GPU Kernel Summary (cuda_gpu_kern_sum):
+
+ Time (%)  Total Time (ns)  Instances     Name
+ --------  ---------------  ---------  ----------
+     85.7          300,000          2  {GEMM}
+     14.3           50,000          1  {ADD[:88]}\u2026
+"""
 NCU = f"""==PROF== Connected
 "ID","Kernel Name","Metric Name","Metric Unit","Metric Value"
 "0","{GEMM}","Duration","nsecond","200,000"
@@ -54,8 +76,12 @@ def finder():
         TABLE.replace("\n", "\r\n[rank0]: ").encode("utf-8-sig"),
         NSYS.encode(),
         NCU.encode(),
+        NSYS_REPORTS.encode(),
+        NSYS_TEXT.encode(),
+        NSYS.replace(",", ";", 9).encode(),
+        TABLE.replace("\n", "\n(Worker pid=7) ").encode(),
     ],
-    ids=["trace", "gzipped", "table", "logged table", "nsys", "ncu"],
+    ids=["trace", "gzipped", "table", "logged table", "nsys", "ncu", "reports", "text", "semicolons", "ray"],
 )
 def test_every_format_gives_the_same_kernels(finder, data):
     found = opfinder.profile(io.BytesIO(data), finder=finder)
@@ -93,6 +119,12 @@ def test_a_real_trace_and_its_table_agree(finder, tmp_path, cli):
         (NSYS.replace("300000", "3 lakh").encode(), "in place of a number"),
         (TABLE.replace("  90.00%  1.2ms", "\n  90.00%  1.2ms").encode(), "without wrapping"),
         (b'{"traceEvents": []}', "no timed kernel"),
+        (b'{"cells": []}', "no traceEvents"),
+        (b'[{"ph": "X", "name": "a", "dur": "long"}]', "not torch.profiler's"),
+        (NCU.replace(',"Metric Unit"', "").encode(), "no column Metric Unit"),
+        (b"Name," + b"a" * 200_000, "no Chrome trace"),
+        (b"Total Time (ns),Num Calls,Name\n5,1,poll", "no work on the GPU"),
+        (NSYS.replace(f'"{ADD}"', ADD).encode(), "does not have 4 cells"),
     ],
 )
 def test_a_bad_profile_names_its_fault(finder, data, cause):

@@ -7,7 +7,7 @@ from opfinder.profiles.hotspots import Hotspot, Profile
 from opfinder.render.json import node_json, source_json
 from opfinder.render.styled import Text
 from opfinder.render.terminal import node_link, printable, version_heading
-from opfinder.render.where.layout import clipped, row
+from opfinder.render.where.layout import clipped, labelled, row
 from opfinder.render.where.wording import node_marks
 
 _INDENT = " " * 7
@@ -29,6 +29,7 @@ def profile_lines(profile: Profile, width: int) -> Iterator[Text]:
     if hidden := profile.names - len(profile.hotspots):
         yield Text()
         yield Text(f"and {hidden:,} more; --all shows up to 100", "dim")
+    yield from [Text(), *labelled("note", profile.notes, width, len(_INDENT))] if profile.notes else []
 
 
 def profile_json(profile: Profile) -> dict[str, Any]:
@@ -43,8 +44,17 @@ def _details(hotspot: Hotspot, profile: Profile, width: int) -> Iterator[Text]:
     if node := hotspot.source:
         name = Text.assemble(_INDENT, printable(node.name), (printable(node_marks(node)), "dim"))
         yield from row(name, node_link(node, profile.source), width)
-    elif hotspot.note:
-        yield Text(_INDENT + hotspot.note, "dim")
+    called_from = ", ".join(filter(None, (hotspot.module, hotspot.user_line)))
+    is_said = node and (not hotspot.note or (node.note and node.note in hotspot.note))
+    remarks = {
+        "": None if is_said else hotspot.note,
+        "top caller ": called_from,
+        "top shapes ": hotspot.shapes,
+    }
+    for label, remark in remarks.items():
+        yield from [Text.assemble(_INDENT, clipped(label + remark, width - len(_INDENT)))] if remark else []
+    if hotspot.kernel_file:  # a path stays whole
+        yield Text.assemble(_INDENT, (printable(hotspot.kernel_file), "cyan"))
 
 
 def _duration(microseconds: float) -> str:

@@ -5,7 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
-_FUSED = re.compile(r"(?:graph_\d+_)?(?:triton_[a-z]{3}|cpp|mps)_fused_(\w{1,1000})_\d+\b")
+_FUSED = re.compile(
+    r"(?:graph_\d+_)?(?:triton_[a-z]{3}|cpp|mps)_fused_(\w{1,1000}?)"
+    r"(?:_\d+(?:_0d[\dcde]*)?\b|_?[a-z\d]*\.\.\.)"  # its number, an older Triton's suffix, or a table's cut
+)
 _LONGEST_NAME = 10  # in words
 
 

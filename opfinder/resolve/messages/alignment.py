@@ -5,6 +5,7 @@ The unit of a score is one word that both have.
 
 from __future__ import annotations
 
+import re
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from opfinder.indexers.messages import (
     OPTIONAL_END,
     OPTIONAL_START,
     REFERENCE,
+    WORD,
     pair_hash,
     word_hash,
     words,
@@ -65,6 +67,7 @@ class PastedWords:
 
     def __init__(self, text: str) -> None:
         self._words = words(text)[:_MOST_WORDS]
+        self._text = text
         self._letters_before = [0, *accumulate(word.isalpha() for word in self._words)]
         self._positions: dict[str, list[int]] = {}
         hashes = [*enumerate(pair_hash(*pair) for pair in pairwise(self._words))]
@@ -88,7 +91,19 @@ class PastedWords:
                 for position in self._positions.get(run.hash, ())[:_MOST_REPEATS]
             ]
         best = max((self._ended(*chain, runs[-1]) for chain in chains), default=None)
-        return best if best and self._is_convincing(best) else None
+        if not best or self._is_convincing(best):
+            return best
+        return best if self._is_label(best) else None
+
+    def _is_label(self, found: Alignment) -> bool:
+        """Whether a few words open the paste, and a library's text follows: `cuDNN Frontend error: ...`.
+
+        They have to hold a name, such as `CUDA` or `PytorchStreamReader`, which no chance phrase has.
+        """
+        if found.is_weak or found.skipped or not found.ends_together or found.shared < 2:
+            return False
+        opening = " ".join(WORD.findall(self._text[:200])[: found.shared])
+        return bool(re.search(r"[A-Za-z][A-Z]", opening))
 
     def _extended(
         self, chains: list[tuple[Alignment, _Run, int]], run: _Run, position: int, length: int
@@ -127,10 +142,6 @@ class PastedWords:
     def _is_convincing(self, found: Alignment) -> bool:
         told = min(self._letters_before[-1], _WORDS_THAT_TELL)
         if not found.differing:
-            if (
-                found.shared >= 3 and found.ends_together and not found.skipped
-            ):  # a label, then a library's text
-                return True
             return found.shared >= FEWEST_FOR_A_LOOSE_MATCH or (
                 found.shared >= 2 and 3 * found.shared >= told
             )

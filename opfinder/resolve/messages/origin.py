@@ -32,23 +32,31 @@ def makes_exception(frame: Location) -> bool:
     return bool(re.match(_NEW_EXCEPTION, frame.code))
 
 
+def is_raised_at(frame: Location, message: Message) -> bool:
+    """Whether a frame's line makes this very exception, and not a wrapper around it."""
+    own = "assert" if message.exception == "AssertionError" else "raise " + message.exception
+    names_it = frame.code.startswith(own) or f".{message.exception}(" in frame.code
+    return makes_exception(frame) and (not message.wrappers or bool(message.exception and names_it))
+
+
 def outside_frame(message: Message) -> Location | None:
     """The innermost frame, if it is not PyTorch's and nothing says that the error came from further in."""
     frame = message.frames[0] if message.frames else None
-    is_relayed = (
-        frame and (message.wrappers or re.match(r"raise\b", frame.code)) and not makes_exception(frame)
-    )
-    return frame if frame and frame.is_frame and frame.package != "torch" and not is_relayed else None
+    if not frame or not frame.is_frame or frame.package == "torch":
+        return None
+    is_relayed = message.wrappers or re.match(r"raise\b", frame.code)
+    return frame if is_raised_at(frame, message) or not is_relayed else None
 
 
 def foreign_raiser(message: Message) -> Location | None:
-    """The frame outside PyTorch that is shown to have raised the exception."""
+    """The place outside PyTorch that is shown to have raised the exception."""
+    for named in message.frames[:1]:
+        if not named.is_frame and "third_party/" in named.path:
+            return named
     if not (frame := outside_frame(message)):
         return None
-    if makes_exception(frame):
-        return None if message.wrappers else frame
     is_pythons = re.fullmatch(_NEVER_FROM_CPP, message.exception) or is_about_builtins(message)
-    return frame if is_pythons else None
+    return frame if is_pythons or makes_exception(frame) else None
 
 
 def may_relay(frame: Location) -> bool:

@@ -26,6 +26,7 @@ _NO_FRAME = Reason("Python code that no frame is in", -3.0)
 _FUNCTION_NAMED = Reason("its function is named", 1.5)
 _REACHED = Reason("the failing call reaches it", 1.2)
 _REACHED_EARLY = Reason("by a likely path", 0.3)
+_OTHER_RANK = Reason("for a number of dimensions that is not named", -0.1)
 _SHARED_WORD = Reason("its name has a pasted word", 0.15)
 _OTHER_EXCEPTION = Reason("another type of exception", -0.6)
 _ITS_DEVICE = Reason("its device is named", 0.4)
@@ -35,8 +36,10 @@ _OTHER_KIND = Reason("for a kind of tensor that is not named", -0.5)
 _TRACED_COPY = Reason("a copy that tracing uses, and the call was traced", 0.9)
 _UNUSED_COPY = Reason("a copy for tracing or another frontend", -0.9)
 _SHARED_CODE = Reason("many operators pass it", 0.35)  # more than two words of a name
+_MACRO_NAMES_PLACE = Reason("a macro, and the message names the place of its use", 4.0)
 _NO_THROW = Reason("a macro's body, or only text", -0.1)
 _SPELLED_OUT = Reason("it only spells out a value", -1.0)
+_ONLY_A_VALUE = Reason("its text is a value in another message", -1.0)
 _MUCH_USED = Reason("its operator is much used", 0.001)
 _SAME_FILE = Reason("its file has an equal place", -1e-9)
 
@@ -93,7 +96,9 @@ class Ranker:
         """The best first. `reached` has the cost of each function that the failing call reaches."""
         reached = reached or {}
         scored = [Scored(match, tuple(self._features(match, reached))) for match in matches]
-        scored = sorted(self._without_spelled_values(scored), key=lambda one: -one.score)
+        scored = sorted(
+            _behind_their_thrower(list(self._without_spelled_values(scored))), key=lambda one: -one.score
+        )
         equals = Counter[tuple[str, float]]()
         for at, (match, reasons) in enumerate(scored):  # so that the first few show different files
             key = (match.path, scored[at].score)
@@ -103,7 +108,7 @@ class Ranker:
 
     def exception_differs(self, match: Match) -> bool:
         given, stored = self._message.exception, match.message
-        if not given or stored.kind is MessageKind.TEXT:
+        if not given.isidentifier() or stored.kind is MessageKind.TEXT:
             return False
         if self._message.is_warning or stored.kind is MessageKind.WARNING:
             return self._message.is_warning != (stored.kind is MessageKind.WARNING)
@@ -116,13 +121,17 @@ class Ranker:
         yield from self._kind_features(match.path, function)
         if function in self._named_functions - {""} or (function in self._names and "_" in function):
             yield _FUNCTION_NAMED
-        if (cost := reached.get((match.path, function))) is not None:
+        if (cost := _cost_of(match.path, function, reached)) is not None:
             yield _REACHED
             yield from _part(_REACHED_EARLY, 10 / (10 + cost))
         yield from _part(_SHARED_WORD, len(words_of(function) & self._words))
         if self.exception_differs(match):
             yield _OTHER_EXCEPTION
-        if stored.is_in_macro or stored.kind is MessageKind.TEXT:
+        if stored.is_in_macro and any(
+            f"{frame.path}:" in self._message.text for frame in self._message.frames[:1]
+        ):
+            yield _MACRO_NAMES_PLACE
+        elif stored.is_in_macro or stored.kind is MessageKind.TEXT:
             yield _NO_THROW
         if uses := self._uses(function):
             yield from _part(_MUCH_USED, uses / (uses + 100))
@@ -145,6 +154,8 @@ class Ranker:
         device = device_of_path(path)
         if device not in ("", "cpu"):
             yield _ITS_DEVICE if device in self._lowered else _OTHER_DEVICE
+        if (dimensions := re.search(r"\dd", function)) and dimensions[0] not in self._lowered:
+            yield _OTHER_RANK
         if self._is_traced and re.match(_FOR_FAKE_TENSORS, path):
             yield _TRACED_COPY
             return
@@ -175,6 +186,32 @@ def is_in_file(frame: Location, path: str) -> bool:
     if not frame.is_frame and (not path.endswith(".py") or "/" not in frame.path):
         return basename(frame.path) == basename(path)
     return f"/{frame.path}".endswith("/" + path.lstrip("/"))
+
+
+def _behind_their_thrower(scored: list[Scored]) -> Iterator[Scored]:
+    """A message may list texts that other lines put together. The line that throws them all comes first."""
+    openers = [
+        one
+        for one in scored
+        if not (one.match.alignment.is_weak or one.match.alignment.skipped)
+        and one.match.alignment.shared >= 5
+    ]
+    opener = max(openers, key=lambda one: one.score, default=None)
+    for one in scored:
+        is_listed = opener and one.match.alignment.skipped >= 5 and one.match.message.kind is MessageKind.TEXT
+        excess = one.score - opener.score + 1 if opener and is_listed else 0
+        yield Scored(one.match, (*one.reasons, *_part(_ONLY_A_VALUE, max(excess, 0))))
+
+
+def _cost_of(path: str, function: str, reached: Mapping[tuple[str, str], float]) -> float | None:
+    """A helper may lie beyond the search. It counts if it is named after a reached function of its file."""
+    if (path, function) in reached:
+        return reached[path, function]
+    stems = (function[: underscore.start()] for underscore in re.finditer("_", function))
+    names = {
+        re.sub(r"_(?:symint|cpu|cuda)$", "", name): cost for (at, name), cost in reached.items() if at == path
+    }
+    return next((names[stem] + 1 for stem in stems if "_" in stem and stem in names), None)
 
 
 def _is_helper(frame: Location) -> bool:

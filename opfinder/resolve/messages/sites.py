@@ -26,6 +26,10 @@ _MARGIN = 3.0  # a place that scores so much less than the best is another messa
 _CLOSE = 1.5
 _MOST_SEARCHED_WORDS = 24
 _MOST_QUOTES = 6
+_OF_OWN_CHECKS = ("ValueError", "TypeError", "AssertionError", "KeyError")  # they seldom wrap another error
+# A plain check's error may arrive as any of these, depending on the version.
+_ANY_CHECK_THROWS = r"(?:Runtime|Accelerator|OutOfMemory|Dist\w*)Error"
+_NEAR_LINES = 15
 _QUOTED_WITHIN = 400  # characters from the message's start
 
 
@@ -65,7 +69,7 @@ class Sites:
             weak = (message, self._by_words(message, call))
             if weak[1] and not weak[1][0].doubt:
                 return weak
-        if not raiser or not message.exception.endswith(("ValueError", "TypeError", "AssertionError")):
+        if not raiser or (raiser.is_frame and message.exception not in _OF_OWN_CHECKS):
             for part in _parts(message, is_own=not raiser):
                 ranked = [one for one in self._ranked(part) if _starts_it(one.match, part, message)]
                 sites = self._sites(part, ranked, call)
@@ -125,19 +129,21 @@ class Sites:
     def _by_place(self, message: Message) -> list[Site]:
         """For unknown words, the check at the place that the message names, or that its last frame is at."""
         frame = message.frames[0] if message.frames else Location("")
-        if not frame.function or (frame.is_frame and (message.wrappers or not origin.makes_exception(frame))):
+        if not frame.line or (frame.is_frame and not origin.is_raised_at(frame, message)):
             return []
         found = [
-            (path, stored)
+            (max(stored.line - frame.line, frame.line - stored.end_line, 0), path, stored)
             for path in indexed_paths(self._graph, frame)[:1]
             for stored in self._messages.in_file(path)
-            if last_name(stored.owner) == frame.function and stored.kind is not MessageKind.WARNING
+            if frame.function in (last_name(stored.owner), "")
+            and (stored.kind is MessageKind.WARNING) == message.is_warning
         ]
-        exact = [(path, stored) for path, stored in found if stored.line <= frame.line <= stored.end_line]
-        if not exact and (not found or not message.text):  # a bare `assert` is not among the messages
+        if not found:
             return []
-        path, stored = min(exact or found, key=lambda pair: abs(pair[1].line - frame.line))
-        return [_site(path, stored, "" if exact else _BY_PLACE)]
+        distance, path, stored = min(found, key=lambda one: one[0])
+        if (distance and not message.text) or (distance > _NEAR_LINES and not frame.function):
+            return []  # a bare `assert` is not among the messages
+        return [_site(path, stored, _BY_PLACE if distance or not frame.function else "")]
 
     def _count_uses(self, function: str) -> int:
         name = function
@@ -209,4 +215,8 @@ def _is_possible(match: Match, message: Message, ranker: Ranker) -> bool:
     if _lacks_its_frame(match, message) and not (is_long and not match.alignment.is_weak):
         return False
     is_sure = is_long and not match.alignment.is_weak
-    return is_sure or message.exception == "RuntimeError" or not ranker.exception_differs(match)
+    return (
+        is_sure
+        or bool(re.fullmatch(_ANY_CHECK_THROWS, message.exception))
+        or not ranker.exception_differs(match)
+    )

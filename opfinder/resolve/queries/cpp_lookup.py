@@ -22,7 +22,7 @@ MOST_DEFINITIONS: Final = 8
 _MOST_NAMES = 40
 # The names that the generator gives to the loops around a ufunc.
 _UFUNC_LOOPS = (r"CUDAFunctor(?:OnSelf|OnOther)?_(\w+)", r"ufunc_(\w+?)(?:_CPU|_CUDA)?", r"(\w+)_kernel")
-_SHARED_LOOP = re.compile(r"elementwise_kernel|apply_kernel|^gpu_\w*kernel")
+_SHARED_LOOP = re.compile(r"elementwise_\w*kernel|apply_kernel|^gpu_\w*kernel")
 _CAPABILITY_NAMESPACE = re.compile(r"DEFAULT|AVX\w+|CPU_\w+|")
 
 

@@ -28,7 +28,10 @@ _LOCATION = (
 _OPERATOR = r"(?s)(\w+::\w+(?:\.\w+)?)\s*(?:\(.*)?"
 _CPP_NAME = r"[A-Za-z_]\w*(?:::[A-Za-z_]\w*)*"
 _ANONYMOUS = r"(?:\(anonymous namespace\)|<unnamed>|\{anonymous\}|_GLOBAL__N_\w*)::"
-_CPP_SIGNATURE = r"(?s)void\s+\w|[\w:]+<.*>\s*(?:\(.*)?$|(?:\w+ )?\w+::[\w:~]+[(<]"
+_CPP_SIGNATURE = (
+    r"(?s)void\s+\w|[\w:]+<.*>\s*(?:\(.*)?$|(?:\w+ )?\w+::[\w:~]+[(<]"
+    r"|\w+\(\w+(?: const)? ?\*[,)]|Memcpy \w+ \("
+)
 # The columns after a name in a profiler's table.
 _MEASURE = r"-?[\d.,]+(?:%|[mun]?s| ?[KMG]?[bB])?|\[.*|--"
 _PROSE = r"(?:^|\s)[A-Za-z]+:?,? [A-Za-z]+,? [A-Za-z\d'\"(\[]"

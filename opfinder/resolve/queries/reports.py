@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-_PACKAGE = r"/(?:site|dist)-packages/(\w+)"
+_PACKAGE = r"(?:site-packages|dist-packages|third_party)/(\w+)"
 _STANDARD_LIBRARY = r"(?i)/lib(?:64)?/python[\d.]+t?/|/python[\d.]*/lib/|^<frozen|/bin/[\w-]+$"
 _GENERATED = r"/torchinductor_|/torch_compile_cache/|^<eval_with_key>"
 
@@ -40,7 +40,7 @@ class Message(NamedTuple):
     """One exception, warning or failed assertion."""
 
     text: str  # with its line breaks
-    exception: str = ""  # the type's name, without its module; empty if the log does not give it
+    exception: str = ""  # the type's name without its module, or `what()` for C++; empty if it is unknown
     frames: tuple[Location, ...] = ()  # innermost first; a place that the message names comes before them
     is_assertion: bool = False  # of a GPU kernel; the text is its condition
     symbols: tuple[str, ...] = ()  # the functions of its C++ stack, innermost first
@@ -58,7 +58,7 @@ class Message(NamedTuple):
     @property
     def is_certain(self) -> bool:
         """Whether it is more than a line that a logger marked as an error, which may hold anything."""
-        return bool(self.exception or self.frames or self.is_assertion)
+        return bool(self.exception or self.wrappers or self.frames or self.is_assertion)
 
     @property
     def python_frames(self) -> list[Location]:

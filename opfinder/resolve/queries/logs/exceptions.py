@@ -102,7 +102,7 @@ class _Stream:
                 Message(found["condition"], frames=place, is_assertion=True, stream=self._name)
             )
         elif text.startswith("what():"):
-            self._open(Message(text.removeprefix("what():").strip(), "RuntimeError"), line, "")
+            self._open(Message(text.removeprefix("what():").strip(), "what()"), line, "")
         elif start and (
             not self._open_lines or not start.start() or not text[: start.start()][-2:-1].isalpha()
         ):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from typing import Final
 
 from opfinder.resolve.queries.reports import Location
@@ -24,10 +25,11 @@ _FRAME = r'File "[^"]{1,400}", line \d'
 _LANDMARK = rf"{HEADER}|{CHAIN}|{_FRAME}|frame #\d+: |what\(\): |terminate called |Exception raised from "
 _PYTHON_FRAMES = (
     r'File "(?P<path>[^"]+)", line (?P<line>\d{1,9})(?:,? in (?P<function>[\w<>.]+))?',
-    r"File (?P<path>\S+\.py):(?P<line>\d{1,9})(?:, in (?P<function>[\w<>.]+))?",  # IPython
+    r"File (?P<path>[^\"]+?\.py|<string>):(?P<line>\d{1,9})(?:, in (?P<function>[\w<>.]+))?",  # IPython
     r"(?P<path>Cell) In ?\[\d+\], line (?P<line>\d{1,9})(?:, in (?P<function>\w+))?",
-    r"(?P<path>\S+\.py):(?P<line>\d{1,9})(?::$|:? in (?P<function>[\w<>]+)$)",  # pytest and rich
-    r"(?P<path>\S+\.py|<ipython-input-[\w-]+>) in (?P<function>[\w<>]+)(?:\(|$)(?P<line>)",  # older IPython
+    r"(?P<path>\S+\.py):(?P<line>\d{1,9}):(?: in (?P<function>[\w<>]+))?$",  # pytest
+    r"(?P<path>(?:[/~]|\w:).*\.py|\S+\.py):(?P<line>\d{1,9}) ?in ?(?P<function>[\w<>]+)$",  # rich
+    r"(?P<path>\S+\.py|<ipython-input-[\w-]+>) in (?P<function>[\w<>]+)(?:\(| line|$)(?P<line>)",  # Colab
 )
 _NATIVE_FRAME = r"(?:frame #\d+: |#\d+ +(?:0x[0-9a-f]+ in )?(?=[\w(]\S*(?:::|.* \()))(?P<symbol>.*)"
 # Where Python prints an exception, any class's name may stand: `queue.Empty`, `KeyboardInterrupt`.
@@ -44,7 +46,7 @@ _LONGEST_LINE = 4000
 def plain_lines(text: str) -> list[LogLine]:
     """The lines of a log, without prefixes, markup and boxes, and with the breaks that were lost put back."""
     lines = [part[:_LONGEST_LINE] for line in text.split("\n") for part in _unfolded(line)]
-    return [line._replace(text=_unmarked(line.text)) for line in log_lines(lines, _LANDMARK)]
+    return [line._replace(text=_unmarked(line.text)) for line in _unboxed(log_lines(lines, _LANDMARK))]
 
 
 def python_frame(line: str) -> Location | None:
@@ -92,10 +94,23 @@ def _unfolded(line: str) -> list[str]:
     return [line]
 
 
+def _unboxed(lines: list[LogLine]) -> Iterator[LogLine]:
+    """The lines without the box around rich's traceback, in which a long path is wrapped."""
+    start = ""
+    for line in lines:
+        if not (
+            found := re.search(r"\u2502(.*)\u2502\s*$", line.text) if "\u2502" in line.text[:80] else None
+        ):
+            yield line
+            continue
+        text = start + found[1].strip()
+        is_cut = re.match(r"[/~]|\w:", text) and not python_frame(text) and len(text) < _LONGEST_LINE
+        start = text if is_cut and found[1].strip() else ""
+        yield line._replace(text="" if start else text)
+
+
 def _unmarked(line: str) -> str:
     line = line.rstrip()
-    if line.startswith(("\u2502", " \u2502")):  # the box around rich's traceback
-        line = line.strip("\u2502 ")
     if "](" in line or "**" in line or "[repeated" in line:
         line = re.sub(_MARKUP, r"\1", line)
     return line

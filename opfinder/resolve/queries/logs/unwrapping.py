@@ -9,7 +9,7 @@ from opfinder.resolve.queries.reports import Message
 
 # An exception's name within a message: as Python prints it, or as `repr` does.
 _PRINTED = rf"(?:^|(?<=:\n)|(?<=: )|(?<=:\n\n)){TYPE}: "
-_REPR = rf"""(?s){TYPE}\((?P<quote>['"])(?P<text>.+?)(?:(?<!\\)(?P=quote),?\)|$)"""
+_REPR = rf"""{TYPE}\((?P<quote>['"])(?P<text>.+?)(?:(?<!\\)(?P=quote),?\)|(?=\n)|$)"""
 # Wrappers that give the inner message without its type.
 _CARRIERS = (
     r"(?s)^Failed running call_\w+ .*?\}\):\s*",  # Dynamo, on fake tensors
@@ -24,14 +24,15 @@ _FOOTERS = (
 )
 # What the check macros print around a message, with any place that they name.
 _BOILERPLATE = (
-    rf'INTERNAL ASSERT FAILED at\s+"?(?P<path>{SOURCE_FILE})"?:(?P<line>\d+),? ?'
+    rf'INTERNAL ASSERT FAILED at\s+"?(?P<path>{SOURCE_FILE})"?:(?P<line>\d{{1,9}}),? ?'
     r"(?:please report a bug to PyTorch.)?",
-    rf"\[enforce fail at (?P<path>{SOURCE_FILE}):(?P<line>\d+)\](?: \.)?",
-    rf"(?s)\(Triggered internally at\s+(?P<path>{SOURCE_FILE}):(?P<line>\d+)\.?\)?.*",
+    rf"^\[(?P<path>{SOURCE_FILE}):(?P<line>\d{{1,9}})\]",
+    rf"\[enforce fail at (?P<path>{SOURCE_FILE}):(?P<line>\d{{1,9}})\](?: \.)?",
+    rf"(?s)\(Triggered internally at\s+(?P<path>{SOURCE_FILE}):(?P<line>\d{{1,9}})\.?\)?.*",
     r"^Expected (?=.* to be true, but got false)",
     r"to be true, but got false\.(?:\s*\(Could this error message be improved[^)]*\)?)?",
 )
-_OWN_PLACE = rf"(?<![^\s\[(])(?P<path>{SOURCE_FILE}):(?P<line>\d+)"  # from `__FILE__` and `__LINE__`
+_OWN_PLACE = rf"(?<![^\s\[(])(?P<path>{SOURCE_FILE}):(?P<line>\d{{1,9}})"  # from `__FILE__` and `__LINE__`
 _LONGEST_MESSAGE = 1500  # characters; the rest adds nothing to a match
 _MOST_WRAPPERS = 6
 
@@ -68,7 +69,7 @@ def _carried(message: Message) -> Message | None:
         return None
     if (found := re.search(_PRINTED, text)) and text.count("\n", 0, found.start()) <= 2:
         return message._replace(text=text[found.end() :], exception=found["type"])
-    if found := re.search(_REPR, text.partition("\n")[0]):
+    if found := re.search(_REPR, text.partition("\n")[0]) or re.search(f": got {_REPR}", text):
         inner = re.sub(
             r"""\\([n'"])""", lambda escape: "\n" if escape[1] == "n" else escape[1], found["text"]
         )

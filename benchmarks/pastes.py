@@ -23,17 +23,23 @@ def paste_seconds(characters: int) -> float:
 
 
 def write_profile(file: Path) -> None:
-    """A Chrome trace in which each operator launches one kernel."""
+    """A Chrome trace in which each operator launches one kernel.
+
+    Its events have only the fields that are read, so a real trace of this size has far fewer.
+    """
     with open(file, "w") as stream:
         stream.write('{"traceEvents": [')
         number = 0
         while stream.tell() < PROFILE_BYTES:
-            shared = {"ph": "X", "pid": 1, "tid": 1, "ts": 10 * number, "dur": 5}
-            shared["args"] = {"External id": number}
-            operator = {**shared, "cat": "cpu_op", "name": "aten::add"}
-            kernel = {**shared, "cat": "kernel", "name": KERNEL.format(number % 50)}
-            stream.write(f"{json.dumps(operator)},\n{json.dumps(kernel)},\n")
             number += 1
+            shared = {"ph": "X", "pid": 1, "tid": 1, "ts": 10 * number, "dur": 5}
+            shared["args"] = {"External id": number, "correlation": number}
+            for category, name in (
+                ("cpu_op", "aten::add"),
+                ("cuda_runtime", "cudaLaunchKernel"),
+                ("kernel", KERNEL.format(number % 50)),
+            ):
+                stream.write(json.dumps({**shared, "cat": category, "name": name}) + ",\n")
         stream.write('{"ph": "i", "name": "end"}]}')
 
 
@@ -45,7 +51,13 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         write_profile(file := Path(scratch, "trace.json"))
         cost = measure([*WHERE, "--profile", str(file)])
-    report("a profile of 200 MB: memory", cost.megabytes, 2048, "MB", f"{cost.seconds:.1f} s")
+    report(
+        "a profile of 200 MB: memory",
+        cost.megabytes,
+        2 * PROFILE_BYTES / 2**20,
+        "MB",
+        f"{cost.seconds:.1f} s",
+    )
 
 
 if __name__ == "__main__":

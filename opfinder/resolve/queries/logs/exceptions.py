@@ -178,8 +178,7 @@ def read_exceptions(text: str) -> Report:
     """The messages of a log in their order, and the frames that no message follows."""
     found: list[Message] = []
     streams: dict[str, _Stream] = {}
-    log = lines.plain_lines(text)
-    for line in log:
+    for line in lines.plain_lines(text):
         if line.stream not in streams:
             streams[line.stream] = _Stream(line.stream, found)
         streams[line.stream].read(line)
@@ -190,7 +189,7 @@ def read_exceptions(text: str) -> Report:
         tuple(found),
         tuple(frames if is_innermost_first else reversed(frames)),
         tuple(symbols),
-        lines=len(log),
+        lines=text.count("\n") + 1,
     )
 
 

@@ -45,7 +45,7 @@ _LONGEST_LINE = 4000
 
 def plain_lines(text: str) -> list[LogLine]:
     """The lines of a log, without prefixes, markup and boxes, and with the breaks that were lost put back."""
-    lines = [part[:_LONGEST_LINE] for line in text.split("\n") for part in _unfolded(line)]
+    lines = [part[:_LONGEST_LINE] for line in text.split("\n") if line for part in _unfolded(line)]
     return [line._replace(text=_unmarked(line.text)) for line in _unboxed(log_lines(lines, _LANDMARK))]
 
 

@@ -8,7 +8,7 @@ from opfinder.resolve.queries.logs.lines import SOURCE_FILE, TYPE, location
 from opfinder.resolve.queries.reports import Message
 
 # An exception's name within a message: as Python prints it, or as `repr` does.
-_PRINTED = rf"(?:^|(?<=:\n)|(?<=: )|(?<=:\n\n)){TYPE}: "
+_PRINTED = rf"(?:^|(?<=:\n)|(?<=: )){TYPE}: "
 _REPR = rf"""{TYPE}\((?P<quote>['"])(?P<text>.+?)(?:(?<!\\)(?P=quote),?\)|(?=\n)|$)"""
 # Wrappers that give the inner message without its type.
 _CARRIERS = (

@@ -60,7 +60,7 @@ _PYTHON_DEPTHS = (
     ),
     (
         Depth.DEFINITIONS,
-        r"""torch/(?:_decomp|_dynamo|_export|_functorch|_higher_order_ops|_inductor|_lazy|_numpy|_prims\w*|_refs
+        r"""torch/(?:_decomp|_dynamo|_export|_functorch|_inductor|_lazy|_numpy|_prims\w*|_refs
             |_subclasses|ao|fx|onnx|package|sparse
             |distributed/(?:_shard\w*|_tools|checkpoint|elastic|pipelining|tensor/(?:_ops|debug|examples|experimental))
             |utils/(?:_sympy|benchmark|data/datapipes|hipify|tensorboard))/""",
@@ -76,10 +76,10 @@ _CPP_DEPTHS = (
             |distributed/c10d/(?:Ops|Functional)\.cpp|inductor/(?:inductor_ops|resize_storage_bytes)\.cpp)""",
     ),
     (Depth.NOTHING, r"torchgen/"),
-    (Depth.CALLS, r"torch/csrc/jit/python/"),
+    (Depth.CALLS, r"torch/csrc/jit/(?:api|python|serialization)/"),
     (
         Depth.DEFINITIONS,
-        r"c10/(?:util|macros)/|torch/csrc/(?:jit|dynamo|inductor|distributed/(?:rpc|autograd))/",
+        r"torch/[^/]+$|c10/(?:util|macros)/|torch/csrc/(?:jit|dynamo|inductor|distributed/(?:rpc|autograd))/",
     ),
     (Depth.CALLS, r"c10/|caffe2/|torch/csrc/"),
 )

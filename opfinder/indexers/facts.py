@@ -100,6 +100,16 @@ class ClassLayout(NamedTuple):
     fields: Sequence[Sequence[str]] = ()  # pairs of name and class
 
 
+class Declaration(NamedTuple):
+    """A name in a C++ header that is neither a function nor a class."""
+
+    kind: Literal["alias", "enum", "constant", "macro"]
+    line: int
+    end_line: int
+    scope: str = ""
+    target: str = ""  # the type or constant that it stands for, without template arguments
+
+
 class Includes(NamedTuple):
     """The headers that a file includes."""
 
@@ -256,6 +266,7 @@ class GeneratorDefinition(NamedTuple):
 Fact = (
     Function
     | ClassLayout
+    | Declaration
     | Includes
     | ErrorSite
     | Enumeration
@@ -345,6 +356,7 @@ class FactKind(Generic[FactT]):
 
 FUNCTIONS: Final = FactKind("fn", Function)  # by unqualified name
 CLASSES: Final = FactKind("class", ClassLayout)  # by unqualified name
+DECLARATIONS: Final = FactKind("declared", Declaration)  # by unqualified name
 INCLUDES: Final = FactKind("includes", Includes)  # by path
 DTYPE_LABELS: Final = FactKind("label", ErrorSite)  # by what a dtype switch's error calls the operator
 ENUMERATIONS: Final = FactKind("enum", Enumeration)  # by unqualified name

@@ -12,11 +12,12 @@ from opfinder.indexers.cpp.body.declarations import read_parameters, read_templa
 from opfinder.indexers.cpp.body.reader import body_walker
 from opfinder.indexers.cpp.body.walker import BoundLambda, Walker
 from opfinder.indexers.cpp.classes import read_layout
+from opfinder.indexers.cpp.header_names import read_declaration
 from opfinder.indexers.cpp.idioms.idiom import Describer, FunctionText
 from opfinder.indexers.cpp.macros import FileExpansion
 from opfinder.indexers.cpp.syntax import ParsedText
 from opfinder.indexers.cpp.text import without_template_arguments
-from opfinder.indexers.facts import CallSite, ClassLayout, Function, Mark, Use
+from opfinder.indexers.facts import CallSite, ClassLayout, Declaration, Function, Mark, Use
 from opfinder.indexers.terms import OPAQUE
 from opfinder.model import Place
 
@@ -47,6 +48,7 @@ class _Scope(NamedTuple):
 class Definitions(NamedTuple):
     functions: list[Function]
     layouts: list[tuple[str, ClassLayout]]  # with the name of each class
+    declarations: list[tuple[str, Declaration]]  # those outside any class, with their names
 
 
 def read_definitions(
@@ -55,7 +57,7 @@ def read_definitions(
     """The file's functions and classes. In the core, each goes through the idioms' `describers`."""
     reader = _DefinitionReader(parsed.text, expansion, describers if depth == Depth.CORE else (), depth)
     reader.read_all(parsed.root, _Scope())
-    return Definitions(reader.functions, reader.layouts)
+    return Definitions(reader.functions, reader.layouts, reader.declarations)
 
 
 class _DefinitionReader:
@@ -65,6 +67,7 @@ class _DefinitionReader:
         self._depth = depth
         self.functions: list[Function] = []
         self.layouts: list[tuple[str, ClassLayout]] = []
+        self.declarations: list[tuple[str, Declaration]] = []
         self._text = text
         self._expansion = expansion
         self._describers = describers
@@ -72,6 +75,10 @@ class _DefinitionReader:
     def read_all(self, parent: Node, scope: _Scope) -> None:
         for node in parent.named_children:
             node_type = node.type
+            if not scope.marks & Mark.METHOD and (
+                declared := read_declaration(self._text, node, "::".join(scope.names))
+            ):
+                self.declarations.append(declared)
             if node_type == "function_definition":
                 self._function(node, scope)
             elif node_type in _CONTAINERS:

@@ -11,7 +11,8 @@ _DEFINING_DECORATORS = ("custom_op", "triton_op")
 _ANY_DEVICE = "CompositeExplicitAutograd"
 
 
-def index_library(module: ast.Module, found: Extraction) -> None:
+def index_library(module: ast.Module, found: Extraction, only_own_operators: bool) -> None:
+    """With `only_own_operators`, a kernel counts only if this module also defines its operator."""
     reader = _LibraryReader(found)
     for node in ast.walk(module):  # breadth first, so a library is made before a function uses it
         if isinstance(node, ast.Assign) and isinstance(node.value, ast.Call):
@@ -22,10 +23,15 @@ def index_library(module: ast.Module, found: Extraction) -> None:
                     reader.decorator(decorator, node)
         elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
             reader.statement(node.value)
+    for kernel in reader.kernels:
+        if kernel.target in reader.defined or not only_own_operators:
+            found.add(OP_KERNELS, kernel.target, kernel, last_name(kernel.kernel))
 
 
 class _LibraryReader:
     def __init__(self, found: Extraction) -> None:
+        self.defined: set[str] = set()
+        self.kernels: list[Registration] = []
         self._found = found
         self._libraries: dict[str, list[str]] = {}  # each variable's namespace, kind and any dispatch key
         self._operators: dict[str, OpName] = {}  # by the name of the function that defines each
@@ -49,8 +55,13 @@ class _LibraryReader:
     def statement(self, call: ast.Call) -> None:
         owner, _, method = dotted(call.func).rpartition(".")
         strings = _strings(call)
-        if method == "define" and strings and (op := self._named(strings[0].partition("(")[0], owner)):
-            self._define(op, "".join(strings[: 1 if "(" in strings[0] else 2]), call.lineno)
+        if (
+            method == "define"
+            and strings
+            and (op := self._named(strings[0].partition("(")[0].strip(), owner))
+        ):
+            schema = "".join(strings[: 1 if "(" in strings[0] else 2])
+            self._define(op, " ".join(schema.split()), call.lineno)
         elif method in ("impl", "register_kernel") and (names := [*filter(None, map(dotted, call.args))]):
             self._implement(call, owner, names[-1])
 
@@ -62,17 +73,18 @@ class _LibraryReader:
 
     def _named(self, written: str, library: str) -> OpName | None:
         if "::" in written:
-            return OpName.parse(written.strip())
+            return OpName.parse(written)
         return (
             OpName.parse(f"{self._libraries[library][0]}::{written}") if library in self._libraries else None
         )
 
     def _define(self, op: OpName, schema: str, line: int) -> None:
+        self.defined.add(str(op))
         self._found.add(ENTRIES, op.packet, OperatorEntry(op=str(op), schema=schema, line=line))
 
     def _register(self, op: OpName, key: str, kernel: str, line: int) -> None:
         key = _ANY_DEVICE if key in ("", "default") else key.upper() if key.islower() else key
-        self._found.add(OP_KERNELS, str(op), Registration(str(op), key, kernel, line), last_name(kernel))
+        self.kernels.append(Registration(str(op), key, kernel, line))
 
 
 def _strings(call: ast.Call) -> list[str]:

@@ -25,6 +25,7 @@ from opfinder.indexers.python.values import SELF
 from opfinder.indexers.python.wrappers import aliased, flag_dispatch
 
 _STUB_DECORATORS = ("overload", "_overload", "_overload_method", "setter", "deleter")
+_EAGER_KEY = "CompositeExplicitAutograd"
 
 
 def index_module(path: str, text: str, found: Extraction) -> None:
@@ -34,8 +35,9 @@ def index_module(path: str, text: str, found: Extraction) -> None:
         found.add(DEFINITIONS, definition.name, definition)
     index_messages(module, found)
     index_rule_tables(path, text, module, found)
-    if not path.startswith("torch/") and "library" in text:
-        index_library(module, found)
+    if "library" in text:
+        # PyTorch's own Python adds kernels to other files' operators only at run time, in special modes.
+        index_library(module, found, only_own_operators=path.startswith("torch/"))
     if path.startswith("torch/_native/"):
         index_overrides(module, found)
 
@@ -90,6 +92,18 @@ class _ModuleReader:
             if owner != self._name:
                 self._attributes(node, owner)
         self._define(definition)
+        self._eager_kernel(node, owner)
+
+    def _eager_kernel(self, node: FunctionNode, owner: str) -> None:
+        """Makes a higher-order operator, such as `cond`, a function that calls its eager kernel."""
+        for decorator in node.decorator_list:
+            if not isinstance(decorator, ast.Call) or not decorator.args:
+                continue
+            variable, _, method = dotted(decorator.func).rpartition(".")
+            operator = self._definitions.get(f"{owner}.{variable}")
+            if operator and method == "py_impl" and last_name(dotted(decorator.args[0])) == _EAGER_KEY:
+                call = CallSite(node.name, decorator.lineno, flags=Use.PASSED | Use.RETURNED)
+                self._define(operator._replace(kind="function", calls=[call], returns=""))
 
     def _attributes(self, method: FunctionNode, owner: str) -> None:
         """What a constructor stores in `self`, and the objects that other methods make and store there."""

@@ -67,6 +67,7 @@ class Catalog:
         self.index = index
         self.functions = FactTable(index, facts.FUNCTIONS)
         self.classes = FactTable(index, facts.CLASSES)
+        self.declarations = FactTable(index, facts.DECLARATIONS)
         self.enumerations = FactTable(index, facts.ENUMERATIONS)
         self.stubs = FactTable(index, facts.STUBS)
         self.stub_kernels = FactTable(index, facts.STUB_KERNELS)

@@ -62,7 +62,7 @@ def _parameter(walker: Walker, parameter: Node, position: int, name: str) -> int
 
 def _declare(walker: Walker, name: str, written_type: str, value: int) -> None:
     walker.flow.declare(name, value)
-    if "ptional" in written_type:
+    if "optional" in written_type.lower():  # `std::optional<T>`, or a type such as `OptionalIntArrayRef`
         walker.optionals.add(name)
 
 

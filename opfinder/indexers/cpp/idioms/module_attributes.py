@@ -1,4 +1,4 @@
-"""Objects that C++ adds to a Python module by name: dtypes, layouts, flags, types and their instances."""
+"""Objects that C++ adds to a Python module by name: dtypes, layouts, flags, types and submodules."""
 
 import re
 
@@ -13,6 +13,7 @@ _FORMS = (
         r'PyModule_Add\w+\s*\(\s*\w+\s*,\s*(?:""\s*)?"(\w+)"\s*,(?:[^;&]*&\s*(?P<type>\w+Type)\b)?',
     ),
     ("set_module_attr", r'set_module_attr\s*\(\s*"(\w+)"'),
+    ("def_submodule", r'def_submodule\s*\(\s*"(\w+)"'),
     (".attr(", r'\b(?:m|module|py_module)\.attr\("(\w+)"\)\s*=[^=]'),
     # The enumerators that Python has an object for, beside their names.
     ("ScalarType::", r'case [\w:]*ScalarType::\w+:\s*return (?:std::make_pair\(|\{)"(\w+)",\s*"(\w*)"'),

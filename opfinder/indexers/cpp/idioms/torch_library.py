@@ -53,6 +53,8 @@ def _index_block(file: CppFile, block: re.Match[str], end: int, lines: Lines) ->
         line = file.expansion.use_line(lines.at(text.index('"', call.end())))
         if call["method"] == "def":
             file.found.add(ENTRIES, op.packet, OperatorEntry(op=str(op), schema=schema, line=line))
+        if len(args) > 2 and args[-1].lstrip().startswith("{"):  # tags, after the kernel
+            args = args[:-1]
         if len(args) > 1 and not _NOT_A_KERNEL.search(args[-1]):
             key = _own_key(args[1:]) or block["key"] or _DEFAULT_KEY
             fact = Registration(target=str(op), key=key, kernel=named_function(args[-1]), line=line)

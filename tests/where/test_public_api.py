@@ -143,7 +143,6 @@ def test_an_optimizer_has_no_backward(bundled):
             "torch.testing._internal.common_utils.run_tests",
             "torch.testing._internal.common_utils is outside opfinder's index",
         ),
-        ("torch.nn.functional", "is the module torch/nn/functional.py"),
     ],
 )
 def test_what_is_not_indexed_is_not_said_to_be_missing(bundled, query, message):

@@ -114,7 +114,7 @@ def test_unknown_overload_lists_the_known_ones(mini):
     assert "aten::blend.Scalar" in raised.value.suggestions
 
 
-@pytest.mark.parametrize("query", ["np.blend", "torch.nn.blend", "torch.nowhere.blend", "1 / 2", "torch"])
+@pytest.mark.parametrize("query", ["np.blend", "torch.nn.blend", "torch.nowhere.blend", "1 / 2"])
 def test_name_in_the_wrong_place_is_not_found(mini, query):
     with pytest.raises(NotFoundError):
         mini.where(query)

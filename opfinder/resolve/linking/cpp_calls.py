@@ -163,7 +163,8 @@ class CppCalls:
             if found:
                 return found._replace(links=[link._replace(inferred=True, tie=False) for link in found.links])
         methods, inferred = self._functions.methods(name, receiver, args[1:], origin)
-        overrides = self._functions.overrides(name, receiver)[:_MOST_OVERRIDES]
+        scope = origin.function.scope if origin.function else None
+        overrides = self._functions.overrides(name, receiver, scope)[:_MOST_OVERRIDES]
         resolved = Resolved(result=TENSOR if name in _TENSOR_GETTERS else UNKNOWN)
         if methods and not (inferred and overrides):
             resolved = self._function_links(call, methods, origin, inferred)

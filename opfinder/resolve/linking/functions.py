@@ -22,6 +22,15 @@ _MOST_NAMESAKES_OF_A_RARE_METHOD = 3
 _USING_DIRECTIVES = (("at", "c10"), ("torch", "at"))
 
 
+def spellings_in_scope(name: str) -> list[str]:
+    """A name, then the same in the namespaces that its own takes in: `torch::X`, `at::X` and `c10::X`."""
+    spellings = [name]
+    for outer, inner in reversed(_USING_DIRECTIVES):
+        if spellings[-1].startswith(f"{outer}::"):
+            spellings.append(inner + spellings[-1].removeprefix(outer))
+    return spellings
+
+
 class CallOrigin(NamedTuple):
     """The file and function in which a name is used."""
 
@@ -40,6 +49,7 @@ class _Misfit(NamedTuple):
     is_not_included: bool
     is_for_other_device: bool
     is_in_other_file: bool
+    is_of_other_class: bool
     missing_arguments: int
     conversion_cost: int
 
@@ -81,13 +91,21 @@ class FunctionFinder:
             candidates = found
         return self._best(candidates, args, origin), True
 
-    def overrides(self, name: str, owner: Kind) -> list[Located]:
-        """The methods that derived classes put in place of a virtual one, one for each class."""
+    def overrides(self, name: str, owner: Kind, scope: str | None = None) -> list[Located]:
+        """The methods that derived classes put in place of a virtual one, one for each class.
+
+        `scope` is the caller's namespace, which tells apart two base classes of one name.
+        """
         if not is_class(owner) or not self.classes.is_virtual(owner, name):
             return []
+        homes = {layout.scope for _, layout in self._catalog.classes[owner]}
+        foreign = [home for home in homes if scope is not None and not scope.startswith(home)]
+        foreign = foreign if len(foreign) < len(homes) else []
         found: dict[str, Located] = {}
         for path, function in self._catalog.functions[name]:
             derived = last_name(function.scope)
+            if function.scope.startswith(tuple(foreign)):
+                continue
             if function.marks & Mark.METHOD and owner in self.classes.lineage(derived)[1:]:
                 found.setdefault(derived, (path, function))
         return list(found.values())
@@ -160,6 +178,8 @@ class FunctionFinder:
             is_not_included=elsewhere and not self._includes(origin.path, path),
             is_for_other_device=elsewhere and here != there,
             is_in_other_file=elsewhere,
+            is_of_other_class=bool(function.marks & Mark.METHOD)
+            and not (caller and caller.scope == function.scope),
             missing_arguments=missing,
             conversion_cost=cost,
         )

@@ -60,7 +60,14 @@ class Graph:
 
     def forget(self) -> None:
         """Drops what was looked up by name, after the index has grown."""
-        for table in (self.catalog.definitions, self.catalog.functions):
+        catalog = self.catalog
+        for table in (
+            catalog.definitions,
+            catalog.functions,
+            catalog.declarations,
+            catalog.entries,
+            catalog.op_kernels,
+        ):
             table.forget()
         self.names.forget()
 

@@ -56,7 +56,17 @@ _SETUP = (
     r"Create|Destroy|[SG]et[A-Z]|Descr|[bB]ufferSize|_t$|Find|Init|Finalize|Preference|Heuristic"
     r"|Search|Derive|Restore|Query|workEstimation|analysis|_create_|_[sg]et_|_export_"
 )
-_AUXILIARY = ("curand", "thrust::", "cub::", "std::", "emcpy", "emset", "Rng", "fbgemm::Float")
+_AUXILIARY = (
+    "curand",
+    "thrust::",
+    "cub::",
+    "std::",
+    "emcpy",
+    "emset",
+    "Rng",
+    "fbgemm::Float",
+    "fbgemm::ReQuantize",
+)
 
 
 def is_auxiliary(call_name: str) -> bool:

@@ -3,12 +3,12 @@
 import re
 from functools import lru_cache
 
-from opfinder.aten.names import aten_op
+from opfinder.aten.names import aten_op, base_name
 from opfinder.aten.operator_roles import METADATA_KINDS, OperatorRole, operator_role, role_by_name
 from opfinder.aten.schema import parse_schema
 from opfinder.aten.value_kinds import BOOL, TENSOR
 from opfinder.indexers.facts import Function, Mark, OperatorEntry
-from opfinder.resolve.linking.steps import Tier
+from opfinder.resolve.linking.steps import Tier, TrailStep
 
 _PLUMBING_FILE = re.compile(
     r"""^c10/core/|^torch/utils/_|^torch/_logging/
@@ -23,7 +23,7 @@ _PLUMBING_FILE = re.compile(
 # Where operators are the work itself. Any other code calls them only on the side of its own job.
 _TENSOR_CODE = re.compile(
     r"""(?!torch/|c10/|caffe2/)|torch/(?:nn/(?!parallel|modules/module\.)|ao/nn/|functional\.py|_tensor\.py|_lowrank|_lobpcg
-    |(?:optim|distributions|masked|signal|fft|linalg|special|sparse|nested|_native)/
+    |(?:optim|distributions|masked|signal|fft|linalg|special|sparse|nested|_native|_higher_order_ops)/
     |csrc/(?:autograd/python_(?:variable|torch)|utils/tensor_new))""",
     re.X,
 )
@@ -57,6 +57,11 @@ def operator_tier(entry: OperatorEntry) -> int:
 @lru_cache(maxsize=4096)
 def is_plumbing_file(path: str) -> bool:
     return bool(_PLUMBING_FILE.search(path))
+
+
+def is_plain_reduction(operator: TrailStep) -> bool:
+    """Whether an operator only adds up or tests a result, as a loss's `mean` does."""
+    return base_name(operator.name) in ("sum", "mean", "any", "all")
 
 
 def is_tensor_code(path: str) -> bool:

@@ -34,11 +34,12 @@ from opfinder.resolve.values import Surprise
 CONSTRUCTOR = "__init__"
 # What using an instance runs: a module or autograd function, an optimizer, a distribution, a context
 # manager, an iterable or a callable.
-ENTRY_METHODS = ("forward", "step", "rsample", "sample", "__enter__", "__iter__", "__next__", "__call__")
+ENTRY_METHODS = ("forward", "step", "rsample", "sample", "__enter__", "__next__", "__iter__", "__call__")
 # What every module, autograd function or optimizer inherits is no part of any one's work.
 _BASE_CLASSES = ("torch.nn.modules.module.", "torch.autograd.function.", "torch.optim.optimizer.")
 # Methods that lists, dicts and strings have too, so that an unknown receiver is likely none of ours.
 _COMMON_METHODS = frozenset({"add", "split", "index", "values", "sort", "count", "copy", "pop", "get"})
+_MOST_OVERRIDES = 4
 _LESS_LIKELY = 3  # the depth of branches that a second choice counts as
 
 # A value's kind, or else the class or function that made it.
@@ -118,7 +119,9 @@ class PythonCalls:
             or target.definition.is_abstract
         ):
             return None
-        is_common = target.definition.name.startswith(_BASE_CLASSES) and target.path != owner.path
+        is_common = (
+            target.definition.name.startswith((*_BASE_CLASSES, TENSOR_CLASS)) and target.path != owner.path
+        )
         return None if is_common or target.definition.kind != "function" else self._steps.python(*target)
 
     def _resolve(self, call: CallSite, args: list[_Made], scope: str) -> _Resolved:
@@ -140,6 +143,7 @@ class PythonCalls:
         if is_symbol_call(name):
             if TENSOR not in args:
                 return _Callee(None, args)
+            args = [TENSOR, *args[1:]] if args[0] == UNKNOWN else args  # a number mostly shows as one
             method, swapped = special_method(name.removeprefix("operator"), len(args), args[0] == TENSOR)
             return _Callee(self._names.tensor_member(method), args[::-1] if swapped else args)
         if name.startswith(("self.", "super.")):
@@ -171,6 +175,14 @@ class PythonCalls:
                 and not self._bindings.bound(CompiledName(METHODS, name), None).taken
             ):
                 return _Callee(own, args[1:], inferred=True, form="member")
+        if isinstance(receiver, str) and receiver.startswith(f"{FIELD}_"):
+            # A private field often holds the compiled object that its class wraps: `self._c.save()`.
+            compiled = CompiledName(METHODS, f"{last_name(scope)}.{name}")
+            if (
+                self._bindings.guessed(compiled.name)
+                and not self._bindings.bound(CompiledName(METHODS, name), None).taken
+            ):
+                return _Callee(Meaning(compiled), args[1:], inferred=True)
         may_be_tensor = args[0] == UNKNOWN and name not in _COMMON_METHODS
         if args[0] != TENSOR and not may_be_tensor:
             return _Callee(None, args)
@@ -205,6 +217,17 @@ class PythonCalls:
             if receiver == "self"
             else self._names.inherited(owner.definition, name)
         )
+
+    def _overrides(self, abstract: Definition) -> list[TrailStep]:
+        """The methods that subclasses in the same module put in place of an abstract one."""
+        owner, _, name = abstract.name.rpartition(".")
+        namesakes = self._catalog.definitions.names(f"{self._names.module_of(owner)}.")
+        return [
+            self._steps.python(*method)
+            for dotted in namesakes
+            if dotted.endswith(f".{name}") and owner in self._names.lineage(scope_of(dotted))[1:]
+            if (method := self._names.written(dotted, "function"))
+        ][:_MOST_OVERRIDES]
 
     def _compiled_links(self, target: CompiledName, call: CallSite, callee: _Callee, scope: str) -> _Resolved:
         arguments = None if call.flags & Use.PASSED else Arguments(callee.args, call.keywords)
@@ -247,8 +270,9 @@ class PythonCalls:
         link = link_to(self._steps.python(*target), call, inferred=callee.inferred, tier=tier, form=form)
         if form == "instance":
             return _Resolved([link])
+        overrides = self._overrides(definition) if definition.is_abstract and form == "member" else []
         return _Resolved(
-            [link],
+            [link._replace(step=step, depth=1, is_override=True) for step in overrides] or [link],
             target if definition.kind == "class" or is_class(definition.returns) else definition.returns,
         )
 

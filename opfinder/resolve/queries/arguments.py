@@ -1,10 +1,15 @@
-"""What the arguments in a query say: their kinds, which pick an overload, and their values."""
+"""Reads the arguments of a call in a query, such as `torch.div(a, 2, rounding_mode="floor")`.
+
+Each argument has a kind (tensor, int, string), which picks the operator's overload, and a value (2, "floor"),
+which picks branches in the source. Nothing is executed, so all that is known of a variable is its name.
+"""
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Sequence
 from functools import partial
+from itertools import takewhile
 from typing import NamedTuple
 
 from opfinder.aten.dtypes import find_dtype
@@ -37,42 +42,48 @@ _RECEIVER = only(Unknown(kind=TENSOR, is_present=True))
 
 
 class WrittenCall(NamedTuple):
-    """The arguments of a call. A bare name has none that could pick an overload."""
+    """What a query says about the arguments of its call. The defaults are those of a bare name."""
 
-    arguments: Arguments | None = None
-    given: Given = DEFAULTS
-    dtype: str = ""  # that of a `dtype=` argument
-    list_length: int = 0  # that all of its lists have
+    arguments: Arguments | None = (
+        None  # their kinds; None if some are left out, so that no overload is picked
+    )
+    given: Given = DEFAULTS  # their values
+    dtype: str = ""  # the value of a `dtype=` argument
+    list_length: int = 0  # the length of its lists, if all agree: `size=(4, 4)` asks for a 2-D kernel
 
     def on_tensor(self) -> WrittenCall:
-        """The same call as a method, whose receiver comes first."""
+        """The call with a tensor as its first argument, as `x.add(y)` is `add(x, y)`."""
         arguments = self.arguments and self.arguments._replace(kinds=[TENSOR, *self.arguments.kinds])
         given = self.given._replace(positional=[lambda: _RECEIVER, *self.given.positional])
         return self._replace(arguments=arguments, given=given)
 
     def naming(self, attribute: str) -> WrittenCall:
-        """The call of `__getattr__` or `__setattr__` for an attribute."""
+        """The call with an attribute's name as its argument, as Python passes one to `__getattr__`."""
         return self._replace(given=self.given._replace(positional=[lambda: only(Constant(attribute))]))
 
 
 def written_call(args: Sequence[ast.expr], keywords: Sequence[ast.keyword] = ()) -> WrittenCall:
-    """Reads the arguments. After `...` or a star, more may follow."""
-    cut = next((position for position, arg in enumerate(args) if _stands_for_more(arg)), len(args))
+    """Reads a call's positional and keyword arguments.
+
+    `...`, `*args` and `**kwargs` stand for arguments that are not shown, and so do empty brackets.
+    """
+    positional = list(takewhile(lambda arg: not _stands_for_more(arg), args))
     named = {keyword.arg: keyword.value for keyword in keywords if keyword.arg}
-    is_whole = cut == len(args) and len(named) == len(keywords) and bool(args or keywords)
+    shows_all_positional = len(positional) == len(args)
+    shows_all = shows_all_positional and len(named) == len(keywords) and bool(args or keywords)
     given = Given(
-        [partial(_value, arg) for arg in args[:cut]],
+        [partial(_value, arg) for arg in positional],
         {name: partial(_value, value) for name, value in named.items()},
-        more=Surprise.IMPOSSIBLE if is_whole else Surprise.UNUSUAL,
+        more=Surprise.IMPOSSIBLE if shows_all else Surprise.UNUSUAL,
     )
     dtype = find_dtype(dotted(named["dtype"])) if "dtype" in named else None
-    kinds = [_argument_kind(value) for value in (*args, *(keyword.value for keyword in keywords))]
+    kinds = _argument_kinds([*args, *(keyword.value for keyword in keywords)])
     arguments = Arguments(kinds, [keyword.arg or "*" for keyword in keywords])
     lengths = {
         len(value.elts) for value in (*args, *named.values()) if isinstance(value, ast.List | ast.Tuple)
     }
     return WrittenCall(
-        arguments if kinds and cut == len(args) else None,
+        arguments if kinds and shows_all_positional else None,
         given,
         dtype=dtype.name if dtype else "",
         list_length=lengths.pop() if len(lengths) == 1 else 0,
@@ -95,15 +106,26 @@ def kind_of(node: ast.expr) -> Kind:
     name = dotted(node)
     if name.startswith("torch."):
         return DTYPE if find_dtype(name) else UNKNOWN
+    if name.endswith("s") and suggested_by(name[:-1]) == Suggestion.TENSOR:  # `xs`, `tensors`
+        return TENSORS
     return _SUGGESTED_KINDS.get(suggested_by(name), UNKNOWN)
 
 
-def _argument_kind(node: ast.expr) -> Kind:
-    """Beside other arguments, `k` is attention's keys as often as it is a count."""
-    return VARIABLE if dotted(node) == "k" else kind_of(node)
+def _argument_kinds(nodes: Sequence[ast.expr]) -> list[Kind]:
+    """The kinds of a call's arguments.
+
+    A letter suggests a count only where the other names are conventional too: `k` in `topk(x, k)`, but not
+    in `matmul(q, k)`.
+    """
+    suggestions = [suggested_by(node.id) if isinstance(node, ast.Name) else "" for node in nodes]
+    return [
+        VARIABLE if suggestion == Suggestion.COUNT and None in suggestions else kind_of(node)
+        for node, suggestion in zip(nodes, suggestions, strict=True)
+    ]
 
 
 def _arithmetic_kind(operands: set[Kind]) -> Kind:
+    """The kind of `a + b` or the like, from those of its operands. A tensor wins over a number."""
     if TENSOR in operands or VARIABLE in operands:
         return TENSOR if TENSOR in operands else VARIABLE
     if operands == {INT, FLOAT}:
@@ -116,6 +138,7 @@ def _stands_for_more(node: ast.expr) -> bool:
 
 
 def _value(node: ast.expr) -> Value:
+    """The value of a literal, a list or a dtype. Any other argument is unknown, but taken not to be None."""
     if isinstance(node, ast.Constant):
         return ANYTHING if node.value is Ellipsis else only(Constant(node.value))
     if (

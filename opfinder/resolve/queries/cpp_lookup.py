@@ -9,7 +9,7 @@ from typing import Final
 from opfinder.aten.names import OpName, aten_op
 from opfinder.indexers.facts import Mark, last_name
 from opfinder.resolve.linking.devices import device_of_path
-from opfinder.resolve.linking.functions import Located
+from opfinder.resolve.linking.functions import Located, spellings_in_scope
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.linking.libraries import library_of
 from opfinder.resolve.linking.plumbing import function_tier, is_plumbing_file
@@ -31,9 +31,9 @@ def find_cpp_name(graph: Graph, name: str) -> Start | None:
     name = re.sub(r"structured_(\w+?)(?:::(?:impl|meta))?$", r"\1", name)
     if stub := graph.stubs.find(name):
         return internal_start([stub] if "::" in name else graph.stubs.named(name))
-    functions = sorted(_functions_named(graph, name), key=lambda pair: _obscurity(graph, pair))
+    functions = next(filter(None, (_functions_named(graph, one) for one in spellings_in_scope(name))), [])
     return (
-        functions_start(graph, functions)
+        functions_start(graph, sorted(functions, key=lambda pair: _obscurity(graph, pair)))
         or _ufunc_loop(graph, last_name(name))
         or _library_calls(graph, name)
         or _compiled_function(graph, last_name(name))
@@ -105,7 +105,7 @@ def _functions_named(graph: Graph, name: str) -> list[Located]:
         # The work of a hand-written backward node is in its `apply`.
         applies = [pair for pair in functions["apply"] if last_name(pair[1].scope) == last_name(name)]
         if applies:
-            return applies
+            return applies + [pair for pair in found if pair[1].marks & Mark.CLASS]
     return [pair for pair in found if pair[1].scope == "::".join(qualifiers)] or found
 
 
@@ -117,7 +117,7 @@ def _obscurity(graph: Graph, located: Located) -> tuple[int, ...]:
         function.marks & Mark.OUTER,
         function.marks & Mark.OTHER_BUILD,
         device_of_path(path) not in ("", "cpu", "cuda"),
-        function.marks & Mark.METHOD,
+        function.marks & Mark.METHOD and function.name != "apply",
         bool(is_elementwise_namesake),
         function.element_type not in ("", "float"),
     )

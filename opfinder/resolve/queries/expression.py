@@ -28,6 +28,7 @@ class PythonName(NamedTuple):
     nested: bool = False  # the text has other calls too
     made_by: PythonName | None = None  # the call that `.name` is a member of
     is_called: bool = False
+    is_words: bool = False  # it was written with spaces for its underscores
 
 
 class SpecialMethod(NamedTuple):
@@ -148,7 +149,11 @@ def _call(node: ast.Call) -> PythonName | SpecialMethod | None:
             return None
         return made._replace(call=made.call._replace(given=made.call.given._replace(then=call.given)))
     nested = any(map(_computes, (*node.args, *(keyword.value for keyword in node.keywords))))
+    if dotted(function) == "next" and node.args and isinstance(node.args[0], ast.Call):
+        return _call(node.args[0])  # of an iterator that is made on the spot
     if isinstance(function, ast.Name) and function.id in _BUILTINS and node.args:
+        if function.id in ("iter", "len") and kind_of(node.args[0]) == VARIABLE and dotted(node.args[0]):
+            return PythonName(f"{dotted(node.args[0])}.__{function.id}__")  # its name may say its class
         kinds = [TENSOR if kind in _MAY_BE_TENSOR else kind for kind in map(kind_of, node.args)]
         return SpecialMethod(f"__{function.id}__", call._replace(arguments=Arguments(kinds)), nested=nested)
     if dotted(function) in ("print", "str"):

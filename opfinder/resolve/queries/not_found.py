@@ -5,7 +5,6 @@ from __future__ import annotations
 from opfinder.errors import NotFoundError
 from opfinder.indexers.corpus import wanted_folder
 from opfinder.resolve.linking.graph import Graph
-from opfinder.resolve.linking.python_names import WrittenName
 from opfinder.resolve.queries.expression import SpecialMethod
 from opfinder.resolve.queries.kernel_names import completions
 from opfinder.resolve.queries.query import CppNames, CutName, OperatorName, Query
@@ -41,9 +40,6 @@ def not_found(graph: Graph, query: Query, version: str) -> NotFoundError:
 
 def _unknown_name(graph: Graph, name: str, source: str) -> NotFoundError:
     shown = name.lstrip(".")[:_LONGEST_SHOWN_NAME]
-    module = graph.names.lookup(name)
-    if module and isinstance(module.target, WrittenName) and module.target.path:
-        return NotFoundError(f"{shown} is the module {module.target.path}; ask for a name in it")
     if package := _left_out(name):
         return NotFoundError(
             f"{package} is outside opfinder's index, which leaves out tests and vendored code"

@@ -6,13 +6,16 @@ from posixpath import basename
 
 from opfinder.errors import NotFoundError
 from opfinder.indexers.facts import Mark, last_name
+from opfinder.model import Role
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.linking.steps import TrailStep
 from opfinder.resolve.queries.cpp_lookup import internal_start
+from opfinder.resolve.queries.declared import declaration_step
 from opfinder.resolve.queries.reports import Location
 from opfinder.resolve.queries.start import Start
 
 _LONGEST_ENTRY_LINES = 40
+_TEMPLATES = "aten/src/ATen/templates/"
 # The folders by which a path from another machine is known to be PyTorch's, and what they are in its tree.
 _ROOTS = {
     "/ATen/": "aten/src/ATen/",
@@ -51,6 +54,8 @@ def indexed_paths(graph: Graph, location: Location) -> list[str]:
         return found
     if found := [path for path in repository_paths(location.path) if index.has_file(path)]:
         return found[:1]
+    if "/ATen/" in f"/{location.path}" and index.has_file(template := _TEMPLATES + basename(location.path)):
+        return [template]  # of a file that the build generates
     return [] if location.is_frame else [path for path in paths if f"/{path.lower()}".endswith(given)]
 
 
@@ -84,9 +89,16 @@ def definitions_in(graph: Graph, path: str) -> list[TrailStep]:
 def _whole_file(graph: Graph, paths: list[str]) -> Start:
     if len(paths) > 1:
         raise NotFoundError(f"{len(paths)} files are named {basename(paths[0])}; add a folder", paths)
-    steps = definitions_in(graph, paths[0])
-    if paths[0].endswith(".py"):
+    path = paths[0]
+    if path.endswith(".yaml"):
+        raise NotFoundError(f"{path} defines no function; to list operators run: opfinder ops")
+    steps = definitions_in(graph, path)
+    if path.endswith(".py"):
         steps = [step for step in steps if step.own_name.isidentifier() and step.own_name[0] != "_"] or steps
-    if not steps or paths[0].endswith(".yaml"):
-        raise NotFoundError(f"{paths[0]} defines no function; to list operators run: opfinder ops")
-    return Start(steps, file=paths[0])
+    if not steps:
+        role: Role = "python" if path.endswith(".py") else "helper"
+        table = graph.catalog.declarations
+        rows = filter(table.holds, graph.catalog.index.in_file(path))
+        declared = [declaration_step(path, table.name_of(row), table.read(row)[1]) for row in rows]
+        steps = [TrailStep(role, basename(path), path, 1, note="it defines no function"), *declared]
+    return Start(steps, file=path)

@@ -47,6 +47,7 @@ _NICKNAMES = {
 _PACKAGES = ("", "torch.", "torch.nn.", "torch.optim.", "torch.utils.", "torch.backends.", "torch.nn.utils.")
 _OTHER_LIBRARIES = frozenset("""np numpy tf tensorflow keras jax jnp cupy cp scipy math pd pandas""".split())
 _NEVER_VARIABLES = ("torch", "nn", "F", "optim", "aten", "_VF", "_C")
+_PYTHON_OPERATORS = {"torch.ops.prims": "torch._prims", "torch.ops.higher_order": "torch._higher_order_ops"}
 _MOST_CANDIDATES = 16
 
 
@@ -74,6 +75,14 @@ class PythonLookup:
         if start and 0 < query.call.list_length <= 3 and not any(map(is_dimension, start.words.name)):
             start.words = start.words._replace(dimension=frozenset({f"{query.call.list_length}d"}))
         return start
+
+    def module(self, name: str) -> Start | None:
+        """A module, by its full name, its nickname, or the last name under which people import it."""
+        from opfinder.resolve.queries.modules import find_module  # tried only after all else
+
+        first, dot, rest = name.partition(".")
+        names = (package + _NICKNAMES.get(first, first) + dot + rest for package in (*_PACKAGES, "torch._C."))
+        return next(filter(None, (find_module(self._graph, full) for full in names)), None)
 
     def anywhere(self, query: PythonName) -> Start | None:
         """A bare name in any module, or else in any class. A variable that is called is a module."""
@@ -115,6 +124,8 @@ class PythonLookup:
             return start_at(
                 self._graph, self._graph.names.lookup(query.name, first), query.call, query.assigning
             )
+        if (home := _PYTHON_OPERATORS.get(owner)) and (start := self._python_operator(home, last, query)):
+            return start
         overload = OpName.parse(query.name)  # `div.Tensor`
         if self._graph.catalog.entries[overload.packet] and (start := self._operator(overload, query)):
             return start
@@ -127,6 +138,12 @@ class PythonLookup:
             start.notes.append(f"{query.name} does not exist in Python; this is the operator {op}")
             return start
         return None
+
+    def _python_operator(self, home: str, name: str, query: PythonName) -> Start | None:
+        """An operator that is an object of a Python package, which no schema in the source declares."""
+        names = self._graph.catalog.definitions.names(f"{home}.")
+        ours = [dotted for dotted in names if last_name(dotted) in (f"{name}_op", name)]
+        return next(filter(None, (self._dotted(dotted, query) for dotted in reversed(ours))), None)
 
     def _completed(self, first: str, rest: str) -> str:
         """`optim.SGD` or `GradScaler.step` in full; empty if the first name is only a variable."""

@@ -22,6 +22,8 @@ _PLAIN_NAME = r"[A-Za-z_][\w.]{0,200}(?<!\.)"
 _BACKWARD = r"(?:<|autograd::[\w:]*::)?(?:[\w:]*:\s*)?(\w+Backward\w*)(?: object at \w+)?>?"
 _SUFFIXES = ("cpp", "cc", "cu", "cuh", "h", "hpp", "mm", "py", "yaml", "metal")
 _ALSO_MEMBERS = ("h", "mm")  # `x.mm` and `self.h` are code
+_INCLUDE_FOLDERS = ("torch/", "c10/", "ATen/")  # and `torch/torch.h` is no division
+_INCLUDE = r"""#\s*include\s*[<"]([\w./+-]+)[>"]"""
 _LOCATION = (
     rf"""(?:^|(?<=[\s"'(]))([\w./\\:~+@-]+\.({"|".join(_SUFFIXES)}))(?:(?::|#L|"?, line |\()(\d{{1,9}})|$)"""
 )
@@ -42,6 +44,7 @@ class OperatorName(NamedTuple):
 
     op: OpName
     device: str = ""
+    is_packet: bool = False  # it names no overload, not even `default`, as a profiler's row does
 
 
 class CppNames(NamedTuple):
@@ -128,12 +131,20 @@ def _name_or_code(text: str) -> Query | None:
 
 
 def _location(text: str) -> Location | None:
+    if text.startswith("#") and (included := re.fullmatch(_INCLUDE, text)):
+        return Location(included[1], 0)
     found = re.search(_LOCATION, text) if any(f".{suffix}" in text for suffix in _SUFFIXES) else None
     if not found:
         return None
     path = found[1].replace("\\", "/")
     is_short = path.count("/") < 2 and not path.rpartition("/")[2][:1].isupper()
-    if found[2] in _ALSO_MEMBERS and is_short and parsed(text) and ":" not in text:
+    if (
+        found[2] in _ALSO_MEMBERS
+        and is_short
+        and not path.startswith(_INCLUDE_FOLDERS)
+        and parsed(text)
+        and ":" not in text
+    ):
         return None
     is_in_code = "(" in text and "/" not in path and not path[:1].isupper() and parsed(text)
     if found[1] != text and (not found[3] or is_in_code or re.search(_PROSE, text)):
@@ -167,7 +178,7 @@ def _name_with_spaces(text: str) -> PythonName | None:
     """`cross entropy`."""
     is_words = re.fullmatch(r"[a-z]+(?: [a-z\d]+){1,4}", text.lower())
     if is_words and not {"in", "not", "void", "with"} & set(text.split()):
-        return PythonName(text.replace(" ", "_"))
+        return PythonName(text.replace(" ", "_"), is_words=True)
     return None
 
 
@@ -188,7 +199,7 @@ def _code(text: str) -> Query | None:
     ):
         return None
     if (found := re.fullmatch(_OPERATOR, text)) and not found[1][0].isdigit():
-        return OperatorName(OpName.parse(found[1]))
+        return OperatorName(OpName.parse(found[1]), is_packet="." not in found[1])
     if not is_signature and (expression := parse_expression(text)):
         return expression
     if is_signature or "::" in text:

@@ -45,6 +45,7 @@ class Start:
     is_sparse: bool = False
     device: str = ""  # one that the query itself names
     dtype: str = ""
+    needs_gradient: bool = False  # the tensors require a gradient, so autograd records the call
     given: Given = DEFAULTS
     form: CallForm = "python"
     instance: Instance | None = None  # the object whose method the root is

@@ -11,6 +11,7 @@ from opfinder.resolve.linking.cpp_operators import split_out_form
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.linking.overloads import Arguments
 from opfinder.resolve.queries.cpp_lookup import find_backward_node, find_cpp_name, find_signature
+from opfinder.resolve.queries.declared import find_declaration
 from opfinder.resolve.queries.expression import PythonName, SpecialMethod
 from opfinder.resolve.queries.kernel_names import completions, find_made_kernel
 from opfinder.resolve.queries.not_found import not_found
@@ -66,7 +67,19 @@ class Starts:
             else ""
         )
         name = last_name(query.names[0] if isinstance(query, CppNames) and query.names else name)
-        texts = [f"def {name}(", f"class {name}(", f"class {name}:", f"struct {name} ", f" {name}("]
+        is_operator = isinstance(query, OperatorName) or (
+            isinstance(query, PythonName) and ".ops." in query.name
+        )
+        texts = [f'::{name}"', f'"{name}('] if is_operator else []  # as `torch.library` defines one
+        texts += [
+            f"using {name} ",
+            f"#define {name}(",
+            f"def {name}(",
+            f"class {name}(",
+            f"class {name}:",
+            f"struct {name} ",
+            f" {name}(",
+        ]
         if len(name) < _SHORTEST_SEARCHED or not self._graph.catalog.index.discover(texts):
             return None
         self._graph.forget()
@@ -78,7 +91,8 @@ class Starts:
             case SpecialMethod():
                 return self._python.special_method(query)
             case PythonName(name):
-                return self._identifier(query) if name.isidentifier() else self._python.name(query)
+                start = self._identifier(query) if name.isidentifier() else self._python.name(query)
+                return start or (None if query.is_called else self._python.module(name))
             case OperatorName():
                 return self._operator(query)
             case BackwardName(name):
@@ -135,20 +149,24 @@ class Starts:
         start = start or find_backward_node(graph, name) or find_cpp_name(graph, name)
         # Classes and methods outside the kernels' code mostly mirror Python's, which is what people mean.
         if not start or (start.is_internal and start.roots[0].marks & _MIRRORS_PYTHON):
-            start = self._python.anywhere(query) or start
+            found = self._python.anywhere(query)
+            # Words are a topic sooner than they are an attribute of some class.
+            start = found if found and not (query.is_words and found.is_guess) else start
         if not start and name.startswith(GENERATED_PREFIX):
             return self._python.name(PythonName(name.removeprefix(GENERATED_PREFIX)))
-        return start
+        return start or find_declaration(graph, name)
 
     def _operator(self, query: OperatorName) -> Start | None:
         op = query.op
-        start = find_operator(self._graph, op)
+        start = find_operator(self._graph, op, is_packet=query.is_packet)
         if not start and op.namespace in _CPP_API_NAMESPACES:
             start = self._cpp_api(aten_op(op.base.removesuffix("_symint"), op.overload))
         if start:
             start.device = query.device
             return start
-        return None if op.overload else find_cpp_name(self._graph, op.packet)
+        if op.overload:
+            return None
+        return find_declaration(self._graph, op.packet) or find_cpp_name(self._graph, op.packet)
 
     def _cpp_api(self, op: OpName) -> Start | None:
         """`at::div` or `at::div_out`."""
@@ -158,6 +176,8 @@ class Starts:
         return find_operator(self._graph, op)
 
     def _cpp(self, names: tuple[str, ...]) -> Start | None:
+        if len(names) == 1 and "::" in names[0] and (declared := find_declaration(self._graph, names[0])):
+            return declared
         if names and names[0].startswith("torch::"):
             # A module of the C++ frontend is a handle for a class that has `Impl` after its name.
             if found := find_cpp_name(self._graph, f"{names[0]}Impl::forward"):
@@ -178,6 +198,8 @@ class Starts:
         if ".ops." in query.name.lower() and (start := self._look_up(PythonName(query.name.lower()))):
             return start
         for name in respelled(self._graph.catalog, query.name):
+            if name.isupper() and isinstance(query, PythonName) and query.is_words:
+                continue  # words such as "flash attention" are a topic, and not the constant of that name
             if name != query.name and (start := self._look_up(query._replace(name=name))):
                 start.notes.append(f"read as {name}")
                 return start

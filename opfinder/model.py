@@ -28,6 +28,7 @@ NoteKind = Literal[
     "undefined",  # the index has no definition of it
     "macro",  # it is the definition of a macro
     "chooses",  # its result picks among its siblings
+    "part",  # it computes one of a composite's main operators
     "override",  # one of the methods that a virtual call may reach
     "frame",  # the innermost function of PyTorch's in a traceback
     "caller",  # the function in which a library's call stands
@@ -214,6 +215,7 @@ class Answer:
     # Per device that was asked for, the operators on the call's way that have no kernel, or run on the CPU.
     unsupported: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     falls_back: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    is_search: bool = False  # nothing has the query's name; `nodes` has what a search for its words found
 
     @property
     def best(self) -> tuple[Node, ...]:

@@ -91,6 +91,7 @@ def answer_json(answer: Answer) -> dict[str, Any]:
         "reached_from": answer.reached_from,
         "notes": answer.notes,
         "is_device_specific": answer.is_device_specific,
+        "is_search": answer.is_search,
         **{key: value for key, value in optional.items() if value},
     }
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -15,7 +16,9 @@ from opfinder.aten.dispatch_keys import (
     layer_of_key,
     named_devices,
 )
+from opfinder.aten.names import base_name
 from opfinder.errors import NotFoundError
+from opfinder.indexers.corpus import HEADERS
 from opfinder.model import Answer, Node, Ranked
 from opfinder.resolve.layers.fused_names import fused_name
 from opfinder.resolve.linking.graph import Graph
@@ -28,8 +31,9 @@ from opfinder.resolve.queries.starts import Starts
 from opfinder.resolve.ranking.keys import lacks_kernel, searches_for
 from opfinder.resolve.ranking.main_way import runs_kernel, shown_way
 from opfinder.resolve.ranking.reasons import weighed_ways
+from opfinder.resolve.ranking.rivals import OTHERWISE
 from opfinder.resolve.ranking.search import Search, best_search
-from opfinder.resolve.ranking.shortlist import MOST_ANSWERS, shortlist
+from opfinder.resolve.ranking.shortlist import MOST_ANSWERS, Hit, shortlist
 from opfinder.resolve.trails.backward import backward_nodes
 from opfinder.resolve.trails.callers import Callers
 from opfinder.resolve.trails.nodes import NodeMaker
@@ -50,6 +54,9 @@ _CALLER_NODES = 250
 _BACKWARD_STEPS = 200
 _SHOWN_CANDIDATES = 3
 _LONGEST_REPEATED = 1000  # characters of a pasted line
+_SHOWN_OF_A_HEADER = 12
+_PLAIN_WORDS = r"[A-Za-z][a-z]{0,30}(?: [A-Za-z]{1,30}){0,5}|[A-Z]{3,8}(?: [A-Za-z]{1,30}){0,5}"
+_SEARCHED = "nothing has this name; these come from a search of names and docstrings, likeliest first"
 _CUT_SHORT = "the trail is too long to show whole, so its least likely branches are left out"
 
 
@@ -90,6 +97,8 @@ class Resolver:
             report = as_report(query)  # a few plain words may be a name or a message
             if " " in report.messages[0].text and self.raised(report):
                 return self._report(query, report, request)
+            if searched := self._search_words(query):
+                return searched
             raise
         return self._file(query, start) if start.file else self._call(query, start, request)
 
@@ -128,11 +137,29 @@ class Resolver:
             )
         return replace(answer, raised=raised.places, failure=raised.failure)
 
+    def _search_words(self, query: str) -> Answer | None:
+        """For a few plain words that name nothing: the definitions that they may mean."""
+        if not re.fullmatch(_PLAIN_WORDS, text := query.strip().rstrip("?")):
+            return None
+        from opfinder.resolve.queries.word_search import search_words
+
+        steps = search_words(self.graph, text, lambda path: "\n".join(self.nodes.source_lines(path)))
+        nodes = tuple(self.nodes.node(Link(step), main=True) for step in steps)
+        return (
+            Answer(query, self._source, answer={}, nodes=nodes, notes=(_SEARCHED,), is_search=True)
+            if nodes
+            else None
+        )
+
     def _file(self, query: str, start: Start) -> Answer:
         """The ways from operators into a file; for Python, or if there are none, what it defines."""
         callers = Callers(self.graph, [step for step in start.roots if step.role != "python"])
         origins = callers.origins
-        trees = [Subtree(Link(step), main=not origins) for step in start.roots[:_CALLER_NODES]]
+        is_header = start.file.endswith(HEADERS)  # people look one up for what it declares
+        trees = [
+            Subtree(Link(step), main=not origins or (is_header and rank < _SHOWN_OF_A_HEADER))
+            for rank, step in enumerate(start.roots[:_CALLER_NODES])
+        ]
         trees += callers.trees(set(start.roots), _FORWARD_NODES)
         return Answer(
             query,
@@ -238,20 +265,27 @@ class Resolver:
     def _answer(self, start: Start, search: Search, callers: Callers | None) -> tuple[Node, ...]:
         if lacks_kernel(self.graph, start, search):
             return ()  # whatever another overload reaches
-        steps = shortlist(search)
+        hits = shortlist(search)
         if callers and start.roots[0].role != "stub":
-            steps = _led_by_own_root(start, steps, backend(search.device), callers)
+            hits = _led_by_own_root(start, hits, search, callers)
         way = shown_way(search).steps
         nodes = []
-        for step in steps:
-            if step not in search.visits:
+        for found_by, step, condition, part in hits:
+            if step not in found_by.visits:
                 continue
-            link = callers.link_from_caller(step) if callers and step in start.roots else search.link_to(step)
-            is_guess = start.is_guess or any(search.link_to(above).is_guess for above in search.way_to(step))
-            alone = link._replace(line=0, inferred=is_guess)
-            nodes.append(
-                self.nodes.node(alone, _devices_of(link), main=step in way, dtypes=self.graph.dtypes(step))
+            links = list(map(found_by.link_to, found_by.way_to(step)))
+            link = callers.link_from_caller(step) if callers and step in start.roots else links[-1]
+            alone = link._replace(line=0, inferred=start.is_guess or any(link.is_guess for link in links))
+            node = self.nodes.node(
+                alone, _devices_of(link), main=step in way or bool(part), dtypes=self.graph.dtypes(step)
             )
+            if condition:
+                node = replace(
+                    node, condition=condition, condition_kind="else" if condition == OTHERWISE else "if"
+                )
+            if part:
+                node = replace(node, note=f"for {base_name(part.name)}", note_kind="part")
+            nodes.append(node)
         return tuple(nodes)
 
     def _fetch_note(self, answer: dict[str, tuple[Node, ...]]) -> list[str]:
@@ -265,6 +299,7 @@ class Resolver:
         return [f"for the lines of the C++ that is new or has moved, run: {hint}"]
 
     def _why(self, search: Search, first: Node) -> tuple[Ranked, ...]:
+        search = next((hit.search for hit in shortlist(search)), search)  # a composite's part has its own
         steps = [step for step in search.visits if (step.name, step.path) == (first.name, first.path)]
         if not steps or not runs_kernel(search):
             return (Ranked(first, ()),)
@@ -338,8 +373,9 @@ def _start_at_nodes(nodes: list[TrailStep], dtype: str) -> Start:
     return Start(nodes, QueryWords(words_of(nodes[0].name)), dtype=dtype, given=NOTHING_KNOWN)
 
 
-def _led_by_own_root(start: Start, steps: list[TrailStep], device: str, callers: Callers) -> list[TrailStep]:
+def _led_by_own_root(start: Start, hits: list[Hit], search: Search, callers: Callers) -> list[Hit]:
     """A C++ function that was asked for is its own first answer, on the devices that it runs on."""
+    device = backend(search.device)
     is_reached = len(start.roots) > 1 or not callers.backends or device in callers.backends
     own = [
         root
@@ -348,7 +384,8 @@ def _led_by_own_root(start: Start, steps: list[TrailStep], device: str, callers:
     ]
     if not own and not start.roots[0].generated:
         return []
-    return list(dict.fromkeys([*own[:1], *steps]))[:MOST_ANSWERS]
+    others = [hit for hit in hits if hit.step not in own[:1]]
+    return [*(Hit(search, root) for root in own[:1]), *others][:MOST_ANSWERS]
 
 
 def _devices_of(link: Link) -> list[str]:

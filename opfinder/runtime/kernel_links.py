@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import takewhile
 from typing import TYPE_CHECKING, Final
 
 from opfinder.aten.names import OpName
@@ -44,17 +45,22 @@ class KernelLinks:
         except (NotFoundError, UsageError):
             return None
 
-    def kernels(self, op: OpName, device: str, entered: Collection[str] = ()) -> tuple[Node, ...] | None:
+    def kernels(
+        self, op: OpName, device: str, entered: Collection[str] = (), settings: str = ""
+    ) -> tuple[Node, ...] | None:
         """The overload's own kernels, best first; None if the source lacks the overload or the device.
 
         `entered` holds the functions, without namespaces, that a debugger saw run. Those come first.
+        `settings` has the call's arguments that pick a branch, as Python: `dim=0, transposed=False`.
         """
-        answer = self.lookup(op.exact, (device,))
+        query = f"{op.python}(..., {settings})" if settings else op.exact
+        answer = self.lookup(query, (device,))
         if answer is None:
             return None
-        own = self.own_code(op.exact, device, bool(entered))
+        own = self.own_code(query, device, bool(entered))
         places = set(map(identity, own))
-        nodes = [node for node in answer.answer.get(device, ()) if identity(node) in places]
+        # Where another operator does the work, the own kernels behind it are for other calls than this one.
+        nodes = list(takewhile(lambda node: identity(node) in places, answer.answer.get(device, ())))
         nodes += [node for node in own if _does_the_work(node) and was_entered(node, entered)]
         nodes += [node for node in own if node.role == "impl"][:1]
         distinct = {identity(node): node for node in nodes}.values()

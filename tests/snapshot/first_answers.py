@@ -1,4 +1,4 @@
-"""The first CPU and CUDA answer for every public operator, functional and module of the bundled index."""
+"""The first CPU and CUDA answer for every public name of the bundled index, and for calls with arguments."""
 
 from pathlib import Path
 
@@ -6,6 +6,7 @@ from opfinder import Finder
 from opfinder.errors import NotFoundError
 
 SNAPSHOT = Path(__file__).with_name("first_answers.tsv")
+CALLS = Path(__file__).with_name("calls.txt")
 
 
 def public_names(finder):
@@ -22,9 +23,9 @@ def public_names(finder):
 
 
 def first_answers():
-    """One tab-separated row for each name that resolves."""
+    """One tab-separated row for each query that resolves."""
     finder = Finder("bundled")
-    for name in public_names(finder):
+    for name in [*public_names(finder), *CALLS.read_text().splitlines()]:
         try:
             answer = finder.where(name, complete=False).answer
         except NotFoundError:
@@ -33,6 +34,9 @@ def first_answers():
 
 
 def _first(nodes):
+    """The first hit, and the GPU kernel, functor or library call below it."""
     if not nodes:
         return "-"
-    return f"{nodes[0].name} {Path(nodes[0].path or '').name}:{nodes[0].line}"
+    first = f"{nodes[0].name} {Path(nodes[0].path or '').name}:{nodes[0].line}"
+    below = [node.name for node in nodes[1:2] if node.role in ("kernel", "library") and node.main]
+    return " > ".join([first, *below])

@@ -32,6 +32,9 @@ OTHERS = [
     "x.to(torch.float32)",
     "sparse * sparse",
     "leaf.sin().sum().backward()",
+    "F.conv2d(torch.ones(4, 3, 32, 32), torch.ones(8, 3, 3, 3))",
+    "a.softmax(0)",
+    "a.softmax(-1)",
     "torch.ops.mine.twice(x)",
     "torch.ops.aten.from_the_future(x)",
 ]
@@ -67,6 +70,13 @@ def test_the_kernel(linked, code, op, kernel, file):
 def test_a_composite_is_not_linked_to_kernels_that_did_not_run(linked):
     assert kernels(step(linked, "a @ b").ops[0]) == ["matmul"]
     assert kernels(step(linked, "x.to(torch.float32)").ops[0]) == ["to"]
+
+
+def test_a_place_agrees_with_the_arguments_and_the_ops_that_ran(linked):
+    convolution = step(linked, "F.conv2d(torch.ones(4, 3, 32, 32), torch.ones(8, 3, 3, 3))")
+    assert kernels(call(convolution.ops, "_convolution")) == ["_convolution"]
+    assert kernels(call(step(linked, "a.softmax(0)").ops, "_softmax"))[0] == "softmax_kernel_impl"
+    assert kernels(call(step(linked, "a.softmax(-1)").ops, "_softmax"))[0] == "softmax_lastdim_kernel_impl"
 
 
 def test_every_op_has_a_link_or_says_why_not(linked):

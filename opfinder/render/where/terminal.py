@@ -92,7 +92,14 @@ def _hits(answer: Answer, everything: bool) -> Iterator[_Hit]:
 
 
 def _best_and_its_arithmetic(nodes: Sequence[Node], device_count: int) -> Sequence[Node]:
-    """A device's first hit, and its second if that is the library call or kernel below the first."""
+    """A device's first hit, and its second if that is the library call or kernel below the first.
+
+    A composite has a kernel for each main operator, and sizes may choose among several GPU kernels.
+    """
+    if nodes and nodes[0].note_kind == "part":
+        return [node for node in nodes if node.note_kind == "part"]
+    if nodes[1:] and nodes[1].condition:
+        return [nodes[0], *(node for node in nodes[1:] if node.condition)]
     if len(nodes) < 2 or not nodes[1].main:
         return nodes[:1]
     best, second = nodes[:2]
@@ -114,6 +121,11 @@ def _headline(hits: Sequence[_Hit], source: Source, width: int, marks: Marks) ->
             (printable(marks.of(node)), "dim"),
         )
         yield from row(name, node_link(node, source), width)
+        if node.condition:
+            condition = node.condition if node.condition_kind == "else" else f"if {node.condition}"
+            for line in labelled("", [condition], width, margin + 3):
+                line.stylize("dim")
+                yield line
 
 
 def _is_forward(answer: Answer) -> bool:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from opfinder.aten.dtypes import BY_SCALAR_TYPE, DType
-from opfinder.indexers.facts import CALLBACK, Use, last_name
+from opfinder.indexers.facts import CALLBACK, Mark, Use, last_name
 from opfinder.indexers.terms import Op
 from opfinder.resolve.evaluation.frame import Frame
-from opfinder.resolve.evaluation.profile import FLOAT32, dtype_of_symbol
+from opfinder.resolve.evaluation.profile import FLOAT32, dtype_of_symbol, judge
 from opfinder.resolve.linking.steps import Link, TrailStep
-from opfinder.resolve.values import OPEN, Surprise
+from opfinder.resolve.values import OPEN, RARELY, TRUE, Surprise
 
 _ASIDE = Use.OTHER_BUILD | Use.CHECK
 _C_TYPES = {
@@ -29,6 +29,8 @@ def judged_links(frame: Frame, links: Sequence[Link]) -> dict[TrailStep, list[Li
     for link in links:
         if link.step.role == "stub" and link.flags & Use.PASSED:
             link = link._replace(surprise=max(link.surprise, _surprise_of_callback(frame, link)))
+        if (link.is_override or link.is_guess) and _is_for_unusual_objects(frame, link.step):
+            link = link._replace(surprise=max(link.surprise, Surprise.UNUSUAL))
         groups.setdefault(link.step, []).append(
             _judged(frame, link) if link.site and link.site.guard else link
         )
@@ -61,8 +63,25 @@ def _judged(frame: Frame, link: Link) -> Link:
     while guard and surprise < Surprise.IMPOSSIBLE:
         op, _, guard, condition = frame.terms[guard - 1]
         if op == Op.BRANCH and frame.truth(condition) == OPEN:
-            depth += 1
+            depth += not (link.step.marks & Mark.GLOBAL and _is_asked_for(frame, condition))
     return link._replace(surprise=surprise, depth=depth)
+
+
+def _is_asked_for(frame: Frame, condition: int) -> bool:
+    """Whether the call's arguments meet an `==` on one side of an `&&`, as `reduction="none"` does.
+
+    A GPU kernel under such a condition is made for that setting, and the other side only tests a shape.
+    """
+    op, _, *sides = frame.terms[condition - 1] if condition else ("", "")
+    return op == Op.AND and any(
+        side and frame.terms[side - 1][1] == "==" and frame.truth(side) == TRUE for side in sides
+    )
+
+
+def _is_for_unusual_objects(frame: Frame, method: TrailStep) -> bool:
+    """Whether a method's class is named for other tensors or backends, as `SparseTensorImpl` is."""
+    owner = method.name.rpartition("::")[0] if method.marks & Mark.METHOD else ""
+    return judge(owner, frame.comparer.profile) == RARELY
 
 
 def _surprise_of_callback(frame: Frame, passed: Link) -> int:

@@ -30,6 +30,7 @@ from opfinder.resolve.values import (
     truth_over,
     union,
 )
+from opfinder.resolve.words import is_dimension
 
 COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
     "==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le, ">": operator.gt,
@@ -40,7 +41,10 @@ _ARITHMETIC: dict[str, Callable[[int, int], int]] = {
     "+": operator.add, "-": operator.sub, "*": operator.mul, "//": operator.floordiv, "%": operator.mod,
 }  # fmt: skip
 _RANKS = frozenset({"dim", "ndim", "ndimension"})
-_SIZES = _RANKS | {"numel", "sym_numel", "size", "sym_size", "nbytes"}
+_LESS_USUAL_RANKS = (3, 5)  # beside matrices and batches of images
+_ELEMENT_COUNTS = frozenset({"numel", "sym_numel"})
+_FEW_ELEMENTS = range(2, 65)  # kernels for so many are a special case
+_SIZES = _RANKS | _ELEMENT_COUNTS | {"size", "sym_size", "nbytes"}
 _ORDINARY_SIZE = 2  # no tensor or list of an ordinary call is smaller
 _LAST_DIMENSION = Unknown("last dimension")
 _NUMBERS = {"Number", "Real", "Integral"}
@@ -82,9 +86,8 @@ class Comparer:
         """The truth of a comparison, or of `in`."""
         if sign == "!=":
             return self.compare("==", left, right).negated()
-        if sign == "==" and right == only(_LAST_DIMENSION):  # the one that most calls work along
-            is_other = left in (only(Constant(0)), only(Constant(-2)))
-            return PREFERABLY.negated() if is_other else PREFERABLY
+        if sign == "==" and right == only(_LAST_DIMENSION):
+            return is_last_dimension(left)
         truth = truth_over(
             left, lambda first: truth_over(right, lambda second: self._pair(sign, first, second))
         )
@@ -147,6 +150,10 @@ class Comparer:
             # A vector is no rarity.
             truth = PREFERABLY if unknown.name in _RANKS and literal == 1 else USUALLY
             return truth if COMPARISONS[sign](_ORDINARY_SIZE, literal) else truth.negated()
+        if unknown.name in _RANKS and sign == "==" and literal in _LESS_USUAL_RANKS:
+            return OPEN if any(map(is_dimension, self.profile.named)) else PREFERABLY.negated()
+        if unknown.name in _ELEMENT_COUNTS and sign != "==" and literal in _FEW_ELEMENTS:
+            return PREFERABLY if sign in (">", ">=") else PREFERABLY.negated()
         return OPEN
 
     def _numbered(self, possibility: Possibility) -> Possibility:
@@ -157,6 +164,13 @@ class Comparer:
         found = self._catalog.enumerations[enum]
         numbers = {known.first + known.names.index(name) for _, known in found if name in known.names}
         return Constant(numbers.pop()) if len(numbers) == 1 else possibility
+
+
+def is_last_dimension(dim: Value) -> Truth:
+    """Whether a `dim` argument names the last dimension, as that of most calls does."""
+    if dim == only(Constant(-1)):
+        return USUALLY
+    return PREFERABLY.negated() if dim in (only(Constant(0)), only(Constant(-2))) else PREFERABLY
 
 
 def arithmetic(sign: str, left: Value, right: Value) -> Value:

@@ -10,7 +10,14 @@ from opfinder.aten.schema import parse_schema
 from opfinder.aten.value_kinds import BOOL
 from opfinder.indexers.facts import CallSite, Mark, Use, last_name
 from opfinder.indexers.terms import Op, Term
-from opfinder.resolve.evaluation.comparison import COMPARISONS, Comparer, arithmetic, is_instance, symbol
+from opfinder.resolve.evaluation.comparison import (
+    COMPARISONS,
+    Comparer,
+    arithmetic,
+    is_instance,
+    is_last_dimension,
+    symbol,
+)
 from opfinder.resolve.evaluation.passing import bound_to_schema, with_default
 from opfinder.resolve.evaluation.profile import judge
 from opfinder.resolve.linking.graph import Graph
@@ -43,6 +50,7 @@ from opfinder.resolve.values import (
 )
 
 _DEEPEST_CALLEE = 6  # of the functions whose results are worked out for one condition
+_INNER_SIZE = "inner_size"  # kernels' name for the product of the sizes after `dim`
 
 
 class Frame:
@@ -65,13 +73,32 @@ class Frame:
         self._graph = graph
         self._calls = calls
         self._depth = depth
+        self._operator = self if step.entry else None  # the frame of the nearest operator above
         self._values: dict[int, Value] = {0: ANYTHING}
         self._truths: dict[int, Truth] = {0: OPEN}
 
     def enter(self, links: Sequence[Link], comparer: Comparer | None = None, depth: int = 0) -> Frame:
         """The frame of the step that these links lead to."""
         calls = partial(self._passed_by, links)
-        return Frame(self._graph, comparer or self.comparer, links[0].step, calls, depth)
+        frame = Frame(self._graph, comparer or self.comparer, links[0].step, calls, depth)
+        frame._operator = frame._operator or self._operator
+        return frame
+
+    def assuming(self, guard: int) -> Frame:
+        """The same frame on a run that takes the branch with this guard."""
+        frame = Frame(self._graph, self.comparer, self.step, self._calls, self._depth)
+        frame._operator = self._operator
+        pending = [(guard, True)]
+        while pending:
+            position, holds = pending.pop()
+            if position:
+                frame._truths[position] = TRUE if holds else TRUE.negated()
+                op, _, *operands = self.terms[position - 1]
+                if op == Op.NOT:
+                    pending.append((operands[0], not holds))
+                elif op in ((Op.AND, Op.BRANCH, Op.PROVIDED) if holds else (Op.OR,)):
+                    pending += ((operand, holds) for operand in operands)
+        return frame
 
     def value(self, position: int) -> Value:
         if (value := self._values.get(position)) is None:
@@ -142,6 +169,9 @@ class Frame:
         return union((given.this(), given.surprise) for given in self._givens)
 
     def _variable(self, name: str, value: int) -> Value:
+        if name == _INNER_SIZE and not value and self._operator:
+            is_last = is_last_dimension(self._operator._parameter((None, "dim")))
+            return union([(only(Constant(1)), is_last.holds), (only(Unknown("numel")), is_last.fails)])
         return self._named(self.value(value), name)
 
     def _likely(self, _: object, value: int) -> Value:

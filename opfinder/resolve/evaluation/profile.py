@@ -19,6 +19,7 @@ _SPECIAL_TENSORS = {
     "quantized": "quantized qint quint q_int",
     "mkldnn": "is_mkldnn k_mkldnn layout_mkldnn ^backend_mkldnn",
     "conj": "is_conj",
+    "relu": "relu_fused",  # the flag of the quantized kernels that also serve `linear_relu` and the like
     "": "channels_last empty zerotensor zero_tensor subclass torch_function has_names is_neg symbolic",
 }
 # Settings that are off unless someone asks for them.
@@ -31,7 +32,7 @@ _BACKENDS = {
     "xpu": "xpu",
     "meta": "is_meta k_meta type_meta key_meta",
     "privateuse1": "private_use privateuseone privateuse",
-    "": "xla lazy hip rocm miopen vulkan metal mtia hpu mobile acl xnnpack",
+    "": "xla lazy hip rocm miopen vulkan metal mtia hpu mobile acl xnnpack qnnp",
     "cuda": "cuda",
     "cpu": "is_cpu k_cpu type_cpu key_cpu backend_cpu",
 }
@@ -45,7 +46,8 @@ _DTYPE_FAMILIES = {
 }
 # What each backend uses where it can, and what is used only after that.
 _FIRST_CHOICES = {"cuda": "cudnn cusolver foreach", "cpu": "mkldnn onednn"}
-_SECOND_CHOICES = {"": "requires_grad transposed magma"}
+_SECOND_CHOICES = {"": "transposed magma"}
+_GRADIENT = {"": "requires_grad"}
 _ORDINARY = {"": "strided use_blas 32_bit"}
 _LONGEST_PHRASE = 3
 _DTYPE_NAME = re.compile(r"(?:ScalarType::|(?:^|::)k|^torch\.)(\w+)$")
@@ -60,6 +62,7 @@ class CallProfile(NamedTuple):
     device: str  # a dispatch key
     dtype: DType = FLOAT32
     named: frozenset[str] = frozenset()  # the words of the name asked for: `view_as_complex` is no usual call
+    needs_gradient: bool = False
 
     def dense(self) -> CallProfile:
         """The profile of the tensors that a sparse, nested or quantized kernel takes out of its arguments."""
@@ -79,6 +82,8 @@ def judge(name: str, profile: CallProfile) -> Truth:
     if dtype := dtype_of_symbol(name):
         return _as_expected(dtype == profile.dtype)
     phrases = _phrases(name)
+    if profile.needs_gradient and "bw_grad" in phrases:  # as in `_may_require_fw_or_bw_grad`
+        return USUALLY
     functionality, backend = DispatchKey.parse(profile.device)
     if (kind := _subject(_SPECIAL_TENSORS, phrases)) is not None:
         return PREFERABLY if kind and (kind in functionality or kind in profile.named) else RARELY
@@ -93,6 +98,8 @@ def judge(name: str, profile: CallProfile) -> Truth:
         return USUALLY
     if (user := _subject(_FIRST_CHOICES, phrases)) is not None:
         return PREFERABLY if user == backend else RARELY
+    if _subject(_GRADIENT, phrases) is not None:
+        return USUALLY if profile.needs_gradient else PREFERABLY.negated()
     if _subject(_SECOND_CHOICES, phrases) is not None:
         return PREFERABLY.negated()
     return OPEN if _subject(_ORDINARY, phrases) is None else USUALLY

@@ -10,6 +10,7 @@ from opfinder.aten.names import OpName, aten_op
 from opfinder.errors import NotFoundError
 from opfinder.model import Answer, Node, Source
 from opfinder.resolve.layers.fused_names import fused_operators
+from opfinder.resolve.layers.result_node import result_node
 from opfinder.resolve.layers.stack import LayerStack, operators_below
 from opfinder.resolve.layers.support import gaps_on, has_its_kernels_here
 from opfinder.resolve.layers.tables import OperatorTables
@@ -18,7 +19,7 @@ from opfinder.resolve.linking.steps import Link, TrailStep
 from opfinder.resolve.operators import describe
 from opfinder.resolve.queries.operator_lookup import find_operator
 from opfinder.resolve.queries.start import Start
-from opfinder.resolve.ranking.search import Search
+from opfinder.resolve.ranking.search import Search, best_search
 from opfinder.resolve.trails.nodes import NodeMaker
 
 _NO_OPERATOR = "it reaches no operator, so it has no layers of its own"
@@ -36,13 +37,17 @@ class LayerAnswers:
         self, answer: Answer, operator: TrailStep | None, search: Search, keys: Sequence[str], whole: bool
     ) -> Answer:
         """Each of `keys` gets its layer as its answer. `whole` adds all the layers."""
+        recording = best_search(self._graph, replace(search.start, needs_gradient=True), search.device)
+        result = None if search.start.roots[0].role == "backward" else result_node(recording)
+        operator = operator or (result.operator if result else None)
         if operator is None:
             return replace(
                 answer,
                 answer={**answer.answer, **dict.fromkeys(keys, ())},
                 notes=(*answer.notes, _NO_OPERATOR),
             )
-        stack = LayerStack(self._graph, self._nodes, operator, operators_below(self._graph, search, operator))
+        inner = operators_below(self._graph, search, operator)
+        stack = LayerStack(self._graph, self._nodes, operator, inner, result)
         by_key = {key: _on_its_device(stack.layer(layer_of_key(key) or ""), key) for key in keys}
         notes = [f"the source registers nothing for {operator.name} under {k}" for k in keys if not by_key[k]]
         answer = replace(answer, answer={**answer.answer, **by_key}, notes=(*answer.notes, *notes))

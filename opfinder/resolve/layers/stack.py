@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from opfinder.indexers.facts import RuleTable
 from opfinder.model import LAYERS, Node
+from opfinder.resolve.layers.result_node import ResultNode
 from opfinder.resolve.layers.tables import OperatorTables
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.linking.steps import Tier, TrailStep
@@ -39,8 +40,15 @@ class LayerStack:
     """The layers of an operator. A composite has those of the `inner` operators where it has none itself."""
 
     def __init__(
-        self, graph: Graph, nodes: NodeMaker, operator: TrailStep, inner: Sequence[TrailStep]
+        self,
+        graph: Graph,
+        nodes: NodeMaker,
+        operator: TrailStep,
+        inner: Sequence[TrailStep],
+        result: ResultNode | None,
     ) -> None:
+        self._result = result
+        self._recorder = OperatorTables(graph, nodes, result.operator) if result else None
         self._own = OperatorTables(graph, nodes, operator)
         self._inner = [OperatorTables(graph, nodes, step) for step in inner] if self._own.is_composite else []
 
@@ -52,6 +60,8 @@ class LayerStack:
         match name:
             case "autocast":  # whether the rule of an inner operator applies depends on the casts before it
                 return list(own.autocast())
+            case "autograd":
+                return self._autograd()
             case "vmap":
                 return self._vmap()
             case "functionalize":
@@ -68,6 +78,30 @@ class LayerStack:
         fates = [f"{tables.op.short}, which {_fate(tables)}" for tables in self._inner]
         becomes = "; and ".join(fates) or "the operators that it calls"
         return f"{self._own.op.short} is a composite, so Inductor sees {becomes}"
+
+    def _autograd(self) -> list[Node]:
+        """First the node that the call's result gets, and then the other formulas that bear on the call."""
+        own, result, recorder = self._own, self._result, self._recorder
+        others = list(own.autograd())
+        if own.is_composite:
+            unused = "only where a backend has its own kernel, as for nested tensors"
+            others = [
+                *self._of_inner(OperatorTables.autograd),
+                *(
+                    replace(node, note=unused, children=()) if node.role == "backward" else node
+                    for node in others
+                ),
+            ]
+        if not result or not recorder:
+            return others
+        first = [node for node in recorder.autograd() if node.name == result.node.name]
+        if recorder.op != own.op:
+            condition = "" if result.is_certain else " on the likeliest branch"
+            lead = f"the result's node{condition}, of {recorder.op.short}"
+            first = [
+                replace(node, note=f"{lead}; {node.note}", inferred=not result.is_certain) for node in first
+            ]
+        return first + [node for node in others if node.name != result.node.name]
 
     def _vmap(self) -> list[Node]:
         own = list(self._own.vmap())

@@ -14,6 +14,7 @@ from opfinder.model import Node
 from opfinder.resolve.linking.generated import FUNCTIONALIZED_IN_PLACE, FUNCTIONALIZED_VIEW
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.linking.steps import Link, TrailStep
+from opfinder.resolve.trails.backward import derivatives_of
 from opfinder.resolve.trails.nodes import NodeMaker
 
 Located = tuple[str, Rule]
@@ -83,8 +84,7 @@ class OperatorTables:
                     yield self._registration(path, rule.line, note, code, devices=(device,))
 
     def autograd(self) -> Iterator[Node]:
-        derivatives = self._graph.catalog.derivatives
-        for path, derivative in derivatives[self._entry.op] or derivatives[str(self.op.functional)]:
+        for path, derivative in derivatives_of(self._graph, self._entry):
             yield self._derivative(path, derivative)
         for key in self._keys:
             if key.startswith("autograd"):

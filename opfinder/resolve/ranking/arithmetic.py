@@ -23,16 +23,21 @@ def arithmetic_below(search: Search, top: TrailStep) -> list[TrailStep]:
         return []
     words = search.visits[top].words | words_of(top.name)
     found: list[TrailStep] = []
+    unnamed: list[TrailStep] = []  # functors that share no word with the query
     level = [top]
     for _ in range(_DEEPEST):
         callees_of_each = [list(_own_callees(search, step)) for step in level]
         level = [step for callees in callees_of_each for step in callees]
         for callees in callees_of_each:
-            functors = [step for step in callees if step.marks & _FUNCTOR and shared_words(words, step.name)]
-            if len(functors) <= _MOST_FUNCTORS:
-                found += functors
+            functors = [step for step in callees if _is_functor(search, step)]
+            named = [step for step in functors if shared_words(words, step.name)]
+            found += named if len(named) <= _MOST_FUNCTORS else []
+            unnamed += functors if len(functors) <= _MOST_FUNCTORS and not named else []
         found += (step for step in level if step.marks & Mark.GLOBAL)
         found += (step for step in level if step.role == "library" and not is_auxiliary(step.name))
+
+    if not found and top.device == "cuda":  # a shared loop runs what it is handed, such as `WelfordOps`
+        found = unnamed
 
     # A table from a string to a routine is not followed, but a library names its routine after that string.
     libraries = [step for step in found if step.role == "library"]
@@ -46,9 +51,19 @@ def arithmetic_below(search: Search, top: TrailStep) -> list[TrailStep]:
     def rank(step: TrailStep) -> tuple[bool, float]:
         unlikeness = _LIBRARY_NAME_PRICE if step.role == "library" else name_price(words, step.name)
         is_named = any(len(routine) > 3 and step.name.rstrip("_").endswith(routine) for routine in routines)
-        return not is_named, search.visits[step].cost + unlikeness
+        return not is_named, search.visits[step].cost + unlikeness * search.visits[top].share
 
     return sorted(found, key=rank)
+
+
+def _is_functor(search: Search, step: TrailStep) -> bool:
+    """Whether a step is a functor, or a class that inherits from one, as `ArgMaxOps` does."""
+    if step.marks & _FUNCTOR or not step.marks & Mark.CLASS:
+        return bool(step.marks & _FUNCTOR)
+    bases = search.graph.functions.classes.lineage(step.name)[1:]
+    return any(
+        found.marks & Mark.FUNCTOR for base in bases for _, found in search.graph.catalog.functions[base]
+    )
 
 
 def _own_callees(search: Search, step: TrailStep) -> Iterator[TrailStep]:

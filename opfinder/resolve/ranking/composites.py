@@ -3,13 +3,25 @@
 from __future__ import annotations
 
 from itertools import pairwise
+from typing import NamedTuple
 
 from opfinder.aten.names import OpName
 from opfinder.aten.schema import parse_schema
+from opfinder.aten.value_kinds import TENSOR
 from opfinder.indexers.facts import Use
+from opfinder.resolve.linking.plumbing import is_plain_reduction
 from opfinder.resolve.linking.steps import Link, Tier, TrailStep
 from opfinder.resolve.ranking.search import Search, makes_the_result
 from opfinder.resolve.words import is_dimension, shared_words
+
+_MOST_MAIN_OPERATORS = 4
+
+
+class OperatorCall(NamedTuple):
+    """An operator, and the visited step that calls it."""
+
+    caller: TrailStep
+    operator: TrailStep
 
 
 def composite_on(search: Search, way: list[TrailStep]) -> TrailStep | None:
@@ -20,13 +32,10 @@ def composite_on(search: Search, way: list[TrailStep]) -> TrailStep | None:
     if position is None:
         return None
     caller, link = way[position - 1], search.link_to(way[position])
-    function = caller if caller.role == "python" else dispatched_function(search, way[:position])
+    function = caller if caller.role == "python" else search.dispatched_function(way[:position])
     if way[-2].entry and parse_schema(way[-2].entry.schema).returns_view:
         return function if search.link_to(function).role == "impl" else None  # it decides whether to make one
-    calls = pairwise(way[way.index(function) : position + 1])
-    operators = {
-        name for step, callee in calls for name in _operators_beside(search, step, search.link_to(callee))
-    }
+    operators = _operators_beside(search, way[way.index(function) : position + 1])
     if len(operators) > 1 and link.tier == Tier.WORK and function.role != "backward":
         return function
     if caller.role == "python" and not makes_the_result(search, link.step):
@@ -34,10 +43,21 @@ def composite_on(search: Search, way: list[TrailStep]) -> TrailStep | None:
     return None
 
 
-def dispatched_function(search: Search, way: list[TrailStep]) -> TrailStep:
-    """The last written function on a way that the dispatcher or a stub chose; else the way's end."""
-    chosen = (step for step in reversed(way) if search.link_to(step).role in ("kernel", "impl"))
-    return next((step for step in chosen if not step.generated), way[-1])
+def main_operators(search: Search, way: list[TrailStep], composite: TrailStep) -> list[OperatorCall]:
+    """The operators to which a composite hands its work, in the order of their calls.
+
+    They make its result, as `log_softmax` and `nll_loss` do for `cross_entropy`. There are none if most that
+    it calls are pointwise or on the side: it then spells out a formula or an algorithm, as `rms_norm` does.
+    """
+    position = _first_foreign_operator(search, way)
+    if position is None or composite not in way[:position] or search.link_to(composite).device:
+        return []
+    calls = _operators_beside(search, way[way.index(composite) : position + 1])
+    if len(calls) < 2:  # it is the answer because its one operator is on the side
+        return []
+    calls = [call for call in calls if not is_plain_reduction(call.operator)]
+    main = [call for call in calls if _is_main(search, call)]
+    return main if 2 * len(main) > len(calls) and len(main) <= _MOST_MAIN_OPERATORS else []
 
 
 def likely_work(search: Search, step: TrailStep) -> list[Link]:
@@ -67,15 +87,29 @@ def _is_own(search: Search, step: TrailStep) -> bool:
     return shared > 0 and 2 * shared >= len(words)
 
 
-def _operators_beside(search: Search, caller: TrailStep, call: Link) -> set[str]:
-    """The operators that a function runs together with one call, itself or through a helper."""
-    links = likely_work(search, caller)
-    beside = [link for link in links if _runs_together(link, call)]
-    helpers = [
-        link.step for link in links if link.step.role == "helper" and (link in beside or call.inferred)
-    ]
-    beside += (link for helper in helpers for link in likely_work(search, helper) if _is_certain(link))
-    return {OpName.parse(link.step.name).functional.base for link in beside if link.step.role == "op"}
+def _operators_beside(search: Search, way: list[TrailStep]) -> list[OperatorCall]:
+    """The operators that the functions on a way run together with it, themselves or through a helper."""
+    found: dict[str, OperatorCall] = {}
+    for caller, callee in pairwise(way):
+        call = search.link_to(callee)
+        for link in likely_work(search, caller):
+            is_beside = _runs_together(link, call)
+            calls = [(caller, link)] if is_beside else []
+            if link.step.role == "helper" and (is_beside or call.inferred):
+                calls = [(link.step, inner) for inner in likely_work(search, link.step) if _is_certain(inner)]
+            for owner, inner in calls:
+                if inner.step.role == "op":
+                    family = OpName.parse(inner.step.name).functional.base
+                    found.setdefault(family, OperatorCall(owner, inner.step))
+    return list(found.values())
+
+
+def _is_main(search: Search, call: OperatorCall) -> bool:
+    """Whether an operator makes its caller's result from tensors, and neither joins them nor is pointwise."""
+    entry, link = call.operator.entry, search.calls(*call)[0]
+    if not entry or not link.flags & Use.RETURNED or search.graph.dispatcher.is_pointwise(entry):
+        return False
+    return any(parameter.kind == TENSOR for parameter in parse_schema(entry.schema).inputs[:1])
 
 
 def _runs_together(other: Link, call: Link) -> bool:

@@ -29,7 +29,6 @@ RARE_BRANCH: Final = Feature("in a branch for unusual input or arguments", UNLIK
 CHECK: Final = Feature("part of a check", UNLIKELY)
 OTHER_BUILD: Final = Feature("not in the official build", UNLIKELY)
 INCIDENTAL: Final = Feature("an operator on the side of code that is no kernel", UNLIKELY)
-SPECIAL_RECEIVER: Final = Feature("a method of a class for special tensors", UNLIKELY)
 CPU_FALLBACK: Final = Feature("a fallback to the CPU", UNLIKELY)
 
 # How the call is made.
@@ -41,22 +40,25 @@ INFERRED: Final = Feature("the callee is inferred", 1.0)
 RESULT_UNUSED: Final = Feature("its result is not returned", 0.5)
 PART_OF_GPU_KERNEL: Final = Feature("only a part of a GPU kernel", 10.0)
 
+# How the callee compares with the others that its caller may call.
+GENERAL_KERNEL: Final = Feature("a general GPU kernel beside a vectorized or aligned one", 4.0)
+BESIDE_NAMESAKE: Final = Feature("a Python helper beside one that is named as the query", 30.0)
+
 # How the callee's name compares with the query.
 UNLIKE_NAME: Final = Feature("shares few words with the query", 6.0)
 MISSING_WORD: Final = Feature("lacks a word of the query", 0.3)
 EXTRA_WORD: Final = Feature("a variant, by a word that the query lacks", 0.8)
 UNRELATED_WORD: Final = Feature("a word in a name that is unlike the query", 0.2)
-PREPARES: Final = Feature("named as a preparation", 3.0)
+PREPARES: Final = Feature("named as a preparation", 4.5)
 OTHER_DIMENSION: Final = Feature("for another number of dimensions", 4.0)
-UNASKED_DIMENSION: Final = Feature("for one number of dimensions only", 0.6)
-UNUSUAL_DIMENSION: Final = Feature("not for two dimensions", 0.3)
 LACKS_ARGUMENT_WORD: Final = Feature("not the operator that the query's index becomes", 20.0)
 
 # Which of several operators a function is made of.
 FEW_CALL_SITES: Final = Feature("called from few branches", 6.0)
+UNASKED_DIMENSION: Final = Feature("an operator for one number of dimensions only", 5.0)
 IMPLICIT_COMPOSITE: Final = Feature("a composite, as fallbacks are", 1.5)
 FROM_DEVICE_CODE: Final = Feature("an operator inside a device's own code", 3.0)
-POINTWISE_GLUE: Final = Feature("a pointwise operator around the work", 6.0)
+GLUE: Final = Feature("a pointwise operator or a plain reduction around the work", 6.0)
 DENSE_INSIDE: Final = Feature("a dense operator inside a sparse, nested or quantized kernel", 22.0)
 
 # Where a way ends.

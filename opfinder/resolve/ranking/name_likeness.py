@@ -20,7 +20,8 @@ def name_charges(words: Words, name: str) -> tuple[Charge, ...]:
     dimensions = set(filter(is_dimension, added))
     shared = shared_words(words, name)
     charges: list[Charge] = [(features.UNLIKE_NAME, 1 / (1 + _SHARED_WORD_GAIN * shared))]
-    if extra := min(len(added - dimensions), _MOST_EXTRA_WORDS):
+    # A dimension makes less of a variant than a word does.
+    if extra := min(len(added) - len(dimensions) / 2, _MOST_EXTRA_WORDS):
         charges.append((features.EXTRA_WORD if shared else features.UNRELATED_WORD, extra))
     if shared and (missing := len([word for word in words if not is_dimension(word)]) - shared):
         charges.append((features.MISSING_WORD, missing))
@@ -28,10 +29,6 @@ def name_charges(words: Words, name: str) -> tuple[Charge, ...]:
         charges.append((features.PREPARES, 1))
     if dimensions and any(map(is_dimension, words)):
         charges.append((features.OTHER_DIMENSION, 1))
-    elif dimensions:
-        charges.append((features.UNASKED_DIMENSION, 1))
-        if "2d" not in dimensions:
-            charges.append((features.UNUSUAL_DIMENSION, 1))
     return tuple(charges)
 
 

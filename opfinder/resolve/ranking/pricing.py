@@ -12,20 +12,22 @@ from opfinder.indexers.facts import Mark, OperatorEntry, Use, last_name
 from opfinder.resolve.evaluation.frame import Frame
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.linking.libraries import is_auxiliary
-from opfinder.resolve.linking.plumbing import is_tensor_code
+from opfinder.resolve.linking.plumbing import is_plain_reduction, is_tensor_code
 from opfinder.resolve.linking.steps import Link, TrailStep
 from opfinder.resolve.queries.start import QueryWords
 from opfinder.resolve.ranking import features
 from opfinder.resolve.ranking.features import Charge, Feature
 from opfinder.resolve.ranking.name_likeness import name_charges
 from opfinder.resolve.values import Surprise
-from opfinder.resolve.words import Words, shared_words
+from opfinder.resolve.words import Words, is_dimension, shared_words, words_of
 
 WORKS_ITSELF = Mark.LOOPS | Mark.GLOBAL | Mark.JITERATOR
 # Words for a special kind of tensor. A query or device that has one is asking for that kind.
 _SPECIAL_WORDS = re.compile(r"sparse|[bc]s[rc]|quantized|nested")
 _BY_SURPRISE = {Surprise.UNUSUAL: features.RARE_BRANCH, Surprise.IMPOSSIBLE: features.RULED_OUT}
 _MOST_COUNTED_SITES = 4
+# Words for a GPU kernel that needs contiguous, aligned memory. A fresh tensor has that.
+_FAST_PATH_WORDS = frozenset({"vec", "vectorized", "aligned", "contig"})
 
 
 class Visit(NamedTuple):
@@ -73,6 +75,30 @@ class Pricing:
         if link.step.role in ("op", "library") and self._is_incidental(visit, link):
             charges.append((features.INCIDENTAL, 1))
         return self._rarity_charges(link) + charges
+
+    def sibling_charges(self, visit: Visit, links: Sequence[Link]) -> dict[TrailStep, Charge]:
+        """The features that callees have only beside the other likely callees of the same step."""
+        caller = visit.link.step
+        calls = [
+            link for link in links if link.is_call and link.surprise < Surprise.UNUSUAL and not link.tier
+        ]
+        if caller.device == "cuda":
+            speeds = {link.step: len(words_of(link.step.name) & _FAST_PATH_WORDS) for link in calls}
+            fastest = max(speeds.values(), default=0)
+            slower = [step for step in speeds if speeds[step] < fastest and step.marks & Mark.GLOBAL]
+            return {
+                step: (features.GENERAL_KERNEL, (fastest - speeds[step]) * visit.share) for step in slower
+            }
+        if caller.role != "python" or visit.is_below_operator or len(self._words.name) < 2:
+            return {}
+        helpers = [link for link in calls if link.step.role == "python"]
+        namesakes = [
+            link
+            for link in helpers
+            if shared_words(self._words.name, last_name(link.step.name)) == len(self._words.name)
+        ]
+        others = [link for link in helpers if namesakes and link not in namesakes]
+        return {link.step: (features.BESIDE_NAMESAKE, 1) for link in others}
 
     def is_aside(self, link: Link) -> bool:
         """Whether a call neither makes its caller's result nor is named as the query."""
@@ -137,9 +163,6 @@ class Pricing:
         is_for_index = self._words.arguments and shared_words(self._words.arguments, link.step.name)
         if link.surprise in _BY_SURPRISE and not is_for_index:  # the kinds of index are not evaluated
             charges.append((_BY_SURPRISE[link.surprise], 1))
-        is_special = (link.is_guess or link.is_override) and _SPECIAL_WORDS.search(link.step.name.lower())
-        if is_special and not self.is_asked_for(link.step.name.lower()):
-            charges.append((features.SPECIAL_RECEIVER, 1))
         if link.flags & Use.CHECK:
             charges.append((features.CHECK, 1))
         if link.flags & Use.OTHER_BUILD:
@@ -149,7 +172,9 @@ class Pricing:
     def _choice_charges(self, visit: Visit, link: Link) -> list[Charge]:
         charges: list[Charge] = [(features.LINK, 1)]
         if link.depth:
-            charges.append((features.BRANCH, link.depth))
+            # A GPU kernel that is launched in many branches is one template, made for each size.
+            is_for_each_size = link.step.marks & Mark.GLOBAL and link.sites > _MOST_COUNTED_SITES
+            charges.append((features.BRANCH, link.depth - bool(is_for_each_size)))
         if link.surprise == Surprise.SECOND_CHOICE:
             charges.append((features.SECOND_CHOICE, 1))
         if link.tier:
@@ -189,8 +214,12 @@ class Pricing:
                 charges.append((features.IMPLICIT_COMPOSITE, 1))
             if visit.link.step.device:
                 charges.append((features.FROM_DEVICE_CODE, 1))
-            if not shared_words(visit.words, step.name) and self._dispatcher.is_pointwise(step.entry):
-                charges.append((features.POINTWISE_GLUE, 1))
+            if any(map(is_dimension, words_of(step.name))) and not any(map(is_dimension, visit.words)):
+                charges.append((features.UNASKED_DIMENSION, 1))
+            reduces_result = is_plain_reduction(step) and not visit.link.device
+            is_glue = reduces_result or self._dispatcher.is_pointwise(step.entry)
+            if is_glue and not shared_words(visit.words, step.name):
+                charges.append((features.GLUE, 1))
         return charges
 
 

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from opfinder.model import Reason
 from opfinder.resolve.linking.steps import TrailStep
-from opfinder.resolve.ranking.composites import dispatched_function
 from opfinder.resolve.ranking.search import Search
 
 _MOST_RIVALS = 3
@@ -27,7 +26,7 @@ def weighed_ways(search: Search, first: TrailStep) -> list[Weighed]:
     endings = {first: search.best}
     for _, ending in search.all_endings():
         way = search.way_to(ending)
-        function = dispatched_function(search, way)
+        function = search.dispatched_function(way)
         if function not in best_way and search.best not in way and len(endings) <= _MOST_RIVALS:
             endings.setdefault(function, ending)
     return [Weighed(function, _reasons(search, ending)) for function, ending in endings.items()]

@@ -13,10 +13,11 @@ from opfinder.indexers.facts import Mark, Use
 from opfinder.resolve.evaluation.branches import judged_links
 from opfinder.resolve.evaluation.comparison import Comparer
 from opfinder.resolve.evaluation.entry import entry_frame
+from opfinder.resolve.evaluation.frame import Frame
 from opfinder.resolve.evaluation.profile import FLOAT32, CallProfile
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.linking.steps import Link, Tier, TrailStep
-from opfinder.resolve.queries.start import Start
+from opfinder.resolve.queries.start import QueryWords, Start
 from opfinder.resolve.ranking import features
 from opfinder.resolve.ranking.features import NESTED_SHARE, UNLIKELY, Charge, price
 from opfinder.resolve.ranking.forwarding import only_forwards
@@ -43,7 +44,12 @@ class Ending(NamedTuple):
 class Search:
     """One search. `settle` finds the answer, and `explore` goes on for the whole trail."""
 
-    def __init__(self, graph: Graph, start: Start, device: str, tier: int) -> None:
+    def __init__(
+        self, graph: Graph, start: Start, device: str, tier: int, frame: Frame | None = None
+    ) -> None:
+        """`frame` has the root's arguments, where another search has worked them out."""
+        self._root_frame = frame
+        self._charges: dict[tuple[TrailStep, TrailStep], list[Charge]] = {}  # by caller and callee
         self.start = start
         self.device = device
         self.words = words = start.words
@@ -56,7 +62,9 @@ class Search:
         self.below_wrapper: TrailStep | None = None  # where the work is, if the best ending is only a wrapper
         self.graph = graph
         self._pricing = Pricing(graph, device, words)
-        profile = CallProfile(device, find_dtype(start.dtype) or FLOAT32, words.name)
+        profile = CallProfile(
+            device, find_dtype(start.dtype) or FLOAT32, words.name | words.dimension, start.needs_gradient
+        )
         self._comparer = Comparer(graph.catalog, profile)
         self._dense_comparer = Comparer(graph.catalog, profile.dense())
         self._calls: dict[TrailStep, dict[TrailStep, list[Link]]] = {}  # by caller, then by callee
@@ -81,7 +89,15 @@ class Search:
             self._run_to(_WRAPPER_MARGIN)
             below = [ending for ending in self.endings if self.best in self.way_to(ending.step)[:-1]]
             self.below_wrapper = min(below, key=lambda ending: ending.score).step if below else None
+        if self.best and self.best.device == "cuda":
+            self._visit_own_callees(self.dispatched_function(self.way_to(self.best)))
         return self
+
+    def of_callee(self, caller: TrailStep, operator: TrailStep) -> Search:
+        """A settled search for an operator that a visited step calls, with the arguments of that call."""
+        start = Start([operator], QueryWords(words_of(operator.name)), dtype=self.start.dtype)
+        frame = self.visits[caller].frame.enter(self._calls[caller][operator])
+        return Search(self.graph, start, self.device, Tier.WORK, frame).settle()
 
     def explore(self, stop_at: Container[TrailStep] = (), most: int = _MOST_STEPS) -> Search:
         """Goes on through the unlikely branches, without changing the answer."""
@@ -90,16 +106,21 @@ class Search:
         return self
 
     def all_endings(self) -> list[Ending]:
-        """Also those that lost by far, cheapest first."""
+        """Every step that does work, cheapest first. Unlike `endings`, it has the unlikely ones too."""
         endings = filter(None, map(self._ending, self.explore().visits.values()))
         return sorted(endings, key=lambda ending: ending.score)
 
     def charges_to(self, ending: TrailStep) -> list[Charge]:
         """Every feature of the way to an ending."""
-        visits = [self.visits[step] for step in self.way_to(ending)]
-        found = [self._pricing.link_charges(above, visit.link) for above, visit in pairwise(visits)]
-        found.append(self._pricing.ending_charges(visits[-1], self.likely_links(ending)))
-        return [charge for charges in found for charge in charges or ()]
+        on_the_way = [charge for call in pairwise(self.way_to(ending)) for charge in self._charges[call]]
+        return on_the_way + (
+            self._pricing.ending_charges(self.visits[ending], self.likely_links(ending)) or []
+        )
+
+    def dispatched_function(self, way: list[TrailStep]) -> TrailStep:
+        """The last written function on a way that the dispatcher or a stub chose; else the way's end."""
+        chosen = (step for step in reversed(way) if self.link_to(step).role in ("kernel", "impl"))
+        return next((step for step in chosen if not step.generated), way[-1])
 
     def direct_callees(self, step: TrailStep) -> list[PricedLink]:
         """The links out of a visited step, plumbing and all."""
@@ -118,6 +139,10 @@ class Search:
     def link_to(self, step: TrailStep) -> Link:
         """The link by which a visited step was reached."""
         return self.visits[step].link
+
+    def calls(self, caller: TrailStep, callee: TrailStep) -> list[Link]:
+        """Every call of a callee by a visited step, the likeliest first."""
+        return self._calls[caller][callee]
 
     def likely_links(self, step: TrailStep) -> list[Link]:
         """The links out of a step that an ordinary call may take."""
@@ -144,6 +169,19 @@ class Search:
                 self.endings.append(ending)
                 if ending.score < self.best_score:
                     self.best_score, self.best = ending
+        for entry in put_off:
+            heapq.heappush(self._queue, entry)
+
+    def _visit_own_callees(self, top: TrailStep) -> None:
+        """Visits the likely code below a function, up to other operators, to find all its GPU kernels."""
+        inside = {step for step in self.visits if top in self.way_to(step)}
+        put_off = []
+        while self._queue and self._queue[0][0] < UNLIKELY and len(self.visits) < _MOST_STEPS:
+            _, _, parent, link = self._queue[0]
+            if parent not in inside or link.step.is_dispatched or parent.marks & Mark.GLOBAL:
+                put_off.append(heapq.heappop(self._queue))
+            elif self._visit_next(()):
+                inside.add(link.step)
         for entry in put_off:
             heapq.heappush(self._queue, entry)
 
@@ -194,18 +232,21 @@ class Search:
             comparer = self._dense_comparer if unwrapped and step.role == "op" else None
             frame = self.visits[parent].frame.enter(self._calls[parent][step], comparer)
         else:
-            frame = entry_frame(self.graph, self._comparer, self.start, step)
+            frame = self._root_frame or entry_frame(self.graph, self._comparer, self.start, step)
         return Visit(cost, parent, link, share, words, unwrapped, frame, is_below_operator, is_aside)
 
     def _priced_links(self, visit: Visit, tier: int) -> tuple[list[PricedLink], dict[TrailStep, list[Link]]]:
         """The link to each callee up to a tier, and all the calls that it stands for."""
         links = self.graph.links(visit.link.step, self.device, visit.unwrapped)
         calls = judged_links(visit.frame, [link for link in links if link.tier <= tier])
-        priced = [
-            PricedLink(price(charges), link)
-            for link, *_ in calls.values()
-            if (charges := self._pricing.link_charges(visit, link))
-        ]
+        likeliest = [group[0] for group in calls.values()]
+        by_sibling = self._pricing.sibling_charges(visit, likeliest)
+        priced = []
+        for link in likeliest:
+            if charges := self._pricing.link_charges(visit, link):
+                charges += [by_sibling[link.step]] if link.step in by_sibling else []
+                self._charges.setdefault((visit.link.step, link.step), charges)
+                priced.append(PricedLink(price(charges), link))
         return priced, calls
 
     def _ending(self, visit: Visit) -> Ending | None:

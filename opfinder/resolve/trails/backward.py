@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from opfinder.aten.dispatch_keys import DispatchKey
 from opfinder.aten.names import OpName
-from opfinder.indexers.facts import OperatorEntry
+from opfinder.indexers.facts import Derivative, OperatorEntry
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.linking.steps import TrailStep
 from opfinder.resolve.ranking.features import UNLIKELY
@@ -34,14 +34,14 @@ class BackwardNode(NamedTuple):
 
 def backward_nodes(graph: Graph, searches: Sequence[Search]) -> list[BackwardNode]:
     """The nodes for the operators that the searches found likely, those of the main ways first."""
-    recorded = [node for search in searches if _makes_tensor(search) for node in _recorded(graph, search)]
+    recorded = [node for search in searches if makes_tensor(search) for node in _recorded(graph, search)]
     distinct: dict[TrailStep, BackwardNode] = {}
     for node in sorted(recorded, key=lambda node: (not node.main, node.cost)):
         distinct.setdefault(node.step, node)
     return list(distinct.values())[:_MOST_NODES]
 
 
-def _makes_tensor(search: Search) -> bool:
+def makes_tensor(search: Search) -> bool:
     """False for code that runs no kernel, or that only works in place, as an optimizer does."""
     if not search.best or not runs_kernel(search):
         return search.start.entry is not None
@@ -58,7 +58,7 @@ def _recorded(graph: Graph, search: Search) -> Iterator[BackwardNode]:
             continue
         if not step.entry or graph.dispatcher.is_implicit(step.entry, search.device):
             seen_by_autograd.add(step)
-        elif node := _backward_of(graph, step.entry, search.device):
+        elif node := backward_of(graph, step.entry, search.device):
             is_part_of_composite = ends_at_composite and all(
                 above in way or above.role == "op" or search.link_to(above).role
                 for above in search.way_to(step)
@@ -66,12 +66,21 @@ def _recorded(graph: Graph, search: Search) -> Iterator[BackwardNode]:
             yield BackwardNode(node, step in way or is_part_of_composite, visit.cost)
 
 
-def _backward_of(graph: Graph, entry: OperatorEntry, device: str) -> TrailStep | None:
-    derivatives = graph.catalog.derivatives
-    # An in-place operator shares the formula of its functional form.
-    found = derivatives[entry.op] or derivatives[str(OpName.parse(entry.op).functional)]
+def backward_of(graph: Graph, entry: OperatorEntry, device: str) -> TrailStep | None:
+    """The node that autograd records for an operator on a device; None if it is not differentiable."""
+    found = derivatives_of(graph, entry)
     for key in (f"autograd{DispatchKey.parse(device).functionality or device}", ""):
         for path, derivative in found:
             if derivative.key.lower() == key and derivative.node:
                 return graph.steps.backward(path, derivative)
     return None
+
+
+def derivatives_of(graph: Graph, entry: OperatorEntry) -> list[tuple[str, Derivative]]:
+    """An operator's formulas. `add_` shares those of `add`, and `view_copy` those of `view`."""
+    derivatives, op = graph.catalog.derivatives, OpName.parse(entry.op)
+    found = derivatives[entry.op] or derivatives[str(op.functional)]
+    if found or "view_copy" not in entry.tags:
+        return found
+    of_view = derivatives[str(op._replace(base=op.base.replace("_copy", "", 1)))]
+    return [(path, one._replace(node=f"{one.node}_copy")) for path, one in of_view if one.node]

@@ -8,9 +8,11 @@ from opfinder.aten.value_kinds import FLOAT, UNKNOWN
 from opfinder.indexers.facts import Mark, Use
 from opfinder.resolve.linking.steps import Tier, TrailStep
 from opfinder.resolve.ranking.features import UNLIKELY
+from opfinder.resolve.ranking.main_way import runs_kernel
 from opfinder.resolve.ranking.search import Search
 
 _DEEPEST_PLUMBING = 5
+_DEEPEST_PART = 7
 _WORKING = Mark.LOOPS | Mark.GLOBAL | Mark.FUNCTOR | Mark.JITERATOR
 
 
@@ -24,6 +26,8 @@ def steps_in_trail(search: Search, expanded: Container[TrailStep], way: list[Tra
         step for step in search.visits if _is_work(search, step) or (step in expanded and step.role == "op")
     ]
     pending += way
+    if not runs_kernel(search):  # then the work is in ordinary functions
+        pending += (step for step in search.visits if _is_likely_part(search, step))
     kept = set(pending)
     while pending:
         for caller in callers.get(pending.pop(), ()):
@@ -48,6 +52,12 @@ def _is_work(search: Search, step: TrailStep) -> bool:
     if search.tier != Tier.PLUMBING or visit.cost >= UNLIKELY:
         return False
     return _depth_below_dispatch(search, step) <= _DEEPEST_PLUMBING
+
+
+def _is_likely_part(search: Search, step: TrailStep) -> bool:
+    visit = search.visits[step]
+    is_likely = visit.cost < UNLIKELY and visit.link.tier == Tier.WORK and not visit.link.is_guess
+    return is_likely and len(search.way_to(step)) <= _DEEPEST_PART
 
 
 def _depth_below_dispatch(search: Search, step: TrailStep) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from keyword import iskeyword
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -78,7 +79,7 @@ class CallLinker:
         op, key = OpName.parse(call.op), _dispatch_key(call)
         if call.inferred and self.links.overloads(op.packet):
             return replace(call, note="torch did not record which overload ran")
-        if kernels := self.links.kernels(op, key, entered):
+        if kernels := self.links.kernels(op, key, entered, _settings(call)):
             names = dict.fromkeys(node.name for node in kernels if was_entered(node, entered))
             return replace(call, answer=kernels, entered=tuple(names))
         if kernels is not None:
@@ -89,6 +90,18 @@ class CallLinker:
             return replace(call, note="not an ATen op; --extra DIR indexes an extension")
         self.missing[call.op] = None
         return replace(call, note=f"not in PyTorch {self._version}")
+
+
+def _settings(call: Call) -> str:
+    """The flags, modes and `dim` of a call that computes, as Python's keyword arguments."""
+    return ", ".join(
+        f"{name}={value!r}"
+        for name, value, _ in (call.inputs if call.role == "computes" else ())
+        if name.isidentifier() and not iskeyword(name)
+        if isinstance(value, bool)
+        or (name == "dim" and isinstance(value, int))
+        or (isinstance(value, str) and "mode" in name)
+    )
 
 
 def _dispatch_key(call: Call) -> str:

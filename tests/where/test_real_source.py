@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from opfinder import Finder
+from opfinder.aten.names import OpName
 from opfinder.model import walk
 from tests.where.trails import best, line_of, names
 
@@ -147,7 +148,7 @@ def test_every_entry_resolves(request, tree):
     assert (coverage.gaps, coverage.unknown_keys) == ((), {})
     assert finder.workspace.index.problems() == []
     for operator in finder.operators():
-        assert finder.where(operator.op, complete=False).nodes[0].name == operator.op
+        assert finder.where(OpName.parse(operator.op).exact, complete=False).nodes[0].name == operator.op
     assert tuple(best(finder.where("x / y")).values()) == DIVIDE
 
 

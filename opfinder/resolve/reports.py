@@ -22,7 +22,7 @@ from opfinder.resolve.queries.place_lookup import (
     indexed_paths,
     repository_paths,
 )
-from opfinder.resolve.queries.reports import Location, Message, Report
+from opfinder.resolve.queries.reports import Message, Report
 from opfinder.resolve.queries.start import Start
 from opfinder.resolve.queries.starts import Starts
 from opfinder.resolve.trails.callers import Callers
@@ -97,7 +97,7 @@ class Reports:
             is_lesser = message.is_warning > first.is_warning or message.is_aftermath > first.is_aftermath
             if is_lesser and (first.exception or first.wrappers or first.is_assertion):
                 break
-            message = message._replace(frames=(*map(self._moved, message.frames[:2]), *message.frames[2:]))
+            message = self._located(message)
             call = FailingCall(self._graph, self._starts, message, report)
             part, sites = self._sites.find(message, call)
             if not sites or sites[0].doubt:
@@ -107,14 +107,23 @@ class Reports:
                 return tried[-1]
         return next((found for found in tried if found.sites), tried[0])
 
-    def _moved(self, frame: Location) -> Location:
-        """A frame at the line that has its code here, since the paste may be from another version."""
-        for path in indexed_paths(self._graph, frame)[:1] if frame.code and frame.is_frame else ():
-            lines = self._nodes.source_lines(path)
-            same = [number for number, line in enumerate(lines, 1) if line.strip() == frame.code]
-            if len(same) == 1:
-                return frame._replace(line=same[0])
-        return frame
+    def _located(self, message: Message) -> Message:
+        """The message with its last frame at the line that has its code here, since versions differ."""
+        message = origin.without_helpers(message)
+        for frame in message.frames[:1]:
+            for path in indexed_paths(self._graph, frame)[:1] if frame.code else ():
+                lines = self._nodes.source_lines(path)
+                same = [number for number, line in enumerate(lines, 1) if line.strip() == frame.code]
+                if len(same) > 1:
+                    named = [
+                        one
+                        for one in definitions_in(self._graph, path)
+                        if last_name(one.name) == frame.function
+                    ]
+                    same = [at for at in same if any(one.line <= at <= one.end_line for one in named)]
+                if len(same) == 1:
+                    return message._replace(frames=(frame._replace(line=same[0]), *message.frames[1:]))
+        return message
 
     def _quoted_raise(self, message: Message) -> list[Site]:
         """The `raise` or `assert` that a traceback ends at, if this source has its code in that function."""

@@ -13,6 +13,7 @@ _LONGEST_PREFIX = 240
 _MOST_SHAPES = 12
 # The parts of a prefix that change from line to line.
 _VARIABLE = r"(\d+|\s+|\b(?:DEBUG|INFO|WARN(?:ING)?|ERROR|CRITICAL|FATAL)\b)"
+_MESSAGE = r"[a-z](?:Error|Exception|Warning): "  # which may quote a frame
 _TIME = r"\d+(?:[:./-]\d+)+(?:,\d+)?|\s+"
 
 
@@ -47,7 +48,7 @@ def _shapes(lines: Sequence[str], landmark: re.Pattern[str]) -> list[str]:
         re.sub(r"\d+", "0", prefix)
         for line in lines
         if (found := landmark.search(line)) and found.start() <= _LONGEST_PREFIX
-        if (prefix := line[: found.start()].strip())
+        if (prefix := line[: found.start()].strip()) and not re.search(_MESSAGE, prefix)
     )
     commonest = sorted((sample for sample, _ in samples.most_common(_MOST_SHAPES)), key=len, reverse=True)
     return list(map(prefix_pattern, commonest))

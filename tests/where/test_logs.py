@@ -249,6 +249,18 @@ def test_messages_that_are_put_together_from_parts(bundled, log, file):
     assert first.path.endswith(file) and not first.inferred
 
 
+def test_the_place_is_the_caller_of_a_helper_that_raises(bundled):
+    caller = (f"{SITE}/torch/_dynamo/variables/tensor.py", "method_item", 'unimplemented("Tensor.item")')
+    helper = (f"{SITE}/torch/_dynamo/exc.py", "unimplemented", "raise Unsupported(msg, case_name=case_name)")
+    first = bundled.where(printed("torch._dynamo.exc.Unsupported: Tensor.item", caller, helper)).best[0]
+    assert first.name.endswith("method_item")
+
+
+def test_a_message_that_quotes_a_frame_is_no_prefix():
+    error = 'an output was overwritten. Made at: File "/job/net.py", line 4, in forward'
+    assert root_cause(printed(f"RuntimeError: {error}", MINE)) == ("RuntimeError", error)
+
+
 def test_a_real_traceback(bundled):
     with pytest.raises(RuntimeError) as raised:
         torch.nn.Linear(5, 6)(torch.ones(3, 4))

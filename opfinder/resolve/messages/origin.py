@@ -20,6 +20,9 @@ _NEVER_FROM_CPP = (
     r"(?:Key|Name|UnboundLocal|Import|ModuleNotFound|FileNotFound|Permission|OS|ZeroDivision|Syntax|Recursion"
     r"|Unicode\w+|JSONDecode|EOF)Error"
 )
+# These raise the words that their caller gives them.
+_RAISING_HELPER = r"_check(?:_with|_index|_value|_type|_not_implemented)?|_assert|unimplemented\w*"
+_CALLS_HELPER = rf"(?:return )?(?:\w+\.)*(?:{_RAISING_HELPER})\("
 _NEW_EXCEPTION = r"raise [\w.]*[A-Z]\w*(?:\(|$)|assert\b"
 _PASSES_TEXT_ON = r"raise [\w.]+\([^\"']+\)(?: from \w+)?$"  # as in `raise RuntimeError(str(error))`
 _EXTENSION_CALL = (
@@ -27,13 +30,25 @@ _EXTENSION_CALL = (
 )
 
 
+def without_helpers(message: Message) -> Message:
+    """The message with the frame that gave its words as the innermost, and not that of `torch._check`."""
+    frames = message.frames
+    while (
+        len(frames) > 1 and frames[0].package == "torch" and re.fullmatch(_RAISING_HELPER, frames[0].function)
+    ):
+        frames = frames[1:]
+    return message._replace(frames=frames)
+
+
 def makes_exception(frame: Location) -> bool:
     """Whether a frame's line is an `assert`, or raises a new exception and not one that it caught."""
-    return bool(re.match(_NEW_EXCEPTION, frame.code))
+    return bool(re.match(_NEW_EXCEPTION, frame.code) or re.match(r"torch\._check\w*\(", frame.code))
 
 
 def is_raised_at(frame: Location, message: Message) -> bool:
     """Whether a frame's line makes this very exception, and not a wrapper around it."""
+    if re.match(_CALLS_HELPER, frame.code) and frame.package == "torch":
+        return True
     own = "assert" if message.exception == "AssertionError" else "raise " + message.exception
     names_it = frame.code.startswith(own) or f".{message.exception}(" in frame.code
     return makes_exception(frame) and (not message.wrappers or bool(message.exception and names_it))

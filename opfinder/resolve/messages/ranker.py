@@ -57,8 +57,6 @@ _COPIES = (
     rf"{_FOR_FAKE_TENSORS}|torch/(?:_(?:inductor|dynamo|export|numpy)|onnx|fx|ao|jit|masked"
     r"|csrc/(?:api|jit|lazy))"
 )
-# A check's helper raises, but its caller holds the words.
-_RAISING_HELPER = r"_check\w*|_assert|unimplemented\w*|\w*raise\w*"
 
 
 class Scored(NamedTuple):
@@ -80,8 +78,7 @@ class Ranker:
         self._message = message
         self._uses = uses
         frames = message.python_frames
-        helpers = next((at for at, frame in enumerate(frames) if not _is_helper(frame)), 0)
-        self._last_frames = frames[: helpers + 1]
+        self._last_frames = frames[:1]
         text = " ".join([message.text, *(frame.code for frame in frames[:1]), *message.symbols[:20]])
         self._lowered = f"{text} {frames[0].path.rpartition('/torch/')[2] if frames else ''}".lower()
         self._names = set(re.findall(r"\w+", text))
@@ -212,10 +209,6 @@ def _cost_of(path: str, function: str, reached: Mapping[tuple[str, str], float])
         re.sub(r"_(?:symint|cpu|cuda)$", "", name): cost for (at, name), cost in reached.items() if at == path
     }
     return next((names[stem] + 1 for stem in stems if "_" in stem and stem in names), None)
-
-
-def _is_helper(frame: Location) -> bool:
-    return frame.package == "torch" and bool(re.fullmatch(_RAISING_HELPER, frame.function))
 
 
 def _handicap(one: Scored) -> float:

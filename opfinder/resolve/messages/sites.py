@@ -13,7 +13,7 @@ from opfinder.indexers.messages import MessageKind, StoredMessage
 from opfinder.model import Reason
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.messages import origin
-from opfinder.resolve.messages.alignment import FEWEST_FOR_A_LOOSE_MATCH, Alignment
+from opfinder.resolve.messages.alignment import FEWEST_FOR_A_LOOSE_MATCH, Alignment, PastedWords
 from opfinder.resolve.messages.failing_call import FailingCall
 from opfinder.resolve.messages.matching import Match, MessageTable
 from opfinder.resolve.messages.ranker import Ranker, Scored, is_in_file
@@ -46,7 +46,7 @@ class Site(NamedTuple):
 
 
 _WEAK = "the match is weak: this may be another message, one from another version, or Python's own"
-_BY_PLACE = "no message here has these words; this is the nearest one to the place that the paste names"
+_BY_PLACE = "no message here has these words; this is the likeliest one at the place that the paste names"
 _RELAYED = "code outside PyTorch raised this, with words that it may have taken from an error of PyTorch's"
 _NO_FRAME = "the traceback does not end in this Python code, so it may only have the same words"
 
@@ -140,7 +140,8 @@ class Sites:
         ]
         if not found:
             return []
-        distance, path, stored = min(found, key=lambda one: one[0])
+        paste = PastedWords(message.text)
+        distance, path, stored = min(found, key=lambda one: (-max(paste.fit(one[2].wording), 0), one[0]))
         if (distance and not message.text) or (distance > _NEAR_LINES and not frame.function):
             return []  # a bare `assert` is not among the messages
         return [_site(path, stored, _BY_PLACE if distance or not frame.function else "")]

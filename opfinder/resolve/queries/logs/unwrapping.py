@@ -8,7 +8,7 @@ from opfinder.resolve.queries.logs.lines import SOURCE_FILE, TYPE, location
 from opfinder.resolve.queries.reports import Message
 
 # An exception's name within a message: as Python prints it, or as `repr` does.
-_PRINTED = rf"(?:^|(?<=:\n)|(?<=: )){TYPE}: "
+_PRINTED = rf"(?:^|(?<=:\n)|(?<=: )){TYPE}:(?: |$|(?=\n))"
 _REPR = rf"""{TYPE}\((?P<quote>['"])(?P<text>.+?)(?:(?<!\\)(?P=quote),?\)|(?=\n)|$)"""
 # Wrappers that give the inner message without its type.
 _CARRIERS = (
@@ -43,7 +43,7 @@ def innermost(message: Message) -> Message:
         if not (inner := _carried(message)):
             break
         message = inner._replace(wrappers=(*message.wrappers, message.exception))
-    text = re.split(_FOOTERS, message.text[:_LONGEST_MESSAGE], maxsplit=1)[0].strip() or message.text
+    text = re.split(_FOOTERS, message.text[:_LONGEST_MESSAGE], maxsplit=1)[0].strip()
     frames = message.frames
     if (
         ":" in text

@@ -13,6 +13,7 @@ from opfinder.resolve.linking.plumbing import is_plumbing_file
 from opfinder.resolve.linking.steps import Link
 from opfinder.resolve.messages import origin
 from opfinder.resolve.messages.failing_call import FailingCall
+from opfinder.resolve.messages.frames import quoted_line
 from opfinder.resolve.messages.sites import Site, Sites
 from opfinder.resolve.messages.written import printed_values, written_message
 from opfinder.resolve.queries.error_lookup import find_subject, start_at_lines
@@ -97,45 +98,36 @@ class Reports:
             is_lesser = message.is_warning > first.is_warning or message.is_aftermath > first.is_aftermath
             if is_lesser and (first.exception or first.wrappers or first.is_assertion):
                 break
-            message = self._located(message)
-            call = FailingCall(self._graph, self._starts, message, report)
-            part, sites = self._sites.find(message, call)
-            if not sites or sites[0].doubt:
-                sites = self._quoted_raise(message) or sites
-            tried.append(_Found(message, part.text, sites, call))
+            tried.append(self._find(message, report))
+            sites = tried[-1].sites
             if message.is_assertion or (sites and not sites[0].doubt):
                 return tried[-1]
         return next((found for found in tried if found.sites), tried[0])
 
-    def _located(self, message: Message) -> Message:
-        """The message with its last frame at the line that has its code here, since versions differ."""
+    def _find(self, message: Message, report: Report) -> _Found:
+        """The places of one message. Where its words leave doubt, the `raise` that it ends at has none."""
         message = origin.without_helpers(message)
-        for frame in message.frames[:1]:
-            for path in indexed_paths(self._graph, frame)[:1] if frame.code else ():
-                lines = self._nodes.source_lines(path)
-                same = [number for number, line in enumerate(lines, 1) if line.strip() == frame.code]
-                if len(same) > 1:
-                    named = [
-                        one
-                        for one in definitions_in(self._graph, path)
-                        if last_name(one.name) == frame.function
-                    ]
-                    same = [at for at in same if any(one.line <= at <= one.end_line for one in named)]
-                if len(same) == 1:
-                    return message._replace(frames=(frame._replace(line=same[0]), *message.frames[1:]))
-        return message
+        path, line = self._last_frame(message)
+        if line:
+            message = message._replace(frames=(message.frames[0]._replace(line=line), *message.frames[1:]))
+        call = FailingCall(self._graph, self._starts, message, report)
+        part, sites = self._sites.find(message, call)
+        is_doubtful = not sites or sites[0].doubt
+        if (
+            line
+            and is_doubtful
+            and not message.is_aftermath
+            and origin.is_raised_at(message.frames[0], message)
+        ):
+            sites = [Site(path, line, line, message.frames[0].function)]
+        return _Found(message, part.text, sites, call)
 
-    def _quoted_raise(self, message: Message) -> list[Site]:
-        """The `raise` or `assert` that a traceback ends at, if this source has its code in that function."""
-        for frame in message.frames[:1] if not message.is_aftermath else ():
-            for path in indexed_paths(self._graph, frame)[:1] if origin.is_raised_at(frame, message) else ():
-                quoted = [
-                    line.strip() for line in self._nodes.source_lines(path)[frame.line - 1 : frame.line]
-                ]
-                step = definition_at(self._graph, path, frame.line)
-                if quoted == [frame.code] and step and last_name(step.name) == frame.function:
-                    return [Site(path, frame.line, frame.line, frame.function)]
-        return []
+    def _last_frame(self, message: Message) -> tuple[str, int | None]:
+        """The indexed file of a message's innermost frame, and its line there if the file is on disk."""
+        for frame in message.frames[:1]:
+            for path in indexed_paths(self._graph, frame)[:1]:
+                return path, quoted_line(frame, self._nodes.source_lines(path)) if frame.code else None
+        return "", None
 
     def _without_site(self, found: _Found, report: Report) -> Raised:
         """An answer from what else the message holds: a name, a place, or its frames."""

@@ -153,7 +153,7 @@ def _continuation(prompt: re.Match[str], typed: list[str], following: list[str])
 
     They may be aligned with the code after the prompt, or with the prompt itself.
     """
-    margin = _indentation(prompt[0])
+    margin = indentation(prompt[0])
     _, *indented = next(_statements([" " * margin + "_", *following]))
     for part in (indented, [] if parsed("\n".join(typed)) else following):
         for width in (prompt.start(1), margin) if part else ():
@@ -173,7 +173,7 @@ def _without_output(block: list[str]) -> Iterator[str]:
     for lines in _statements(block):
         text = textwrap.dedent("\n".join(lines))
         in_traceback = in_traceback or bool(re.match(_TRACEBACK, text))
-        if _is_code(text) and not (in_traceback and _indentation(lines[0])):
+        if _is_code(text) and not (in_traceback and indentation(lines[0])):
             yield from text.split("\n")
         else:
             yield from (line if not in_traceback and _starts_like_code(line) else "" for line in lines)
@@ -194,10 +194,10 @@ def _statements(block: list[str]) -> Iterator[list[str]]:
 
 def _goes_on(first: str, line: str) -> bool:
     is_clause = re.match(r"$|(?:else|elif|except|finally)\b", line.strip())
-    return _indentation(line) > _indentation(first) or bool(is_clause)
+    return indentation(line) > indentation(first) or bool(is_clause)
 
 
-def _indentation(line: str) -> int:
+def indentation(line: str) -> int:
     return len(line) - len(line.lstrip())
 
 

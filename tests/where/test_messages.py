@@ -203,6 +203,13 @@ def test_another_versions_wording_matches_weakly(finder):
     assert answer.raised[0].inferred and "weak" in answer.notes[0]
 
 
+def test_unknown_words_get_the_raise_that_the_traceback_quotes(finder):
+    code = 'raise ValueError(f"expected some stitches to count, but got {stitches} of them")'
+    frame = f'  File "/env/site-packages/torch/nn/loss.py", line 900, in _count\n    {code}\n'
+    answer = finder.where(f"{frame}ValueError: nothing")
+    assert code in line_of(answer, answer.raised[0]) and not answer.raised[0].inferred
+
+
 def test_an_unknown_message_gets_the_innermost_frame_by_its_name(finder):
     answer = finder.where(TRACEBACK + "KeyError: 'labels'")
     assert (answer.nodes[0].name, answer.raised) == ("torch.nn.loss.mend", ())

@@ -7,6 +7,7 @@ import re
 from opfinder.resolve.queries.logs import lines
 from opfinder.resolve.queries.reports import Location, Message, Report
 from opfinder.support.log_prefixes import LogLine, prefix_pattern
+from opfinder.support.pasted import indentation
 
 _DEVICE_ASSERTION = (
     r"(?:(?P<path>[^\s\"'(\[]{1,300}\.(?:cu|cuh|h|hip|cpp|py)):(?P<line>\d{1,9}): "
@@ -47,7 +48,7 @@ class _Stream:
     def read(self, line: LogLine) -> None:
         text = line.text.strip()
         if frame := lines.python_frame(text):
-            self._add_frame(frame, _indentation(line.text))
+            self._add_frame(frame, indentation(line.text))
         elif symbol := lines.native_frame(text):
             self._add_symbol(symbol)
         elif re.match(lines.HEADER, text) or text.endswith("Traceback (most recent call last)"):
@@ -91,7 +92,7 @@ class _Stream:
         """Whether a line quotes a frame's source, which may well name an exception."""
         if not self.frames or self._open_lines:
             return False
-        is_first = not self.frames[-1].code and _indentation(text) > self._margins[0] > 0
+        is_first = not self.frames[-1].code and indentation(text) > self._margins[0] > 0
         return is_first or bool(re.match(rf"\s*(?:raise |(?:{_CURRENT_LINE})|\d+ [ \u2502])", text))
 
     def _start_message(self, line: LogLine, text: str) -> bool:
@@ -165,12 +166,12 @@ class _Stream:
         if marked := re.match(_CURRENT_LINE, text):
             return frame._replace(code=text[marked.end() :].strip())
         if not text.strip("^~"):
-            start = _indentation(line) - self._margins[1]
+            start = indentation(line) - self._margins[1]
             part = frame.code[start : start + len(text)] if start >= 0 and self._margins[1] else ""
             return frame._replace(marked=frame.marked or part)
         if frame.code or re.match(r"\d+\b", text):
             return frame
-        self._margins = (self._margins[0], _indentation(line))
+        self._margins = (self._margins[0], indentation(line))
         return frame._replace(code=text)
 
 
@@ -196,7 +197,3 @@ def read_exceptions(text: str) -> Report:
 def _introduces(message: Message) -> bool:
     """Whether a message so far only announces another, as in `backend='inductor' raised:`."""
     return message.text.rstrip().endswith(":") and not message.is_warning
-
-
-def _indentation(line: str) -> int:
-    return len(line) - len(line.lstrip())

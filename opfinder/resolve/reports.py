@@ -13,8 +13,8 @@ from opfinder.resolve.linking.plumbing import is_plumbing_file
 from opfinder.resolve.linking.steps import Link
 from opfinder.resolve.messages import origin
 from opfinder.resolve.messages.failing_call import FailingCall
-from opfinder.resolve.messages.frames import quoted_line
-from opfinder.resolve.messages.sites import Site, Sites
+from opfinder.resolve.messages.frames import quoted_lines
+from opfinder.resolve.messages.sites import MOST_SITES, Site, Sites
 from opfinder.resolve.messages.written import printed_values, written_message
 from opfinder.resolve.queries.error_lookup import find_subject, start_at_lines
 from opfinder.resolve.queries.place_lookup import (
@@ -107,27 +107,25 @@ class Reports:
     def _find(self, message: Message, report: Report) -> _Found:
         """The places of one message. Where its words leave doubt, the `raise` that it ends at has none."""
         message = origin.without_helpers(message)
-        path, line = self._last_frame(message)
-        if line:
-            message = message._replace(frames=(message.frames[0]._replace(line=line), *message.frames[1:]))
+        path, lines = self._last_frame(message)
+        if len(lines) == 1:
+            message = message._replace(
+                frames=(message.frames[0]._replace(line=lines[0]), *message.frames[1:])
+            )
         call = FailingCall(self._graph, self._starts, message, report)
         part, sites = self._sites.find(message, call)
-        is_doubtful = not sites or sites[0].doubt
-        if (
-            line
-            and is_doubtful
-            and not message.is_aftermath
-            and origin.is_raised_at(message.frames[0], message)
-        ):
-            sites = [Site(path, line, line, message.frames[0].function)]
+        is_raise = lines and not message.is_aftermath and origin.is_raised_at(message.frames[0], message)
+        if is_raise and (not sites or (sites[0].doubt and len(lines) == 1)):
+            doubt = "several lines of this function have the traceback's code" if lines[1:] else ""
+            sites = [Site(path, line, line, message.frames[0].function, doubt) for line in lines[:MOST_SITES]]
         return _Found(message, part.text, sites, call)
 
-    def _last_frame(self, message: Message) -> tuple[str, int | None]:
-        """The indexed file of a message's innermost frame, and its line there if the file is on disk."""
+    def _last_frame(self, message: Message) -> tuple[str, list[int]]:
+        """The indexed file of a message's innermost frame, and its lines there if the file is on disk."""
         for frame in message.frames[:1]:
-            for path in indexed_paths(self._graph, frame)[:1]:
-                return path, quoted_line(frame, self._nodes.source_lines(path)) if frame.code else None
-        return "", None
+            for path in indexed_paths(self._graph, frame)[:1] if frame.code else ():
+                return path, quoted_lines(frame, self._nodes.source_lines(path))
+        return "", []
 
     def _without_site(self, found: _Found, report: Report) -> Raised:
         """An answer from what else the message holds: a name, a place, or its frames."""
@@ -157,6 +155,8 @@ class Reports:
                 start.notes.append(
                     f"{self._unmatched(message, report)}; this is its innermost frame in PyTorch"
                 )
+                functions = {frame.function for frame in message.python_frames}
+                start.is_guess |= bool(functions) and last_name(start.roots[0].name) not in functions
                 return Raised(failure, subject=start)
         raise NotFoundError(self._refusal(message, report))
 
@@ -249,7 +249,7 @@ class Reports:
 
         A frame from another version is left out if its name is not enough to tell which function it is.
         """
-        for frame in message.python_frames[:1]:
+        for frame in message.python_frames[:1] if not message.wrappers else ():
             for path in indexed_paths(self._graph, frame)[:1]:
                 step = definition_at(self._graph, path, frame.line, frame.function)
                 if not step or (path == site.path and step.line <= site.line <= step.end_line):

@@ -41,6 +41,11 @@ Tensor knit_cpu(const Tensor& self, const Tensor& other) {
     text << "a scarf of width " << self.size(1) << " is too wide to wear";
     throw std::runtime_error(text.str());
   }
+  std::stringstream loops;
+  for (int row : rows) {
+    loops << "wanted loops " << row << "==" << 2 << " at row=" << row;
+  }
+  PyErr_SetString(PyExc_AssertionError, loops.str().c_str());
   PyErr_Format(PyExc_TypeError, "cannot cast on %d loops of %s wool", 1, kind);
   return self;
 }
@@ -75,6 +80,17 @@ void check_nested_hook(const Tensor& self) {
   TORCH_CHECK(self.is_floating_point(), "no hook of Long can pull a loop along 0");
   TORCH_CHECK(self.numel(), "no hook of any size fits snugly");
 }
+--- native/mps/Knit.mm
+std::string describe(MPSShape* shape) {
+  std::string text;
+  for (NSNumber* size in shape) {
+    text += std::to_string(size.unsignedLongValue) + ",";
+  }
+  return text;
+}
+Spool::Spool(const Tensor& self) {
+  TORCH_CHECK(self.is_mps(), "the spool was wound on another device");
+}
 --- native/Purl.cpp
 Tensor& purl_out(const Tensor& self, Tensor& out) {
   TORCH_CHECK(self.dim() == out.dim(), "a row of ", self.dim(), " cannot be joined to this border");
@@ -93,6 +109,13 @@ import warnings
 def _count(stitches):
     if stitches == 0:
         raise ValueError(f"expected some stitches to count, but got {stitches} of them")
+
+class SnagError(RuntimeError):
+    def __init__(self, row):
+        super().__init__(f"Yarn snagged badly\nRow: {row}")
+
+def trace_stitch(x):
+    unimplemented(f"cable stitch: {x}")
 
 def mend(x):
     _count(len(x))
@@ -130,6 +153,9 @@ def finder(tmp_path_factory):
             "TORCH_WARN_ONCE",
         ),
         ("RuntimeError: a scarf of width 80 is too wide to wear", "throw std::runtime_error"),
+        ("AssertionError: wanted loops 3==2 at row=1", "loops.str()"),
+        ("SnagError: Yarn snagged badly\nRow: 7", "super().__init__"),
+        ("Unsupported: cable stitch: 4", "unimplemented("),
         ("TypeError: cannot cast on 4 loops of merino wool", "PyErr_Format"),
         (
             "Knit.cu:9: knit_kernel: block: [0,0,0] Assertion `stitch >= 0 && stitch < row_length` failed.",
@@ -152,6 +178,12 @@ def test_the_answer_has_the_condition_the_values_and_the_callers(finder, cli):
     assert first["condition"] == "self.size(0) == other.size(0)"
     assert first["values"][1] == {"expression": "other.size(0)", "value": "4"}
     assert found["reached_from"] == ["aten::knit"]
+
+
+def test_a_check_after_an_objective_c_loop_is_in_its_own_function(finder):
+    assert (
+        finder.where("RuntimeError: the spool was wound on another device").raised[0].name == "Spool::Spool"
+    )
 
 
 def test_a_private_function_of_python_is_reached_from_a_public_one(finder):

@@ -26,7 +26,7 @@ _PUNCTUATION = re.compile(rf"{STRING}|{CHARACTER}|<<|::|\+\+|[(){{}}\[\];,+?:]")
 _STRING_OR_NAME = re.compile(rf"({STRING}|{CHARACTER})|#?\s*\w+")
 _ONLY_STRINGS = re.compile(rf"(?:\s*(?:{STRING}|{CHARACTER}|#?\s*\w+\b))+\s*")
 _ESCAPE = re.compile(r"\\(?:033\[\d*m|(.))")
-_AS_TEXT = re.compile(r"\s*\.\s*(?:c_str|str|data)\s*\(\s*\)$")
+_AS_TEXT = re.compile(r"(?:\s*\.\s*(?:c_str|str|data)\s*\(\s*\)){1,2}$")
 _CALLEE = re.compile(r"(?:[\w:]*?(\w+))?\s*(?:<[\w:, ]*>)?\s*(?=[({])")
 _NAME = re.compile(r"(?:\w*::)*([A-Za-z_]\w*)")
 _JOINING_FUNCTIONS = ("", "str", "string", "format", "move", "sprintf", "StrCat")
@@ -122,7 +122,9 @@ class PartReader:
         if name in _JOINING_FUNCTIONS and ('"' in expression or is_whole):
             return self._joined(args, at, depth, is_whole and len(args) == 1)
         helper = named_value(name, expression, is_whole) if name else value(expression)
-        prose = [arg for arg in args if '"' in arg and is_prose(arg)]
+        prose = [
+            arg for arg in args if ('"' in arg and is_prose(arg)) or (is_whole and arg.endswith(".str()"))
+        ]
         return [
             helper,
             *(part for arg in prose for part in (*self._parts(arg, at, depth + 1, False), value())),

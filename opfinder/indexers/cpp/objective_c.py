@@ -13,6 +13,7 @@ _TOKEN = re.compile(
 _INTERFACE = re.compile(r"^@(?:interface|implementation|protocol)\b.*?^@end", re.S | re.M)
 _ATTRIBUTE = re.compile(r"\[\[[\w:]+\]\]")
 _BLOCK_TYPE = re.compile(r"\(\^(?=\w+\))")
+_FOR_IN = re.compile(r"(\bfor\s*\([\w\s*<>]+\s)in(?=\s)")  # read as C++, it swallows the functions after it
 _LAST_WORD = re.compile(r"(?<=[\w\s])\s*\b\w+\s*$")
 
 
@@ -25,7 +26,7 @@ def as_cpp(text: str) -> str:
     """Keeps every line's number."""
     text = _INTERFACE.sub(lambda match: newlines(match[0]), text)
     text = _BLOCK_TYPE.sub("(*", _ATTRIBUTE.sub("", text))
-    return _Rewriter(text).rewrite()
+    return _Rewriter(_FOR_IN.sub(r"\1 :", text)).rewrite()
 
 
 class _Rewriter:

@@ -26,6 +26,7 @@ from opfinder.indexers.messages import (
 
 _WARNS = re.compile(r"_?warn(?:ing)?(?:_once)?|_?deprecated")
 _LOGS_PROBLEM = re.compile(r"(?:\w+\.)*_?(?:\w*log|\w*logger|logging)\.(?:warning|error|exception|critical)")
+_EXCEPTION_CONSTRUCTOR = re.compile(r"(?:Error|Exception|Failed)\.__init__$")
 _CHECKS = {
     "_assert": "AssertionError",
     "_check": "",
@@ -143,8 +144,12 @@ class _MessageReader:
             self._add(call, MessageKind.ERROR, args[1], _CHECKS[name], self._code(args[0]))
         elif args and _LOGS_PROBLEM.fullmatch(dotted(call.func)):
             self._add(call, MessageKind.WARNING, ast.BinOp(args[0], ast.Mod(), ast.Tuple(args[1:])))
+        elif args and name == "unimplemented":  # a graph break of Dynamo
+            self._add(call, MessageKind.ERROR, args[0], "Unsupported")
         elif args and _WARNS.fullmatch(name):
             self._add(call, MessageKind.WARNING, args[0])
+        elif len(args) == 1 and name == "__init__" and _EXCEPTION_CONSTRUCTOR.search(self._scope.name):
+            self._add(call, MessageKind.TEXT, args[0])
         elif args and name in _COLLECTS and isinstance(call.func, ast.Attribute):
             self._write(call.func.value, args[-1], statement)
         else:

@@ -9,16 +9,14 @@ from opfinder.resolve.queries.reports import Location
 from opfinder.support.pasted import indentation
 
 
-def quoted_line(frame: Location, lines: Sequence[str]) -> int | None:
-    """The line that has a frame's code in a function of its name; None if there are none, or several."""
+def quoted_lines(frame: Location, lines: Sequence[str]) -> list[int]:
+    """The lines that have a frame's code in a function of its name, the nearest first."""
     same = [
         number
         for number, line in enumerate(lines, 1)
         if frame.code and line.strip() == frame.code and _function_around(lines, number) == frame.function
     ]
-    if frame.line in same:
-        return frame.line
-    return same[0] if len(same) == 1 else None
+    return [frame.line] if frame.line in same else sorted(same, key=lambda number: abs(number - frame.line))
 
 
 def _function_around(lines: Sequence[str], number: int) -> str:

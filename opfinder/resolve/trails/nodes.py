@@ -23,7 +23,7 @@ _REMARKS: dict[NoteKind, str] = {
     "repeated": "shown elsewhere",
     "chooses": "chooses the branch",
     "override": "an override",
-    "frame": "the traceback's last frame in PyTorch",
+    "frame": "the last frame",
     "caller": "makes that call",
     "candidate": "another candidate",
 }

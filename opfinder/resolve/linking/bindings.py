@@ -1,4 +1,11 @@
-"""From a name in the compiled Python extension to its binding and its operators."""
+"""Resolves a name of `torch._C`, such as `Tensor.add`, to its C++ binding and the operators that it calls.
+
+PyTorch has three kinds of binding:
+- Generated ones, one for each operator name, with no source in a checkout: `torch.add`.
+- Hand-written rows of a method table. A row names a written function (`Tensor.item`), or gives a generated
+  binding another name (`Tensor.__truediv__` for `div`).
+- Members that pybind11 binds, which `compiled_members.py` finds.
+"""
 
 from __future__ import annotations
 
@@ -21,6 +28,7 @@ from opfinder.resolve.linking.python_names import EXTENSION, FUNCTIONS, METHODS,
 from opfinder.resolve.linking.steps import CallForm, Link, Steps, TrailStep
 from opfinder.resolve.values import Surprise
 
+# For each namespace of `torch._C`, the names of the C++ method tables that fill it.
 _TABLE_OWNERS = (
     (METHODS, re.compile(r"variable_methods|extra_methods|THPVariable_\w+")),
     (FUNCTIONS, re.compile(r"torch_functions\w*")),
@@ -32,13 +40,12 @@ _TABLE_OWNERS = (
 class Bound(NamedTuple):
     """What a compiled name leads to. It exists if it has a binding or an operator."""
 
-    name: str  # of the operator
-    overloads: list[TrailStep]
+    name: str  # the operator's, which a row may have renamed: `div` for `__truediv__`
+    overloads: list[TrailStep]  # all that this namespace offers
     taken: list[TrailStep]  # the overloads that the arguments fit best
-    others: Sequence[
-        TrailStep
-    ] = ()  # what a call with other arguments takes, out= and named dimensions aside
-    binding: TrailStep | None = None  # hand-written
+    # The overloads for other arguments, without those for out= and for named dimensions.
+    others: Sequence[TrailStep] = ()
+    binding: TrailStep | None = None  # the hand-written function, if there is one
     row: TrailStep | None = None  # the table row that gives a generated binding another name
     inferred: bool = False  # the binding is a guess, by its name alone
 
@@ -79,32 +86,23 @@ class Bindings:
         owner, name = compiled
         if owner == OPS:
             return self._registered(name, arguments)
-        binding = row = None
-        is_property = False
-        found = self._table_row(compiled)
-        if not found and not self._offered_overloads(name, owner):
+        if row := self._table_row(compiled):
+            bound = self._from_row(*row, owner, assigning)
+        elif overloads := self._offered_overloads(name, owner):
+            bound = Bound(name, overloads, [])
+        else:
             return self._member(compiled, assigning)
-        if found:
-            path, written = found
-            is_property = written.table.endswith("properties")
-            function = written.setter if assigning and written.setter else written.function
-            binding = self._function(function, path)
-            if not binding:
-                row = TrailStep("binding", written.name, path, written.line)
-                if function.startswith(GENERATED_PREFIX):
-                    name = function.removeprefix(GENERATED_PREFIX)
-        overloads = [] if is_property else self._offered_overloads(name, owner)
-        if binding and all(step.entry and unusualness(step.entry).has_named_dimensions for step in overloads):
-            overloads = []  # only the form for named dimensions is an operator
-        callable_here = [step for step in overloads if step.name not in self._unbound_overloads] or overloads
-        taken = fitting_overloads(callable_here, arguments, is_method=owner == METHODS)
-        others = [
-            step for step in callable_here if step not in taken and step.entry and _is_plain(step.entry)
-        ]
-        return Bound(name, overloads, taken, others, binding, row)
+        in_python = [step for step in bound.overloads if step.name not in self._unbound_overloads]
+        in_python = in_python or bound.overloads
+        taken = fitting_overloads(in_python, arguments, is_method=owner == METHODS)
+        others = [step for step in in_python if step not in taken and step.entry and _is_plain(step.entry)]
+        return bound._replace(taken=taken, others=others)
 
     def entry(self, compiled: CompiledName, bound: Bound) -> TrailStep | None:
-        """Where a call enters C++. Made for one query, since it leads to the overloads taken."""
+        """The step at which a call enters C++; None if it goes straight to an operator, as `torch.ops` does.
+
+        The step is made anew for each query, since its links depend on the call's arguments.
+        """
         form = python_form(compiled)
         links = [Link(step, form=form) for step in bound.taken]
         links += (Link(step, form=form, surprise=Surprise.UNUSUAL) for step in bound.others)
@@ -129,7 +127,7 @@ class Bindings:
         return bound.row or step
 
     def guessed(self, dotted: str) -> TrailStep | None:
-        """The method of some compiled class, if its name or that of its receiver says which."""
+        """The binding for `receiver.method`, if the receiver's class is unknown and one class fits."""
         rows = self._members.guessed_rows(dotted)
         return self._members.step(*rows[0]) if rows else None
 
@@ -142,8 +140,22 @@ class Bindings:
         ]
         return not any(_matches(pattern, name) for pattern in likely)
 
+    def _from_row(self, path: str, row: Binding, owner: str, assigning: bool) -> Bound:
+        """What a row of a method table names, before any overload is picked."""
+        function = row.setter if assigning and row.setter else row.function
+        binding = self._function(function, path)
+        renames_generated = not binding and function.startswith(GENERATED_PREFIX)
+        name = function.removeprefix(GENERATED_PREFIX) if renames_generated else row.name
+        overloads = [] if row.table.endswith("properties") else self._offered_overloads(name, owner)
+        if not binding:
+            return Bound(name, overloads, [], row=TrailStep("binding", row.name, path, row.line))
+        # `x.size()` calls no operator: only the rare `x.size("N")`, for a named dimension, is one.
+        if all(step.entry and unusualness(step.entry).has_named_dimensions for step in overloads):
+            overloads = []
+        return Bound(name, overloads, [], binding=binding)
+
     def _member(self, compiled: CompiledName, assigning: bool) -> Bound:
-        """A name that is neither an operator's nor in one of the main tables."""
+        """Resolves a name that pybind11 binds, such as `_distributed_c10d.ProcessGroup.allreduce`."""
         rows = self._members.rows(compiled.name) if compiled.owner not in (METHODS, STORAGE) else []
         if rows:
             return Bound(compiled.name, [], [], binding=self._members.step(*rows[0], assigning))
@@ -151,6 +163,7 @@ class Bindings:
         return Bound(compiled.name, [], [], binding=guess, inferred=True)
 
     def _table_row(self, compiled: CompiledName) -> tuple[str, Binding] | None:
+        """The hand-written row for a name, with its file. `torch.foo` may be in `torch._C`'s table."""
         owners = (FUNCTIONS, EXTENSION) if compiled.owner == FUNCTIONS else (compiled.owner,)
         rows = self._catalog.bindings[compiled.name]
         rows = [pair for pair in rows if pair[1].table]
@@ -161,6 +174,7 @@ class Bindings:
         return self._steps.function(*found[0]) if found else None
 
     def _offered_overloads(self, name: str, owner: str) -> list[TrailStep]:
+        """The overloads that the yaml's `variants` and `python_module` put into a namespace."""
         overloads = self._dispatcher.overloads(aten_op(name))
         return [step for step in overloads if step.entry and _is_offered(step.entry, owner)]
 
@@ -171,7 +185,7 @@ class Bindings:
         return {str(parse_schema(signature).name) for signature in signatures}
 
     def _registered(self, dotted: str, arguments: Arguments | None) -> Bound:
-        """`aten.div` or `aten.div.Tensor`, below `torch.ops`."""
+        """Resolves a name below `torch.ops`: `aten.div` by the arguments, and `aten.div.Tensor` exactly."""
         op = OpName.parse(PYTHON_PREFIX + dotted)
         overloads = self._dispatcher.all_overloads(op)
         names_overload = dotted.count(".") > 1
@@ -181,6 +195,7 @@ class Bindings:
 
 
 def _is_plain(entry: OperatorEntry) -> bool:
+    """Whether an overload takes neither `out=` nor named dimensions."""
     found = unusualness(entry)
     return not found.is_out and not found.has_named_dimensions
 

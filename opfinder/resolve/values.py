@@ -124,9 +124,10 @@ def truth_over(value: Value, test: Callable[[Possibility], Truth]) -> Truth:
     """The truth of a test, whichever of its possibilities a value is."""
     holds = fails = Surprise.IMPOSSIBLE
     for possibility, surprise in value:
-        truth = test(possibility)
-        holds = min(holds, max(surprise, truth.holds))
-        fails = min(fails, max(surprise, truth.fails))
+        if surprise < holds or surprise < fails:  # else it cannot make either outcome likelier
+            truth = test(possibility)
+            holds = min(holds, max(surprise, truth.holds))
+            fails = min(fails, max(surprise, truth.fails))
     return Truth(holds, fails)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any
 
 from opfinder.aten.value_kinds import TENSOR
@@ -88,9 +89,10 @@ class Comparer:
             return self.compare("==", left, right).negated()
         if sign == "==" and right == only(_LAST_DIMENSION):
             return is_last_dimension(left)
-        truth = truth_over(
-            left, lambda first: truth_over(right, lambda second: self._pair(sign, first, second))
-        )
+        if len(right) == 1 and not right[0][1]:  # as in a `switch`, which asks once for each of its cases
+            truth = truth_over(left, lambda first: self._pair(sign, first, right[0][0]))
+        else:
+            truth = truth_over(left, lambda first: truth_over(right, partial(self._pair, sign, first)))
         if sign == "==" and truth == OPEN and len(right) == 1 and isinstance(right[0][0], Symbol):
             return judge(right[0][0].name, self.profile)
         return truth
@@ -107,6 +109,8 @@ class Comparer:
         return judge(possibility.name, self.profile) if possibility.name else OPEN
 
     def _pair(self, sign: str, left: Possibility, right: Possibility) -> Truth:
+        if sign == "==" and isinstance(left, Symbol) and isinstance(right, Symbol):
+            return _same_symbol(left, right)
         if sign == "in":
             truth = FALSE if isinstance(right, Items) else OPEN
             for item in right.items if isinstance(right, Items) else ():
@@ -119,11 +123,6 @@ class Comparer:
         if sign == "==" and Constant(None) in (left, right):
             is_variable = any(isinstance(side, Symbol) and not side.is_enumerator for side in (left, right))
             return OPEN if is_variable else _certainly(left == right)
-        if isinstance(left, Symbol) and isinstance(right, Symbol) and sign == "==":
-            if last_name(left.name) == last_name(right.name):
-                return TRUE
-            same_enum = left.name.rpartition("::")[0] == right.name.rpartition("::")[0]
-            return FALSE if left.is_enumerator and same_enum else OPEN
         left, right = self._numbered(left), self._numbered(right)
         if not isinstance(left, Constant) or not isinstance(right, Constant):
             return OPEN
@@ -184,6 +183,14 @@ def arithmetic(sign: str, left: Value, right: Value) -> Value:
 def is_instance(value: Value, types: Sequence[str]) -> Truth:
     """Python's `isinstance`, with the types as they are named."""
     return truth_over(value, lambda possibility: _has_type(possibility, set(types)))
+
+
+@cache
+def _same_symbol(left: Symbol, right: Symbol) -> Truth:
+    if last_name(left.name) == last_name(right.name):
+        return TRUE
+    same_enum = left.name.rpartition("::")[0] == right.name.rpartition("::")[0]
+    return FALSE if left.is_enumerator and same_enum else OPEN
 
 
 def _calculated(sign: str, left: Possibility, right: Possibility) -> Value:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from opfinder.aten.dispatch_keys import DispatchKey
@@ -118,6 +118,7 @@ def _as_expected(is_expected: bool) -> Truth:
     return USUALLY if is_expected else RARELY
 
 
+@lru_cache(maxsize=16384)
 def _phrases(name: str) -> set[str]:
     """The runs of whole words in a name, so that `relationship` says nothing about HIP."""
     words = [word.lower() for word in _WORD.findall(name)]
@@ -127,6 +128,13 @@ def _phrases(name: str) -> set[str]:
 
 
 def _subject(table: dict[str, str], phrases: set[str]) -> str | None:
-    return next(
-        (subject for subject, listed in table.items() if not phrases.isdisjoint(listed.split())), None
-    )
+    """What the first row of a table that has one of the phrases is about."""
+    for subject, listed in table.items():
+        if not phrases.isdisjoint(_split(listed)):
+            return subject
+    return None
+
+
+@cache
+def _split(listed: str) -> frozenset[str]:
+    return frozenset(listed.split())

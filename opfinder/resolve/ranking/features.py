@@ -28,13 +28,13 @@ RULED_OUT: Final = Feature("in a branch that the call rules out", 10 * UNLIKELY)
 RARE_BRANCH: Final = Feature("in a branch for unusual input or arguments", UNLIKELY)
 CHECK: Final = Feature("part of a check", UNLIKELY)
 OTHER_BUILD: Final = Feature("not in the official build", UNLIKELY)
-INCIDENTAL: Final = Feature("an operator on the side of code that is no kernel", UNLIKELY)
+INCIDENTAL: Final = Feature("an operator that other code only calls on the side", UNLIKELY)
 CPU_FALLBACK: Final = Feature("a fallback to the CPU", UNLIKELY)
 
 # How the call is made.
 LINK: Final = Feature("one more step", 0.25)
 BRANCH: Final = Feature("in a branch that may go either way", 1.0)
-SECOND_CHOICE: Final = Feature("in a branch for what the first choice cannot take", 12.0)
+SECOND_CHOICE: Final = Feature("in a fallback branch, or one for less usual shapes", 12.0)
 MINOR_TIER: Final = Feature("moves or allocates", 3.0)
 INFERRED: Final = Feature("the callee is inferred", 1.0)
 RESULT_UNUSED: Final = Feature("its result is not returned", 0.5)
@@ -46,24 +46,21 @@ BESIDE_NAMESAKE: Final = Feature("a Python helper beside one that is named as th
 
 # How the callee's name compares with the query.
 UNLIKE_NAME: Final = Feature("shares few words with the query", 6.0)
-MISSING_WORD: Final = Feature("lacks a word of the query", 0.3)
-EXTRA_WORD: Final = Feature("a variant, by a word that the query lacks", 0.8)
-UNRELATED_WORD: Final = Feature("a word in a name that is unlike the query", 0.2)
-PREPARES: Final = Feature("named as a preparation", 4.5)
+EXTRA_WORD: Final = Feature("its name has a word that the query lacks", 0.8)
+PREPARES: Final = Feature("its name says that it only prepares", 4.5)
 OTHER_DIMENSION: Final = Feature("for another number of dimensions", 4.0)
 LACKS_ARGUMENT_WORD: Final = Feature("not the operator that the query's index becomes", 20.0)
 
 # Which of several operators a function is made of.
 FEW_CALL_SITES: Final = Feature("called from few branches", 6.0)
 UNASKED_DIMENSION: Final = Feature("an operator for one number of dimensions only", 5.0)
-IMPLICIT_COMPOSITE: Final = Feature("a composite, as fallbacks are", 1.5)
+IMPLICIT_COMPOSITE: Final = Feature("a composite operator, which is often a fallback", 1.5)
 FROM_DEVICE_CODE: Final = Feature("an operator inside a device's own code", 3.0)
 GLUE: Final = Feature("a pointwise operator or a plain reduction around the work", 6.0)
 DENSE_INSIDE: Final = Feature("a dense operator inside a sparse, nested or quantized kernel", 22.0)
 
 # Where a way ends.
 REGISTERED_KERNEL: Final = Feature("ends at a stub's kernel", 0.0)
-NAMESAKE_LIBRARY_CALL: Final = Feature("ends at a library call named as the query", 0.1)
 LIBRARY_CALL: Final = Feature("ends at a library call", 1.0)
 NAMESAKE_COMPOSITE: Final = Feature("ends at a composite named as the query, which only moves data", 1.0)
 VIEW: Final = Feature("ends at a view", 4.0)

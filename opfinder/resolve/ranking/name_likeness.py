@@ -15,16 +15,14 @@ _SHARED_WORD_GAIN = 3  # the first shared word quarters the price
 
 @lru_cache(maxsize=16384)
 def name_charges(words: Words, name: str) -> tuple[Charge, ...]:
-    """The features of a name: the words that it lacks, those that it adds, and its dimension."""
+    """The features of a name: the words that it shares, those that it adds, and its dimension."""
     added = words_of(name) - words
     dimensions = set(filter(is_dimension, added))
     shared = shared_words(words, name)
     charges: list[Charge] = [(features.UNLIKE_NAME, 1 / (1 + _SHARED_WORD_GAIN * shared))]
     # A dimension makes less of a variant than a word does.
-    if extra := min(len(added) - len(dimensions) / 2, _MOST_EXTRA_WORDS):
-        charges.append((features.EXTRA_WORD if shared else features.UNRELATED_WORD, extra))
-    if shared and (missing := len([word for word in words if not is_dimension(word)]) - shared):
-        charges.append((features.MISSING_WORD, missing))
+    if shared and (extra := min(len(added) - len(dimensions) / 2, _MOST_EXTRA_WORDS)):
+        charges.append((features.EXTRA_WORD, extra))
     if added & _PREPARATIONS:
         charges.append((features.PREPARES, 1))
     if dimensions and any(map(is_dimension, words)):

@@ -131,7 +131,7 @@ class Pricing:
     def _ending(self, visit: Visit, likely: Sequence[Link]) -> Feature | None:
         link, step = visit.link, visit.link.step
         if step.role == "library":
-            return _library_ending(step, visit.words)
+            return features.AUXILIARY_CALL if is_auxiliary(step.name) else features.LIBRARY_CALL
         if step.role == "op" and step.undefined:  # another package's, whose code is compiled
             return features.LIBRARY_CALL
         if step.generated or not (step.path or step.function) or step.marks & Mark.PLACEHOLDER:
@@ -155,7 +155,7 @@ class Pricing:
             return features.DEVICE_FUNCTION
         is_nested = visit.share < 1
         if is_explicit and is_nested and not likely and self.is_named(step):
-            return features.NAMESAKE_COMPOSITE
+            return features.NAMESAKE_COMPOSITE  # as `constant_pad_nd` is for `pad`
         return features.COMPOSITE
 
     def _rarity_charges(self, link: Link) -> list[Charge]:
@@ -225,12 +225,6 @@ class Pricing:
 
 def _implemented_operator(visit: Visit) -> OperatorEntry | None:
     return visit.parent.entry if visit.parent and visit.link.role == "impl" else None
-
-
-def _library_ending(step: TrailStep, words: Words) -> Feature:
-    if is_auxiliary(step.name):
-        return features.AUXILIARY_CALL
-    return features.NAMESAKE_LIBRARY_CALL if step.name.startswith(tuple(words)) else features.LIBRARY_CALL
 
 
 def _hands_on(likely: Sequence[Link]) -> bool:

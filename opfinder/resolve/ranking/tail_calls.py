@@ -1,4 +1,9 @@
-"""The main way of code that runs no kernel: as far as it hands its job on, by its result or by its name."""
+"""The main way of code that runs no kernel, such as `torch.save`.
+
+Such code has no ending for the search to find. Its way goes on as long as a callee takes over the job:
+one that is named as the query, or the one whose result a short wrapper returns. Of several, the search's
+prices choose.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +13,8 @@ from itertools import islice
 from opfinder.indexers.facts import Mark, Use, last_name
 from opfinder.resolve.linking.plumbing import converts_for_python, is_check, is_plumbing_name
 from opfinder.resolve.linking.steps import Link, Tier, TrailStep
-from opfinder.resolve.ranking.search import Search
+from opfinder.resolve.ranking.features import UNLIKELY
+from opfinder.resolve.ranking.search import PricedLink, Search
 from opfinder.resolve.words import shared_words, words_of
 
 _WRAPS = re.compile(r"[Ww]rap|[Pp]ack|^THP\w+_New|Args::")  # converts to or from a Python object
@@ -42,37 +48,42 @@ def is_glue(step: TrailStep) -> bool:
 
 
 def _successor(search: Search, step: TrailStep, deepest: int) -> Link | None:
-    links = [
-        link
-        for link in search.likely_links(step)
-        if (link.depth <= deepest or link.is_override)
-        and _can_take_over(search, link)
-        and search.is_child(link.step, step)
+    """The cheapest callee that takes over: a namesake of the query, or else one that a wrapper returns."""
+    priced = [
+        PricedLink(price, link)
+        for price, link in search.followed.get(step, ())
+        if price < UNLIKELY and (link.depth <= deepest or link.is_override)
+        if _can_take_over(search, link) and search.is_child(link.step, step)
     ]
-    if named := [link for link in links if not link.is_call or is_named_alike(search, link.step)]:
-        return min(named, key=lambda link: _unlikeness(search, link))
-    is_asked_for = step.marks & Mark.METHOD and words_of(last_name(step.name)) == search.words.name
-    if is_asked_for or len(search.followed[step]) > _MOST_CALLS_OF_A_WRAPPER:
+    if named := [pair for pair in priced if not pair.link.is_call or is_named_alike(search, pair.link.step)]:
+        return min(named, key=lambda pair: (_unlikeness(search, pair.link), pair.price)).link
+    if not _is_wrapper(search, step):
         return None
-    if step.marks & Mark.CLASS:  # a class leads only to its methods
-        return min(links, key=lambda link: link.tier, default=None)
-    if (
-        step.definition
-        and len([link for link in search.likely_links(step) if link.tier == Tier.WORK])
-        > _MOST_PARTS_OF_A_WRAPPER
-    ):
-        return None
-    # Of the calls that make the result, the last is the outermost.
-    returned = [
-        link for link in reversed(links) if link.flags & Use.RETURNED and not _WRAPS.search(link.step.name)
-    ]
-    trusted = [link for link in returned if not link.inferred or link.role or len(returned) == len(links)]
-    return min(trusted, key=lambda link: (link.tier, link.surprise, link.depth), default=None)
+    if not step.marks & Mark.CLASS:  # a class leads only to its methods
+        # Of the calls that make the result, the last is the outermost.
+        priced = [
+            pair
+            for pair in reversed(priced)
+            if pair.link.flags & Use.RETURNED and not _WRAPS.search(pair.link.step.name)
+            if not pair.link.inferred
+            or pair.link.role
+            or all(link.flags & Use.RETURNED for _, link in priced)
+        ]
+    return min(priced, key=lambda pair: pair.price).link if priced else None
 
 
-def _unlikeness(search: Search, link: Link) -> tuple[int, ...]:
-    shared = shared_words(search.words.name, last_name(link.step.name)) if link.is_call else 0
-    return link.is_call, -shared, link.surprise, not link.flags & Use.RETURNED, link.depth
+def _unlikeness(search: Search, link: Link) -> int:
+    """How many words of the query a callee lacks. What a binding or a class leads to comes first."""
+    words = search.words.name
+    return len(words) - shared_words(words, last_name(link.step.name)) if link.is_call else -1
+
+
+def _is_wrapper(search: Search, step: TrailStep) -> bool:
+    """Whether a function has so few calls that one of them may do its job. The method asked for is none."""
+    if step.marks & Mark.METHOD and words_of(last_name(step.name)) == search.words.name:
+        return False
+    parts = [link for link in search.likely_links(step) if link.tier == Tier.WORK] if step.definition else []
+    return len(search.followed[step]) <= _MOST_CALLS_OF_A_WRAPPER and len(parts) <= _MOST_PARTS_OF_A_WRAPPER
 
 
 def _can_take_over(search: Search, link: Link) -> bool:

@@ -15,6 +15,7 @@ IMPORTS = [sys.executable, "-c", "import typer, rich.console, sqlite3"]
 class Cost(NamedTuple):
     seconds: float
     megabytes: float  # peak resident memory of the largest process
+    processor: float = 0  # seconds on all cores, which a busy machine changes less
 
 
 def measure(command: Sequence[str]) -> Cost:
@@ -24,7 +25,8 @@ def measure(command: Sequence[str]) -> Cost:
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
         sys.exit(f"{' '.join(command[:8])} exited with {process.returncode}")
-    return Cost(time.perf_counter() - start, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
+    megabytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    return Cost(time.perf_counter() - start, megabytes, usage.ru_utime + usage.ru_stime)
 
 
 def side_by_side(*commands: Sequence[str], rounds: int = 11) -> list[Cost]:
@@ -40,4 +42,5 @@ def report(work: str, figure: float, target: float, unit: str, detail: str = "")
 
 def against(work: str, cost: Cost, base: Cost, target: float) -> None:
     detail = f"{cost.seconds:.3f} s against {base.seconds:.3f} s"
+    detail += f"; {cost.processor / base.processor:.2f} x in processor time" if base.processor else ""
     report(work, cost.seconds / base.seconds, target, "x", detail)

@@ -83,9 +83,9 @@ class Benchmark:
             base, div, conv, callers = side_by_side(
                 IMPORTS, where(source), where(source, "conv2d"), reverse, rounds=21
             )
-            against(f"where torch.div, {label}", div, base, 1.5)
+            against(f"where torch.div, {label}", div, base, 1.1)
             report(f"where torch.div, {label}: memory", div.megabytes, 80, "MB")
-            against(f"where conv2d, {label}", conv, base, 2.5)
+            against(f"where conv2d, {label}", conv, base, 2)
             against(f"callers div_true_kernel, {label}", callers, base, 2.5)
 
     def contributors(self) -> None:
@@ -153,10 +153,12 @@ class Benchmark:
         if shutil.which("rg"):
             search = ["rg", "--line-number", "--word-regexp", "div", str(self.tree)]
             hits = subprocess.run(search, capture_output=True, check=True).stdout.count(b"\n")
-            rg, ours = side_by_side(search, where(self.checkout))
-            inform(
-                "rg -w div, whole tree", rg.seconds, "s", f"{hits:,} lines; where takes {ours.seconds:.2f} s"
-            )
+            sources = {"checkout": self.checkout, "installed torch": "installed"}
+            rg, *lookups = side_by_side(search, *map(where, sources.values()), rounds=21)
+            inform("rg -w div, whole tree", rg.seconds, "s", f"{hits:,} lines")
+            for label, cost in zip(sources, lookups, strict=True):
+                detail = f"{cost.seconds:.3f} s; {cost.processor / rg.processor:.2f} x in processor time"
+                inform(f"  where torch.div, {label}", cost.seconds / rg.seconds, "x", detail)
         else:
             print("rg is not installed")
         if shutil.which("ctags"):

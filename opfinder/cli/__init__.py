@@ -62,7 +62,9 @@ def _run_plain_where(words: list[str]) -> None:
         gc.freeze()
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         gc.enable()
-        answer_queries(**arguments)
+        exit_code = answer_queries(**arguments)
+        print(end="", flush=True)
+        os._exit(exit_code)  # freeing every module and fact, one by one, would add a twentieth to the time
 
 
 def _abandon_output(exit_code: int) -> NoReturn:

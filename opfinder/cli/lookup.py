@@ -7,6 +7,7 @@ from typing import Any
 
 from opfinder.api import Finder
 from opfinder.cli.output import print_rendering, view_options
+from opfinder.cli.progress import progress_bar
 from opfinder.cli.streams import (
     new_notices,
     open_finder,
@@ -76,8 +77,8 @@ def answer_queries(
     source: str | None = None,
     extra: list[str] | None = None,
     as_json: bool = False,
-) -> None:
-    """Does `opfinder where`, and exits."""
+) -> int:
+    """Does `opfinder where`, and returns its exit code."""
     format_name = _chosen_format(format_name, as_json)
     with reporting_errors(format_name == "json"):
         if profile is not None and (queries or format_name not in ("terminal", "json")):
@@ -107,13 +108,25 @@ def answer_queries(
 
             open_node(answer.best[0], answer.source)
 
-    _present_each(queries or [], present, format_name)
+    exit_code = _present_each(queries or [], present, format_name)
+    if (
+        format_name == "terminal" and not exit_code
+    ):  # the other formats are for programs, which wait for the exit
+        _read_ahead(finder)
+    return exit_code
+
+
+def _read_ahead(finder: Finder) -> None:
+    """Indexes the rest of a newly installed torch, once, while the user reads the first answer."""
+    print(end="", flush=True)
+    with reporting_errors(), new_notices(finder), progress_bar("Indexing for later queries") as progress:
+        finder.workspace.index.read_ahead(progress)
 
 
 def answer_callers(
     names: list[str], format_name: str, source: str | None, extra: list[str] | None, as_json: bool
-) -> None:
-    """Does `opfinder callers`, and exits."""
+) -> int:
+    """Does `opfinder callers`, and returns its exit code."""
     format_name = _chosen_format(format_name, as_json)
     with reporting_errors(format_name == "json"):
         finder = open_finder(source, extra)
@@ -124,7 +137,7 @@ def answer_callers(
             answer = finder.callers(name)
         print_rendering(output.view(answer, options))
 
-    _present_each(names, present, format_name)
+    return _present_each(names, present, format_name)
 
 
 def _with_tests(answer: Answer, tests: Affected, options: ViewOptions, as_json: bool) -> Rendering:
@@ -163,8 +176,8 @@ def _chosen_format(name: str, as_json: bool) -> str:
     return "json" if as_json else name
 
 
-def _present_each(queries: list[str], present: Callable[[str], None], format_name: str) -> None:
-    """Exits with the worst code. A failed query does not stop the others, but an unusable source does."""
+def _present_each(queries: list[str], present: Callable[[str], None], format_name: str) -> int:
+    """Returns the worst exit code. A failed query does not stop the others, but an unusable source does."""
     exit_code = 0
     for turn, query in enumerate(queries):
         if turn and FORMATS[format_name].blank_line_between_answers:
@@ -177,7 +190,7 @@ def _present_each(queries: list[str], present: Callable[[str], None], format_nam
             exit_code = max(exit_code, error.exit_code)
             if not isinstance(error, NotFoundError | UsageError):
                 break
-    sys.exit(exit_code)
+    return exit_code
 
 
 def _query_text(argument: str) -> str:

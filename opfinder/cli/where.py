@@ -85,7 +85,7 @@ def where(
     as_json: JsonOption = False,
 ) -> None:
     """Show where an operator is implemented, from its binding to its kernels."""
-    answer_queries(**locals())
+    raise typer.Exit(answer_queries(**locals()))
 
 
 def callers(
@@ -103,4 +103,4 @@ def callers(
     as_json: JsonOption = False,
 ) -> None:
     """Show the ways by which operators reach a kernel, stub or function."""
-    answer_callers(names, format_name, source, extra, as_json)
+    raise typer.Exit(answer_callers(names, format_name, source, extra, as_json))

@@ -10,7 +10,7 @@ import pickle
 import signal
 import sys
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from queue import SimpleQueue
@@ -19,7 +19,7 @@ from threading import Lock, Thread
 from typing import IO, Any
 
 from opfinder.errors import SourceError
-from opfinder.index.reading import IndexedFile, index_one
+from opfinder.index.reading import IndexedFile, index_file_at
 from opfinder.indexers.extraction import HeaderMacros
 from opfinder.support.processes import usable_cores, worker_command, worker_process
 
@@ -29,10 +29,16 @@ _BATCH = 8
 _ALARM = getattr(signal, "SIGALRM", None)  # its default action ends a process even inside C code
 
 
-def index_in_workers(root: Path, paths: Sequence[str], macros: HeaderMacros) -> Iterator[IndexedFile]:
-    """One result per path, in no fixed order. Neighbours in `paths` go to different batches."""
+def index_in_workers(
+    root: Path, paths: Sequence[str], macros: HeaderMacros, moved: Mapping[str, Path] | None = None
+) -> Iterator[IndexedFile]:
+    """One result per path, in no fixed order. `moved` has the files that are not at their path in `root`."""
+    # Neighbours in `paths` go to different batches.
     count = math.ceil(len(paths) / _BATCH)
-    pool = _Pool(pickle.dumps((root, macros, MAX_SECONDS_PER_FILE)), [paths[n::count] for n in range(count)])
+    pool = _Pool(
+        pickle.dumps((root, moved or {}, macros, MAX_SECONDS_PER_FILE)),
+        [paths[n::count] for n in range(count)],
+    )
     try:
         for _ in range(min(usable_cores(), _MAX_WORKERS, count)):
             Thread(target=pool.drive_one_worker, daemon=True).start()
@@ -132,9 +138,9 @@ def _serve(requests: IO[bytes], replies: IO[bytes]) -> None:
     def index(path: str) -> IndexedFile:
         if _ALARM:
             signal.alarm(seconds)
-        return index_one(root, path, macros)
+        return index_file_at(moved.get(path, root / path), path, macros)
 
-    root, macros, seconds = pickle.load(requests)
+    root, moved, macros, seconds = pickle.load(requests)
     reply(True)
     gc.freeze()
     gc.set_threshold(100_000)  # parsing makes millions of short-lived objects, and few cycles

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import sqlite3
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -137,6 +137,9 @@ class Index:
     def refresh(self, paths: Sequence[str]) -> bool:
         """Makes sure that these files' messages are the current ones. False if none could be otherwise."""
         return False
+
+    def read_ahead(self, progress: Callable[[int, int], None] | None = None) -> None:
+        """Indexes what later lookups are likely to need. Only a wheel's index is not complete already."""
 
     def discover(self, texts: Sequence[str], package: str = "torch") -> bool:
         """Indexes files that hold these texts and were not read so far. False if there are none."""

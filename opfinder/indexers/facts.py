@@ -16,6 +16,7 @@ Value = Kind | int
 
 GENERATED_PREFIX: Final = "THPVariable_"  # before an operator's name, in that of its generated binding
 FIELD: Final = "this->"  # before a field's name, in the kind of a value that only its class can tell
+MESSAGES_KEY: Final = "messages:"  # of the one row that holds all the messages of a file
 CALLBACK: Final = "()"  # the name of a call of a parameter, which is the call's one value
 BY_SCHEMA: Final = "schema:"  # before an operator's name, in a call that looks it up in the dispatcher
 

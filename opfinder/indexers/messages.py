@@ -13,10 +13,10 @@ from enum import Enum
 from itertools import groupby
 from typing import TYPE_CHECKING, Final, NamedTuple
 
+from opfinder.indexers.facts import MESSAGES_KEY
+
 if TYPE_CHECKING:
     from opfinder.indexers.extraction import Extraction
-
-MESSAGES_KEY: Final = "messages:"  # of the one row that holds all the messages of a file
 
 # The characters of a wording that are no hashes.
 GAP: Final = "*"  # any value

@@ -13,6 +13,7 @@ import pytest
 
 from opfinder import Finder
 from opfinder.errors import NotFoundError, SourceError
+from opfinder.index.wheel import cache as wheel_cache
 from opfinder.index.wheel.layout import WheelLayout
 from opfinder.model import walk
 from tests.sources.trees import edit, write
@@ -128,6 +129,23 @@ def test_what_the_wheel_lacks_is_not_taken_from_the_bundled_index(site, query):
 def test_an_error_is_found_in_the_wheels_python(site):
     (place,) = Finder(site).raised("ValueError: shimmer cannot polish a tensor of 9 dimensions")
     assert (place.path, place.line) == (FUNCTIONAL, 6)
+
+
+def test_after_the_first_answer_no_other_name_needs_a_parser(site, cli):
+    write(site, {"torch/optim/__init__.py": "", "torch/optim/sgd.py": "def sgd(params):\n    pass\n"})
+    assert cli("where", "aten::nonzero", "--source", site).returncode == 0
+    later = cli(
+        "where", "torch.optim.sgd.sgd", "F.shimmer", "--source", site, env={"PYTHONPROFILEIMPORTTIME": "1"}
+    )
+    assert "torch/optim/sgd.py:1" in later.stdout
+    assert "opfinder.index.store" in later.stderr and "opfinder.index.reading" not in later.stderr
+
+
+def test_many_files_of_a_wheel_are_indexed_by_workers(site, monkeypatch):
+    monkeypatch.setattr(wheel_cache, "_FEWEST_FOR_WORKERS", 1)
+    finder = Finder(write(site, {"torch/include/ATen/native/Lerp.h": "\n\ninline void glint() {}\n"}))
+    finder.workspace.index.read_ahead()
+    assert finder.workspace.index.get("fn:glint")[0].path == "aten/src/ATen/native/Lerp.h"
 
 
 def test_an_upgrade_renews_the_cache(site):

@@ -113,12 +113,9 @@ def test_a_lookup_takes_only_values_that_need_no_conversion(name):
     "line", ["where div", "where div --source=bundled", "callers div_true_stub", "ops div"]
 )
 def test_a_lookup_loads_nothing_heavy_and_no_other_command(line):
-    program = (
-        "import atexit, sys; from opfinder.cli import main; "
-        "atexit.register(lambda: print(*sys.modules)); main()"
-    )
-    done = subprocess.run([sys.executable, "-c", program, *line.split()], capture_output=True, text=True)
-    loaded = set(done.stdout.splitlines()[-1].split())
+    command = [sys.executable, "-X", "importtime", "-m", "opfinder", *line.split()]
+    done = subprocess.run(command, capture_output=True, text=True)
+    loaded = {row.rpartition("|")[2].strip() for row in done.stderr.splitlines()}
     assert "aten::div" in done.stdout
     assert "sqlite3" in loaded
     assert not loaded & {"torch", "numpy", "pydantic", "tree_sitter", "yaml", "mcp", "jinja2"}

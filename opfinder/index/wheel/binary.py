@@ -55,6 +55,11 @@ class Binary:
         """Whether this is a wheel for macOS, with symbols."""
         return self._file(CPU).suffix == MACOS_SUFFIX and self.has_symbols(CPU)
 
+    def read_ahead(self) -> None:
+        for library in (CPU, CUDA, PYTHON):
+            if self.has_symbols(library):
+                self._read(library, "paths")
+
     def of_function(self, path: str, function: Function) -> list[Symbol] | None:
         """The symbols that may be a bundled function's; None if this wheel's build cannot tell."""
         library = library_of(path) if self.has_mps or not path.endswith(".mm") else None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sqlite3
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -18,10 +18,13 @@ from opfinder.index.wheel.layout import WheelLayout
 if TYPE_CHECKING:
     from opfinder.index.reading import IndexedFile
 
+Progress = Callable[[int, int], None]
 Change = Callable[[sqlite3.Connection], None]
 
 _WAIT_SECONDS = 120  # for another process that is reading the same wheel
 _FEWEST_FOR_PROGRESS = 8
+_FEWEST_FOR_WORKERS = 200
+_STAMP = "SELECT stamp FROM files JOIN stamps ON file = id WHERE path = :path"
 _SCHEMA = """
 CREATE TABLE done (job TEXT PRIMARY KEY) WITHOUT ROWID;
 CREATE TABLE symbols (name TEXT, library TEXT, scope TEXT, marks INTEGER, object TEXT, offset INTEGER,
@@ -43,7 +46,7 @@ class WheelCache:
         layout: WheelLayout,
         version: str,
         file: Path,
-        progress: Callable[[int, int], None] | None = None,
+        progress: Progress | None = None,
     ) -> None:
         self._layout = layout
         self._progress = progress
@@ -57,21 +60,21 @@ class WheelCache:
         # A write that fails may not roll back either. These two make the cache again without its file.
         self._before_changes: sqlite3.Connection | None = None
         self._changes: list[Change] = []
-        self._stamps = dict(self.layer.select("SELECT path, stamp FROM files JOIN stamps ON file = id"))
         self._done = {job for (job,) in self.layer.select("SELECT job FROM done")}
         self._checked: set[str] = set()
 
-    def read(self, paths: Sequence[str]) -> None:
-        """Indexes those of these files that the wheel ships, unless they are known and unchanged."""
+    def read(self, paths: Sequence[str], progress: Progress | None = None) -> bool:
+        """Indexes those of these files that the wheel ships and that are new or changed. False if none is."""
         pending: dict[str, tuple[Path, int]] = {}
         for path in paths:
             if path not in self._checked and (file := self._layout.file(path)):
                 current = hash(stamp(file))
-                if self._stamps.get(path) != current:
+                if self.layer.select(_STAMP, path=path) != [(current,)]:
                     pending[path] = file, current
         self._checked.update(paths)
         if pending:
-            self._index(pending)
+            self._index(pending, progress or self._progress)
+        return bool(pending)
 
     def has_done(self, job: str) -> bool:
         return job in self._done
@@ -88,15 +91,23 @@ class WheelCache:
         self._write(unless_done)
         self._done.add(job)
 
-    def _index(self, files: dict[str, tuple[Path, int]]) -> None:
+    def _index(self, files: dict[str, tuple[Path, int]], progress: Progress | None) -> None:
+        for done, indexed in enumerate(self._indexed({path: file for path, (file, _) in files.items()}), 1):
+            self._write(partial(_store, indexed, files[indexed.path][1]))
+            if progress and len(files) >= _FEWEST_FOR_PROGRESS:
+                progress(done, len(files))
+
+    def _indexed(self, files: dict[str, Path]) -> Iterator[IndexedFile]:
         from opfinder.index.reading import IndexedFile, index_file_at
 
-        for done, (path, (file, current)) in enumerate(files.items(), 1):
-            is_written = not self._layout.is_generated(path)
-            indexed = index_file_at(file, path, {}) if is_written else IndexedFile.skipped(path, b"", [])
-            self._write(partial(_store, indexed, current))
-            if self._progress and len(files) >= _FEWEST_FOR_PROGRESS:
-                self._progress(done, len(files))
+        written = {path: file for path, file in files.items() if not self._layout.is_generated(path)}
+        yield from (IndexedFile.skipped(path, b"", []) for path in files if path not in written)
+        if len(written) < _FEWEST_FOR_WORKERS:
+            yield from (index_file_at(file, path, {}) for path, file in written.items())
+        else:
+            from opfinder.index.pool import index_in_workers
+
+            yield from index_in_workers(self._layout.site, list(written), {}, written)
 
     def _write(self, change: Change) -> None:
         """Makes a change in the cache's file or, once that has failed, in memory."""

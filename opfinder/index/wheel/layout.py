@@ -28,9 +28,15 @@ class WheelLayout:
     def __init__(self, site: Path) -> None:
         self.site = site
         self.file = cache(self._file)
+        self._names_in = cache(self._list)
 
     def has_package(self, name: str) -> bool:
         return name.isidentifier() and os.path.isfile(f"{self.site}/{name}/__init__.py")
+
+    def has_module(self, path: str) -> bool:
+        """Whether it ships a Python file. Asked of a thousand at once, so it lists each folder only once."""
+        folder, _, name = path.rpartition("/")
+        return name in self._names_in(folder)
 
     def added_lines(self, path: str) -> int:
         """How many lines the wheel's copy of a file has before the repository's first."""
@@ -66,6 +72,12 @@ class WheelLayout:
                 file = f"{self.site}/{packaged}{path[len(start) :]}"
                 return Path(file) if os.path.isfile(file) else None
         return None
+
+    def _list(self, folder: str) -> set[str]:
+        try:
+            return set(os.listdir(f"{self.site}/{folder}"))
+        except OSError:
+            return set()
 
     def _walk(self, folder: str) -> Iterator[str]:
         for parent, folders, names in os.walk(self.site / folder):

@@ -8,11 +8,10 @@ from functools import partial
 
 from opfinder.index.store import Index, Layer, Row
 from opfinder.index.wheel.binary import COMPILED, CPU, Binary
-from opfinder.index.wheel.cache import WheelCache
+from opfinder.index.wheel.cache import Progress, WheelCache
 from opfinder.index.wheel.layout import WheelLayout
 from opfinder.indexers import facts
-from opfinder.indexers.corpus import OPERATOR_TABLE, wanted_file
-from opfinder.indexers.messages import MESSAGES_KEY
+from opfinder.indexers.corpus import HEADERS, OPERATOR_TABLE, Depth, depth_of, wanted_file
 
 # The files that hold nearly all the facts of a kind.
 _TABLES = {
@@ -34,6 +33,7 @@ _TABLES = {
     ),
 }
 _MOST_DISCOVERED = 6
+_READ_AHEAD = "read ahead"
 _MPS_FALLBACKS = "aten/src/ATen/mps/MPSFallback.mm"
 _GENERATED_KERNELS = "UfuncCPU"  # files that a build makes; the trail leads to their template instead
 
@@ -53,15 +53,16 @@ class WheelIndex(Index):
         self._layout = layout
         self._store = store
         self._wheel = Index([store.layer])
+        self._with_own_messages: set[str] = set()  # the wheel's files when the messages were last given out
 
     def is_borrowed(self, path: str) -> bool:
         return not path.startswith("/") and not self._layout.file(path)
 
     def get(self, key: str) -> list[Row]:
         lower = super().get(key)
-        if key == MESSAGES_KEY:  # of thousands of files, so `refresh` is asked for those that match
+        if key == facts.MESSAGES_KEY:  # of thousands of files, so `refresh` is asked for those that match
             newer = self._wheel.get(key)
-            read = {row.path for row in newer}
+            read = self._with_own_messages = {row.path for row in newer}
             return [
                 *newer,
                 *(row for row in lower if row.path not in read and not self._is_deleted(row.path)),
@@ -113,9 +114,23 @@ class WheelIndex(Index):
         return [*self._wheel.problems(), *self.binary.problems, *super().problems()]
 
     def refresh(self, paths: Sequence[str]) -> bool:
-        stale = [path for path in paths if self._layout.file(path)]
-        self._store.read(stale)
-        return bool(stale)
+        shipped = {path for path in paths if self._layout.file(path)}
+        return self._store.read(sorted(shipped)) or not shipped <= self._with_own_messages
+
+    def read_ahead(self, progress: Progress | None = None) -> None:
+        """Indexes the headers and the core of the Python, so that an operator's lookup parses no file."""
+        if self._store.unsaved or self._store.has_done(_READ_AHEAD):
+            return
+        paths = self.earlier.paths()
+        tables = (*_TABLES[facts.RULES.prefix], *_TABLES[facts.BINDINGS.prefix], "torch/overrides.py")
+        core = (
+            path
+            for path in paths
+            if path.endswith((*HEADERS, "/__init__.py")) or depth_of(path) == Depth.CORE
+        )
+        self._store.read([*tables, *core], progress)
+        self.binary.read_ahead()
+        self._store.once(_READ_AHEAD, lambda _: None)
 
     def discover(self, texts: Sequence[str], package: str = "torch") -> bool:
         """Reads every Python file and header, and indexes the few that have the most of the texts."""
@@ -123,7 +138,8 @@ class WheelIndex(Index):
         wanted = [text.encode(errors="replace") for text in texts]
         counts = {path: self._count(path, wanted) for path in paths}
         found = sorted((path for path in paths if counts[path]), key=lambda path: -counts[path])
-        return self.refresh(found[:_MOST_DISCOVERED])
+        self._store.read(found[:_MOST_DISCOVERED])
+        return bool(found)
 
     def _count(self, path: str, texts: Iterable[bytes]) -> int:
         try:
@@ -141,14 +157,14 @@ class WheelIndex(Index):
             if row.path.startswith("/") or (self.is_borrowed(row.path) and not self._is_deleted(row.path))
         ]
         rows = newer()
-        if paths := [row.path for row in rows]:
-            self._store.read(paths)  # they may have been edited since
-            rows = [row for row in newer() if self._layout.file(row.path)]
+        if self._store.read([row.path for row in rows]):  # they were edited since
+            rows = newer()
+        rows = [row for row in rows if self._layout.file(row.path)]
         return sorted([*kept, *rows], key=lambda row: (row.path.startswith("/"), row.path))
 
     def _is_deleted(self, path: str) -> bool:
         """A wheel ships all of its Python."""
-        return path.startswith("torch/") and path.endswith(".py") and not self._layout.file(path)
+        return path.startswith("torch/") and path.endswith(".py") and not self._layout.has_module(path)
 
     def _is_gone(self, row: Row) -> bool:
         is_compiled = row.path.endswith(COMPILED) and '"at::native"' in row.payload
@@ -169,7 +185,8 @@ class WheelIndex(Index):
             own = [
                 path
                 for path in files
-                if self._layout.file(path) and (parts[0] != "torch" or wanted_file(path))
+                if self._layout.file(path)
+                and (parts[0] != "torch" or self.earlier.has_file(path) or wanted_file(path))
             ]
             self._store.read(own[:2] if own and own[0].startswith(modules[0]) else own[:1])
         elif f"{kind}:" == facts.OVERRIDES.prefix:

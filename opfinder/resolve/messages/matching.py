@@ -5,15 +5,14 @@ from __future__ import annotations
 import re
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
 
 from opfinder.index.store import Index
-from opfinder.indexers.facts import last_name
+from opfinder.indexers.facts import MESSAGES_KEY, last_name
 from opfinder.indexers.messages import (
-    MESSAGES_KEY,
     REFERENCE,
     MessageKind,
     StoredMessage,
@@ -22,6 +21,7 @@ from opfinder.indexers.messages import (
 from opfinder.resolve.messages.alignment import Alignment, PastedWords
 
 _MOST_ALIGNED = 80
+_MOST_SEARCHED_ALONE = 100
 _MOST_USERS_OF_A_TEXT = 30
 
 
@@ -57,8 +57,7 @@ class MessageTable:
         """The starts of the lines that have the paste's rarest pairs of words, or little that it lacks."""
         if not paste.pairs:
             return []
-        found = re.finditer(f"[{''.join(paste.pairs)}]", self._text)
-        hits = {(self._line_start(hit.start()), hit[0]) for hit in found}
+        hits = {(self._line_start(offset), self._text[offset]) for offset in self._offsets(paste.pairs)}
         commonness = Counter(pair for _, pair in hits)
         rarity: dict[int, float] = {}
         for start, pair in hits:
@@ -66,6 +65,16 @@ class MessageTable:
         rarest = sorted(rarity, key=lambda start: (-round(rarity[start], 6), start))
         fits = {start: paste.fit(self._line(start).rpartition(" ")[2]) for start in rarest[_MOST_ALIGNED:]}
         return rarest[:_MOST_ALIGNED] + sorted(fits, key=lambda start: -fits[start])[: _MOST_ALIGNED // 4]
+
+    def _offsets(self, pairs: Collection[str]) -> Iterator[int]:
+        """Where these characters are. For a few, a search for each is much faster than one for the set."""
+        if len(pairs) > _MOST_SEARCHED_ALONE:
+            yield from (hit.start() for hit in re.finditer(f"[{''.join(pairs)}]", self._text))
+            return
+        for pair in pairs:
+            offset = -1
+            while (offset := self._text.find(pair, offset + 1)) >= 0:
+                yield offset
 
     def _users(self, path: str, text: StoredMessage) -> Iterator[tuple[str, StoredMessage]]:
         """The checks and warnings that print a constant's or a helper's text, with that filled in."""

@@ -166,6 +166,8 @@ class Reports:
         frame = (
             message.frames[0] if message.is_assertion and message.frames else origin.foreign_raiser(message)
         )
+        if message.is_stray:
+            quoted = "this stack"
         if frame:
             owner = "code that Inductor generated" if frame.package == "Inductor" else frame.package
             return f"{quoted} comes from {f'{owner}, at ' if owner else ''}{frame}, and not from PyTorch"

@@ -229,6 +229,8 @@ def test_frames_choose_between_a_kernel_and_its_copy_for_fake_tensors(bundled):
             "RuntimeError: PytorchStreamReader failed reading zip archive: no central directory",
             "inline_container.cc",
         ),
+        ("step 1 of the run is done\n" * 30 + f"{SHAPES}\nwe will try it again", "LinearAlgebra.cpp"),
+        (f"- **Message:** {SHAPES}\n" + printed("", MINE, LINEAR), "LinearAlgebra.cpp"),
         (f"[10:11:12] [ERROR] request 7 failed: {SHAPES}", "LinearAlgebra.cpp"),
         (
             "DistBackendError: NCCL error in: ../c10d/ProcessGroupNCCL.cpp:1970, invalid usage",
@@ -259,6 +261,13 @@ def test_the_place_is_the_caller_of_a_helper_that_raises(bundled):
 def test_a_message_that_quotes_a_frame_is_no_prefix():
     error = 'an output was overwritten. Made at: File "/job/net.py", line 4, in forward'
     assert root_cause(printed(f"RuntimeError: {error}", MINE)) == ("RuntimeError", error)
+
+
+def test_an_exception_whose_class_makes_its_text(bundled):
+    first = bundled.where(
+        "InductorError: CppCompileError: C++ compile error\n\nCommand:\n" + "cc -O3 x " * 9
+    ).raised[0]
+    assert first.name == "CppCompileError.__init__"
 
 
 def test_a_real_traceback(bundled):

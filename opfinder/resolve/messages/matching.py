@@ -53,6 +53,10 @@ class MessageTable:
         lines = (line for row in self._rows if row.path == path for line in row.payload.split("\n"))
         return list(map(StoredMessage.decode, lines))
 
+    def of_owner(self, function: str) -> list[tuple[str, StoredMessage]]:
+        uses = re.finditer(re.escape(f" {function} "), self._text)
+        return [self._message_at(self._line_start(use.start())) for use in uses]
+
     def _candidates(self, paste: PastedWords) -> list[int]:
         """The starts of the lines that have the paste's rarest pairs of words, or little that it lacks."""
         if not paste.pairs:

@@ -17,8 +17,8 @@ _ABOUT_BUILTINS = (
 )
 # PyTorch's C++ throws none of these.
 _NEVER_FROM_CPP = (
-    r"(?:Key|Name|UnboundLocal|Import|ModuleNotFound|FileNotFound|Permission|OS|ZeroDivision|Syntax|Recursion"
-    r"|Unicode\w+|JSONDecode|EOF)Error"
+    r"(?:Key|Name|Attribute|UnboundLocal|Import|ModuleNotFound|FileNotFound|Permission|OS|ZeroDivision|Syntax"
+    r"|Recursion|Unicode\w+|JSONDecode|EOF)Error"
 )
 # These raise the words that their caller gives them.
 _RAISING_HELPER = r"_check(?:_with|_index|_value|_type|_not_implemented)?|_assert|unimplemented\w*"

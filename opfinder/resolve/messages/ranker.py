@@ -84,6 +84,7 @@ class Ranker:
         self._names = set(re.findall(r"\w+", text))
         self._named_functions = {frame.function for frame in message.frames[:1] if not frame.is_frame}
         self._words = words_of(text.replace("::", " "))
+        self._names_its_place = any(f"{frame.path}:" in message.text for frame in message.frames[:1])
         self._copies = {copy for frame in message.frames for copy in re.findall(_COPIES, frame.path)}
         self._is_traced = bool(message.wrappers and (message.traced or self._copies)) or "FakeTensor" in text
 
@@ -124,17 +125,16 @@ class Ranker:
         yield from _part(_SHARED_WORD, len(words_of(function) & self._words))
         if self.exception_differs(match):
             yield _OTHER_EXCEPTION
-        if stored.is_in_macro and any(
-            f"{frame.path}:" in self._message.text for frame in self._message.frames[:1]
-        ):
-            yield _MACRO_NAMES_PLACE
-        elif stored.is_in_macro or stored.kind is MessageKind.TEXT:
+        if stored.is_in_macro or stored.kind is MessageKind.TEXT:
             yield _NO_THROW
         if uses := self._uses(function):
             yield from _part(_MUCH_USED, uses / (uses + 100))
 
     def _frame_features(self, match: Match, function: str) -> Iterator[Reason]:
         frames = [frame for frame in self._message.frames if is_in_file(frame, match.path)]
+        if match.message.is_in_macro and self._names_its_place:
+            yield _MACRO_NAMES_PLACE
+            return
         if not frames:
             is_raise = match.path.endswith(".py") and match.message.kind is MessageKind.ERROR
             if is_raise and self._last_frames and not self._message.wrappers and not self._message.traced:

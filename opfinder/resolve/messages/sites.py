@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -47,6 +47,7 @@ class Site(NamedTuple):
 
 _WEAK = "the match is weak: this may be another message, one from another version, or Python's own"
 _BY_PLACE = "no message here has these words; this is the likeliest one at the place that the paste names"
+_BY_CLASS = "no message here has enough of these words; PyTorch has an exception of this name"
 _RELAYED = "code outside PyTorch raised this, with words that it may have taken from an error of PyTorch's"
 _NO_FRAME = "the traceback does not end in this Python code, so it may only have the same words"
 
@@ -63,19 +64,34 @@ class Sites:
         """The places, and the part of the message that they make: an application may quote it in its own."""
         if origin.is_about_builtins(message):
             return message, []
+        if message.is_stray:
+            return self._quoted(message, [message, *_parts(message, is_own=True)], call) or (message, [])
         raiser = origin.foreign_raiser(message)
         weak: tuple[Message, list[Site]] = (message, [])
         if not raiser or origin.may_relay(raiser):
             weak = (message, self._by_words(message, call))
             if weak[1] and not weak[1][0].doubt:
                 return weak
-        if not raiser or (raiser.is_frame and message.exception not in _OF_OWN_CHECKS):
-            for part in _parts(message, is_own=not raiser):
-                ranked = [one for one in self._ranked(part) if _starts_it(one.match, part, message)]
-                sites = self._sites(part, ranked, call)
-                if sites and not sites[0].doubt:
-                    return part, [site._replace(doubt=_RELAYED) for site in sites] if raiser else sites
-        return message, weak[1] or self._by_place(message)
+        may_quote = not raiser or (raiser.is_frame and message.exception not in _OF_OWN_CHECKS)
+        if may_quote and (quoted := self._quoted(message, _parts(message, is_own=not raiser), call)):
+            part, sites = quoted
+            return part, [site._replace(doubt=_RELAYED) for site in sites] if raiser else sites
+        return message, weak[1] or self._by_place(message) or ([] if raiser else self._by_class(message))
+
+    def _quoted(
+        self, message: Message, parts: Iterable[Message], call: FailingCall
+    ) -> tuple[Message, list[Site]] | None:
+        """The first part of a text that is surely a message of PyTorch's, and its places."""
+        for part in parts:
+            ranked = [one for one in self._ranked(part) if _starts_it(one.match, part, message)]
+            if (sites := self._sites(part, ranked, call)) and not sites[0].doubt:
+                return part, sites
+        return None
+
+    def _by_class(self, message: Message) -> list[Site]:
+        """An exception's class may put its text together from very few words of its own."""
+        found = self._messages.of_owner(f"{message.exception}.__init__")
+        return [_site(path, stored, _BY_CLASS) for path, stored in found[:MOST_SITES]]
 
     def _by_words(self, message: Message, call: FailingCall) -> list[Site]:
         """An installed torch's own files are read where a message of theirs may be the one."""
@@ -175,7 +191,7 @@ def _parts(message: Message, is_own: bool) -> Iterator[Message]:
 def _starts_it(match: Match, part: Message, whole: Message) -> bool:
     """Within another text, a message has to be long enough not to stand there by chance."""
     is_long = match.alignment.shared >= FEWEST_FOR_A_LOOSE_MATCH - 1 and match.alignment.skipped <= 4
-    return is_long or whole.text.startswith(part.text)
+    return is_long or (whole.text.startswith(part.text) and not whole.is_stray)
 
 
 def _site(path: str, stored: StoredMessage, doubt: str) -> Site:

@@ -92,20 +92,26 @@ def read_report(text: str) -> Report | None:
     if not any(sign in text for sign in _SIGNS):
         return None
     from opfinder.resolve.queries.logs.exceptions import read_exceptions
+    from opfinder.resolve.queries.logs.lines import stray_lines
     from opfinder.resolve.queries.logs.root_cause import by_likelihood
 
     report = read_exceptions(text)
     if not (report.messages or report.frames or report.symbols):
         return None
-    return report._replace(messages=by_likelihood(report.messages))
+    is_named = any(message.exception or message.is_assertion for message in report.messages)
+    stray = [] if is_named or report.symbols or report.lines == 1 else stray_lines(text, report.frames)
+    return report._replace(messages=(*by_likelihood(report.messages), *stray))
 
 
 def as_report(text: str) -> Report:
     """Text as a message that has no exception's name before it."""
+    from opfinder.resolve.queries.logs.lines import stray_lines
     from opfinder.resolve.queries.logs.unwrapping import innermost
 
     bare = unwrapped(plain(text))
-    return Report((innermost(Message(bare)),), lines=bare.count("\n") + 1)
+    return Report(
+        (innermost(Message(bare)), *(stray_lines(bare) if "\n" in bare else ())), lines=bare.count("\n") + 1
+    )
 
 
 def parse_symbol(symbol: str) -> Query | None:

@@ -49,6 +49,7 @@ class Message(NamedTuple):
     wrappers: tuple[str, ...] = ()  # the types of the exceptions that only carried it, outermost first
     traced: tuple[Location, ...] = ()  # the user's frames that a compiler was tracing, innermost first
     stream: str = ""  # tells the processes of one log apart
+    is_stray: bool = False  # a line that nothing marks as a message, so only a full match counts
     is_aftermath: bool = False  # it only reports that something else failed
 
     @property

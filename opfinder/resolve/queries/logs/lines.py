@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Final
 
-from opfinder.resolve.queries.reports import Location
+from opfinder.resolve.queries.reports import Location, Message
 from opfinder.support.log_prefixes import LogLine, log_lines
 
 SOURCE_FILE: Final = r"[^\s\"'(\[]{0,300}\.(?:cpp|cc|cu|cuh|h|hpp|mm)"
@@ -40,6 +40,8 @@ _MARKUP = (
     r"\[([^\[\]\n]{1,300})\]\((?:https?|vscode[\w-]*|file):[^)\s]{0,600}\)"
     r"| \[repeated \d+x across.*|^\*\*|\*\*$"
 )
+_PROSE = r"[a-z]{2} [a-z]{1,20} [a-z]{2}"
+_MOST_STRAY = 8
 _LONGEST_LINE = 4000
 
 
@@ -114,3 +116,15 @@ def _unmarked(line: str) -> str:
     if "](" in line or "**" in line or "[repeated" in line:
         line = re.sub(_MARKUP, r"\1", line)
     return line
+
+
+def stray_lines(text: str, frames: tuple[Location, ...] = ()) -> list[Message]:
+    """The last lines of prose in a paste that names no exception. One of them may be its message."""
+    quoted = {frame.code for frame in frames}
+    by_shape = {
+        re.sub(r"\d+", "", line): line
+        for line in (_unmarked(line[:_LONGEST_LINE]).strip() for line in text.split("\n"))
+        if re.search(_PROSE, line) and line not in quoted and not python_frame(line)
+    }
+    last = reversed(list(by_shape.values())[-_MOST_STRAY:])
+    return [Message(line.replace("**", ""), frames=frames, is_stray=True) for line in last]

@@ -1,5 +1,7 @@
 """Questions about modules, headers, C++ aliases and Python's own operators, and the search for words."""
 
+import random
+
 import pytest
 
 from opfinder.errors import NotFoundError
@@ -139,6 +141,18 @@ def test_words_are_searched_in_names_and_docstrings(finder, words, found):
     answer = finder.where(words)
     assert answer.is_search and "search" in answer.notes[0]
     assert [name for name, _ in first_screen(answer)] == [found]
+
+
+def test_any_declaration_is_found_at_its_line_whatever_its_spacing(tmp_path_factory):
+    forms = ["using N{} = a::B < C < int > , 2 > ;", "typedef B N{} ;", "enum class N{} : int {{ X , Y }} ;"]
+    draw = random.Random(0)
+    text, lines = "", {}
+    for number in range(40):
+        lines[f"N{number}"] = text.count("\n") + 1
+        words = draw.choice(forms).format(number).split()
+        text += "".join(word + draw.choice([" ", "  ", "\t", "\n", " /* ; */ "]) for word in words) + "\n"
+    finder = finder_for(tmp_path_factory, f"--- c10/core/Names.h\n{text}")
+    assert {name: finder.where(name).nodes[0].line for name in lines} == lines
 
 
 @pytest.mark.parametrize("words", ["dust storm", "the", "dust_"])

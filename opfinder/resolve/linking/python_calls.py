@@ -88,6 +88,8 @@ class PythonCalls:
         if not entry:
             return [Link(constructor, Use.RETURNED)] if constructor else self._compiled_base(owner)
         links = [Link(entry, Use.RETURNED)]
+        if backward := self._own_method(owner, "backward"):  # of an autograd function; it runs only later
+            links.append(Link(backward, surprise=Surprise.UNUSUAL))
         if constructor and constructor.definition:
             # The layers that a container holds cannot be followed, but those that the constructor makes are
             # the likely ones.

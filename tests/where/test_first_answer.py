@@ -166,6 +166,10 @@ def test_a_composite_leads_only_with_code_that_makes_its_result(bundled, query, 
     assert [node.name.rpartition(".")[2] for node in on(bundled, query, "cpu")[: len(first)]] == first
 
 
+def test_code_that_allocates_its_result_does_not_end_at_the_allocation(bundled):
+    assert on(bundled, "DataParallel")[0].name.endswith("DataParallel")
+
+
 def test_the_terminal_names_each_kernel_with_its_condition(cli):
     headline = cli("where", "torch.index_select", "--device", "cuda").stdout.partition("\n\n")[0].split()
     assert " ".join(word for word in headline if "/" not in word).endswith(

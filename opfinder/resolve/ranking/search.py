@@ -275,6 +275,6 @@ def makes_the_result(search: Search, ending: TrailStep) -> bool:
         link = search.link_to(step)
         if link.is_call and not link.flags & Use.RETURNED and not search.is_named(step):
             return False
-        if step.role == "op":
-            break
+        if step.role == "op":  # code that only allocates its result fills it in some other way
+            return link.tier != Tier.PLUMBING or search.is_named(step)
     return True

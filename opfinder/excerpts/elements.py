@@ -114,7 +114,10 @@ class ElementFlow:
             self._operations += 1
         elif not is_method and _ELEMENT.match(written) and not _ABOUT_SHAPE.search(name):
             return Holds.ELEMENT  # `scalar_t(1)`, `Vec::loadu(p)`
-        return Holds.OTHER if _ABOUT_SHAPE.search(name) else given
+        if _ABOUT_SHAPE.search(name):
+            return Holds.OTHER
+        # What a function makes of an array is mostly a value: a load, a sum or a mean.
+        return given if is_method or name == "get" else given and Holds.ELEMENT
 
     def _declare(self, declarator: Node, written_type: str, is_parameter: bool) -> None:
         given = self._holds(declarator.child_by_field_name("value"))

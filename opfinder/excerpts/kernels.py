@@ -23,8 +23,8 @@ _MOST_HELPERS = 4
 _FEWEST_OPERATIONS = 2  # a helper with fewer, such as a square root for each dtype, explains nothing
 _ENOUGH_OPERATIONS = 12
 # A call costs 1, and these more. The cheapest functions that compute are shown.
-_LATER_CALL, _UNRELATED_NAME, _OTHER_VARIANT = 0.25, 1.0, 4.0
-_MARGIN = 2.5  # how much more than the cheapest one they may cost
+_LATER_CALL, _UNRELATED_NAME, _OTHER_VARIANT = 0.25, 1.0, 7.0
+_MARGIN = 3.0  # how much more than the cheapest one they may cost
 
 _RARE_VARIANTS = {"channels", "nhwc", "backward", "fallback"}
 _SAME_WORK = {"vec", "vectorized", "internal"}
@@ -82,7 +82,11 @@ class KernelCode:
         ranked = self._answer.answer[device]
         firsts = [node for rank, node in enumerate(ranked) if node.main or not rank]
         library = next((node.note or node.name for node in firsts if node.role == "library"), "")
-        groups = [self._below(node, device, library) for node in firsts if node.role != "library"]
+        groups = [
+            self._below(node, device, library)
+            for node in firsts
+            if node.role != "library" and not node.generated
+        ]
         # Each of a composite's kernels gets its turn before any gets a second.
         found = [group[turn] for turn in range(_MOST_HELPERS + 1) for group in groups if turn < len(group)]
         unique: dict[Identity, Piece] = {}
@@ -95,7 +99,9 @@ class KernelCode:
         if not (step := self._step_at(node)):
             return [Piece(node, reading)] if (reading := self._files.read(node)) else []
         top, *below = self._visits(step, device)
-        if library:  # then the helpers only prepare its call, but a stub's kernel stands in for it
+        if library and node.role == "kernel":  # it computes too, and has only a part done by the library
+            below, library = [visit for visit in below if not visit.is_below_stub], ""
+        elif library:  # then the helpers only prepare its call, but a stub's kernel stands in for it
             below = [visit for visit in below if visit.is_below_stub]
         if not top.piece:  # the arithmetic may be in the text that is missing, so a mere helper would mislead
             below = [visit for visit in below if visit.is_related]
@@ -139,7 +145,10 @@ class KernelCode:
             return None
         links = self._graph.links(step, device)
         operators = (link for link in links if link.step.entry and link.tier == Tier.WORK)
-        return Piece(node, reading, {link.line for link in operators if not link.flags & Use.CHECK})
+        calls = {link.line for link in operators if not link.flags & Use.CHECK}
+        if not step.device:  # a composite computes by calling operators
+            reading.count(calls)
+        return Piece(node, reading, calls)
 
     def _working_links(self, visit: _Visit, device: str) -> Iterator[Link]:
         """The calls that an ordinary call on this device may make, other than those of operators."""

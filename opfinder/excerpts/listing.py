@@ -139,7 +139,7 @@ class Lister:
         room = min(room, _LONGEST_CONTEXT) if piece.is_context else room
         for most in range(room, 0, -1):  # the marks for folded lines need room too
             kept = reading.essence(piece.calls, most, only_calls=piece.is_context)
-            if not kept or (is_alone and not reading.operations):
+            if not kept or (is_alone and not reading.operations and not piece.calls):
                 kept = set(sorted(reading.unfolded())[:most])
             kept |= {
                 line + 1 for line in kept if line + 2 in kept

@@ -41,6 +41,13 @@ class Reading:
         for line in lines:
             self.folds.setdefault(line, why)
 
+    def count(self, calls: Collection[int]) -> None:
+        """Counts the call on each of these lines as an operation."""
+        self.statements = [
+            one._replace(operations=one.operations + sum(line in calls for line in one.lines))
+            for one in self.statements
+        ]
+
     def runs(self, line: int) -> bool:
         """Whether a call on this line is part of the work on float32 tensors."""
         return self.folds.get(line, Fold.BOILERPLATE) is Fold.BOILERPLATE

@@ -9,11 +9,12 @@ from opfinder.excerpts.files import SourceFiles
 from opfinder.excerpts.kernels import Piece
 from opfinder.excerpts.python import Definition, read_python
 from opfinder.indexers.facts import RuleTable
-from opfinder.model import Answer, Node, identity
+from opfinder.model import Answer, Node, identity, walk
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.linking.plumbing import operator_tier
 from opfinder.resolve.linking.steps import Tier
 from opfinder.resolve.trails.nodes import NodeMaker
+from opfinder.resolve.words import words_of
 
 _MOST_OPERATORS = 3
 _MOST_FUNCTIONS = 3  # of one operator's
@@ -26,9 +27,11 @@ class References:
 
     def __init__(self, graph: Graph, nodes: NodeMaker, files: SourceFiles) -> None:
         self._graph, self._nodes, self._files = graph, nodes, files
+        self._trail: Sequence[Node] = ()
 
     def pieces(self, answer: Answer) -> list[Piece]:
         """That of the call itself, and those of the outermost operators that have a formula."""
+        self._trail = answer.nodes[:1]
         groups = list(self._outermost([root for root in answer.nodes if root.role == answer.nodes[0].role]))
         formulas = [*groups[:1], *filter(_is_formula, groups[1:])][:_MOST_OPERATORS]
         return list({identity(piece.node): piece for group in formulas for piece in group}.values())
@@ -49,8 +52,19 @@ class References:
 
     def _at_or_below(self, node: Node) -> Iterator[list[Piece]]:
         own = self._of_operator(node.name) if node.role == "op" else []
+        if node.role == "op" and not own and not any(child.main for child in node.children):
+            own = self._of_namesake(node.name)
         yield from [own] if own else []
         yield from () if _is_formula(own) else self._outermost(node.children)
+
+    def _of_namesake(self, name: str) -> list[Piece]:
+        """That of the operator in the trail that a composite stands for: `_log_softmax` for `log_softmax`."""
+        words = words_of(name)
+        operators = (node.name for node in walk(self._trail) if node.role == "op" and not node.ruled_out)
+        namesakes = (op for op in dict.fromkeys(operators) if words_of(op) and words_of(op) <= words)
+        closest = sorted(namesakes, key=lambda op: -len(words_of(op)))
+        alike = (op for op in closest if 2 * len(words_of(op)) > len(words))
+        return next(filter(_is_formula, map(self._of_operator, alike)), [])
 
     def _of_operator(self, name: str) -> list[Piece]:
         op = OpName.parse(name)

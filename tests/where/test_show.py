@@ -207,6 +207,7 @@ def test_a_wheel_without_a_reference_shows_the_schema(tmp_path):
         ("out[i] = in[i] * alpha;", True),
         ("auto v = Vec::loadu(in + i).exp();", True),
         ("*out += in[0];", True),
+        ("Moments found = moments_of(in, i); out[0] = found.mean * 2;", True),
         ("auto x = in[i]; out[i] = x > 0 ? x : 0;", True),
         ("out[i * 2 + 1] = in[i - 1];", False),
         ("const scalar_t* row = in + i * 4;", False),
@@ -246,6 +247,12 @@ def test_broken_code_is_read_without_lines_from_elsewhere(source):
     assert set(PythonFile.parse(source).by_line) <= set(lines)
 
 
+@pytest.mark.slow
+def test_a_composite_on_the_installed_torch_shows_the_references_of_its_parts():
+    names = " ".join(shown(Finder("installed"), "F.cross_entropy(x, idx)"))
+    assert "log_softmax" in names and "nll_loss" in names
+
+
 @pytest.mark.real_source
 @pytest.mark.parametrize(
     ("query", "device", "arithmetic"),
@@ -254,6 +261,8 @@ def test_broken_code_is_read_without_lines_from_elsewhere(source):
         ("torch.std", "cpu", "acc.m2 + delta * new_delta"),
         ("F.gelu", "cpu", "std::erf("),
         ("F.layer_norm", "cpu", "std::sqrt(rstd_val + eps)"),
+        ("F.layer_norm", "cuda", "rsqrt(wd.sigma2 + eps)"),
+        ("torch.logsumexp", "cpu", ".exp_()"),
         ("torch._fused_sgd_", "cuda", "momentum * "),
         ("torch.floor_divide", "cuda", "std::fmod(a, b)"),
     ],

@@ -64,6 +64,8 @@ class _SourceSide:
         self.missing: NotFoundError | None = None
         try:
             self.answer = self.finder.where(query, devices=devices)
+            if self.answer.is_search:
+                raise NotFoundError(f"found nothing named {query}; to search for it, use: opfinder where")
         except NotFoundError as error:
             self.answer, self.missing = Answer(query, self.finder.source, {}, ()), error
         self.reader = CodeReader(self.finder.source, self.answer.answer.keys())

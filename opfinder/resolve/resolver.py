@@ -19,6 +19,7 @@ from opfinder.aten.dispatch_keys import (
 from opfinder.aten.names import base_name
 from opfinder.errors import NotFoundError
 from opfinder.indexers.corpus import HEADERS
+from opfinder.indexers.facts import last_name
 from opfinder.model import Answer, Node, Ranked
 from opfinder.resolve.layers.fused_names import fused_name
 from opfinder.resolve.linking.graph import Graph
@@ -91,13 +92,14 @@ class Resolver:
             return self._report(query, parsed, request)
         try:
             start = self.starts.find(parsed)
-        except NotFoundError:
+        except NotFoundError as error:
             if found := self.starts.find_in_unread_files(parsed):
                 return self._call(query, found, request)
             report = as_report(query)  # a few plain words may be a name or a message
             if " " in report.messages[0].text and self.raised(report):
                 return self._report(query, report, request)
-            if searched := self._search_words(query):
+            lacks_last_letter = any(last_name(name)[:-1] == query for name in error.suggestions)
+            if not lacks_last_letter and (searched := self._search_words(query)):
                 return searched
             raise
         return self._file(query, start) if start.file else self._call(query, start, request)

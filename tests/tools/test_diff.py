@@ -190,6 +190,7 @@ def test_the_command_says_what_it_lacks(old, cli):
     assert_refused(cli("diff", "halve"), "--from")
     assert_refused(cli("diff", "halve", "--from", "2.4.0"), "opfinder fetch 2.4.0")
     assert_refused(cli("diff", "halv", "--from", old, "--to", old), "did you mean", exit_code=1)
+    assert_refused(cli("diff", "halves", "--from", old, "--to", old), "opfinder where", exit_code=1)
 
 
 def test_two_real_releases(old_tree, real_tree, tmp_path):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from typing import Final, Literal, NamedTuple
 
@@ -49,6 +50,11 @@ _ORDER = [dtype.name for dtype in DTYPES]
 def find_dtype(text: str) -> DType | None:
     """The dtype that `bf16`, `Half` or `torch.float32` names."""
     return _BY_SPELLING.get(text.strip().lower().removeprefix("torch."))
+
+
+def short_dtype(name: str) -> str:
+    """A dtype as a shape shows it: `f32` for `float32`."""
+    return re.sub(r"^(b?f|[iuc])[a-z]*(\d+)$", r"\1\2", name)
 
 
 def dtype_names(*categories: Category) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ import torch
 from opfinder.runtime.options import OPERAND_DTYPES
 from opfinder.runtime.protocol import RawTensor
 
-_NUMBER_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
+NUMBER_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
 
 
 def dtype_name(dtype: torch.dtype) -> str:
@@ -53,8 +53,8 @@ def leaves(value: object, path: str = "", numbers: bool = True) -> Iterator[tupl
     """Each tensor or number in a result, with the Python suffix that picks it: "", ".values", "[1]"."""
     if isinstance(value, torch.Tensor):
         yield from leaves(value.unbind(), path) if value.is_nested else [(path, value)]
-    elif type(value) in _NUMBER_DTYPES and numbers:
-        yield path, torch.tensor(value, dtype=_NUMBER_DTYPES[type(value)], device="cpu")
+    elif type(value) in NUMBER_DTYPES and numbers:
+        yield path, torch.tensor(value, dtype=NUMBER_DTYPES[type(value)], device="cpu")
     elif isinstance(value, dict):
         for key, item in value.items():
             yield from leaves(item, f"{path}[{key!r}]", numbers)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from opfinder.runtime.protocol import RawTensor, WorkerRequest
 from opfinder.runtime.settings import Settings
@@ -166,3 +166,30 @@ class DrawSamples(WorkerRequest[list[OpInfoSample]]):
     dtype: str
     seed: int
     limit: int
+
+
+@dataclass(frozen=True)
+class SentTensor:
+    """The memory that a tensor spans, and its layout in that memory."""
+
+    memory: RawTensor
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class TorchName:
+    """A dtype, layout or memory format by its name in `torch`, or `device` for the target's device."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Replay(WorkerRequest["list[RawTensor] | JobRefused"]):
+    """One operator call of a script. It is raw bytes and names, since the worker's torch may differ."""
+
+    op: str
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    settings: Settings
+    is_from_another_device: bool

@@ -10,7 +10,7 @@ from opfinder.runtime.process import WorkerProcess
 from opfinder.runtime.protocol import Environment, Greeting, Unavailable
 from opfinder.runtime.settings import COMPILE, Settings
 from opfinder.runtime.targets import LEVEL_VARIABLE, Target, cpu_lacks
-from opfinder.support.processes import worker_command
+from opfinder.support.processes import Variables, worker_command
 
 
 class TargetWorker:
@@ -19,7 +19,9 @@ class TargetWorker:
     The worker may allocate `spare_bytes`, or else half the machine's memory.
     """
 
-    def __init__(self, target: Target, module: str, spare_bytes: int = 0) -> None:
+    def __init__(
+        self, target: Target, module: str, spare_bytes: int = 0, environment: Variables | None = None
+    ) -> None:
         self.target = target
         level = target.level or ""
         command = worker_command(
@@ -27,7 +29,7 @@ class TargetWorker:
         )
         self._process: WorkerProcess | None = None
         if not level:
-            self._process = WorkerProcess(command)
+            self._process = WorkerProcess(command, environment)
         elif not cpu_lacks(level):
             self._process = WorkerProcess(command, {LEVEL_VARIABLE: level})
 

@@ -6,7 +6,7 @@ import os
 import subprocess
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from typing import IO, Literal, TypeVar, cast
@@ -14,7 +14,7 @@ from typing import IO, Literal, TypeVar, cast
 from opfinder.errors import OpfinderError
 from opfinder.runtime import messages
 from opfinder.runtime.protocol import Greeting, ReplyT, Unavailable, WorkerRequest
-from opfinder.support.processes import worker_process
+from opfinder.support.processes import Variables, worker_process
 
 LossKind = Literal["crash", "timeout"]
 T = TypeVar("T")
@@ -40,9 +40,9 @@ class WorkerProcess:
     A worker dies with the thread that started it, so that thread lives as long as this object.
     """
 
-    def __init__(self, command: Sequence[str], env: Mapping[str, str] | None = None) -> None:
+    def __init__(self, command: Sequence[str], env: Variables | None = None) -> None:
         self._command = command
-        self._env = {**QUIET_WAIT, **(env or {})}
+        self._env: Variables = {**QUIET_WAIT, **(env or {})}
         self._thread = ThreadPoolExecutor(1)
         self._resources = ExitStack()
         self._child: subprocess.Popen[bytes] | None = None

@@ -18,6 +18,7 @@ from opfinder.kernels.protocol import (
     JobDone,
     JobRefused,
     LoadTensors,
+    Replay,
     RunJobs,
     UnreadableFile,
 )
@@ -43,6 +44,8 @@ def serve(channel: Channel) -> None:
             channel.reply(_describe(request))
         elif isinstance(request, LoadTensors):
             channel.reply(_load(request))
+        elif isinstance(request, Replay):
+            channel.reply(_replay(request))
         else:
             raise TypeError(f"unknown request {type(request).__name__}")
 
@@ -84,6 +87,15 @@ def _evaluate(evaluation: Evaluation, inspect: Inspection | None, most_elements:
         if inspect == "calls":
             return replace(done, calls=evaluation.calls(outputs))
     return done
+
+
+def _replay(request: Replay) -> list[RawTensor] | JobRefused:
+    from opfinder.kernels.worker.replay import replay  # it needs a newer torch than a run of one operator
+
+    try:
+        return replay(request)
+    except Exception as error:
+        return _refusal(error, torch.device(request.settings.device))
 
 
 def _refusal(error: BaseException, device: torch.device) -> JobRefused:

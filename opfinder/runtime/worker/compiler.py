@@ -11,13 +11,14 @@ class NothingCompiledError(RuntimeError):
 
 
 @contextmanager
-def must_compile(keeps_roundings: bool = False) -> Iterator[None]:
-    """Raises NothingCompiledError unless the block compiles a graph. Earlier compilations are forgotten."""
+def must_compile(keeps_roundings: bool = False, forgets: bool = True) -> Iterator[None]:
+    """Raises NothingCompiledError unless the block compiles a graph. `forgets` drops earlier compilations."""
     import torch._dynamo
     import torch._inductor.config
     from torch._dynamo.utils import counters
 
-    torch._dynamo.reset()
+    if forgets:
+        torch._dynamo.reset()
     before = counters["stats"]["unique_graphs"]
     options: dict[str, object] = {"fallback_random": True}  # draws the numbers that eager code draws
     if keeps_roundings:

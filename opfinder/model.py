@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from importlib import import_module
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 Role = Literal[
     "python",
@@ -194,8 +195,21 @@ class Failure(NamedTuple):
     why: tuple[Ranked, ...] = ()  # if it was asked for; here the highest sum of weights is first
 
 
+class Displayed:
+    """A result that IPython and Jupyter show as its report."""
+
+    def report(self) -> str:
+        """What the command prints for this result, as plain text."""
+        # By name, since the views are a higher layer, and a lookup that prints nothing must not load them.
+        text: str = import_module("opfinder.render.notebook").report_text(self)
+        return text
+
+    def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
+        printer.text(self.report())
+
+
 @dataclass(frozen=True)
-class Answer:
+class Answer(Displayed):
     """Where a query is implemented. `docs/json.md` describes each field."""
 
     query: str  # of a log, only the line of its error

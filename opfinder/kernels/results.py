@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Literal
 
-from opfinder.model import Node, Source, TraitKind
+from opfinder.model import Displayed, Node, Source, TraitKind
 from opfinder.runtime.protocol import Environment as Environment
 from opfinder.runtime.settings import SettingName
 
@@ -28,6 +28,16 @@ CauseKind = Literal[
     "range",
     "ties",
     "value",
+    # The mechanisms that the check of a script names.
+    "overflow",
+    "underflow",
+    "cancellation",
+    "growth",
+    "lost-update",
+    "wrap-around",
+    "domain",
+    "uninitialised",
+    "loaded-data",
 ]
 
 VERDICTS: tuple[Verdict, ...] = ("not compared", "identical", "within rounding", "beyond tolerance")
@@ -173,7 +183,7 @@ class SourceNote:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Run:
+class Run(Displayed):
     """All that was found for one operator or expression."""
 
     op: str
@@ -223,7 +233,7 @@ class SweepEntry:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sweep:
+class Sweep(Displayed):
     """Every operator that matches a pattern, measured briefly."""
 
     pattern: str

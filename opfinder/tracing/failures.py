@@ -53,7 +53,15 @@ def why_ended(
 
 def locate(raised: Raised, programs: Sequence[Snippet], running: tuple[Snippet, int] | None) -> Failure:
     """Quotes the statement that was running, or the line within it or within a function that it called."""
-    failure = Failure(raised.kind, raised.message, op=raised.op, hint=raised.hint)
+    failure = Failure(
+        raised.kind,
+        raised.message,
+        op=raised.op,
+        hint=raised.hint,
+        module=raised.module,
+        operands=raised.operands,
+        bad_index=raised.bad_index,
+    )
     if running is None:
         return failure
     program, index = running

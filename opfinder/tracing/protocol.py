@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from opfinder.runtime.messages import MessageFile
 from opfinder.runtime.operands import Assumption
+from opfinder.runtime.places import Operand
 from opfinder.tracing.results import FailureKind, KeyPass
 
 # Labels of the profiler ranges that the worker opens.
@@ -127,6 +128,9 @@ class Raised(NamedTuple):
     from_native_code: bool = False
     op: str | None = None
     hint: str | None = None
+    module: str | None = None  # such as `head.0 (Linear)`
+    operands: tuple[Operand, ...] = ()
+    bad_index: str | None = None
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from types import EllipsisType
 from typing import Literal, NamedTuple, TypeAlias
 
-from opfinder.model import Node, Source
+from opfinder.model import Displayed, Node, Source
+from opfinder.runtime.places import Operand
 
 CallKind = Literal["op", "module", "autograd", "scope", "repeat", "launch"]
 CallRole = Literal["computes", "copies", "views", "allocates"]
@@ -156,6 +157,9 @@ class Failure:
     places: tuple[Node, ...] = ()  # where that op is declared and implemented
     hint: str | None = None
     raised: Node | None = None  # the check in PyTorch that made the message
+    module: str | None = None  # the one that made the call, such as `head.0 (Linear)`
+    operands: tuple[Operand, ...] = ()  # those of the call that variables still hold
+    bad_index: str | None = None  # the index that is out of range, with its position and the size
 
     def __str__(self) -> str:
         where = f"`{self.code}`: " if self.code else ""
@@ -173,7 +177,7 @@ class KernelCount:
 
 
 @dataclass(frozen=True)
-class Trace:
+class Trace(Displayed):
     """What a piece of code did, statement by statement."""
 
     torch: str | None  # None if the snippet never reached a worker

@@ -166,3 +166,17 @@ def test_a_write_to_a_read_only_mapping_is_stopped(failed, tmp_path, code, state
 def test_a_failure_names_the_check():
     failure = opfinder.trace("torch.addmm(torch.ones(1), torch.ones(2, 3), torch.ones(4, 5))").failure
     assert (failure.raised.name, failure.raised.path) == ("addmm", "aten/src/ATen/native/LinearAlgebra.cpp")
+
+
+def test_a_failing_call_has_its_module_and_its_operands(failed):
+    result = failed("model = nn.Sequential(nn.Embedding(9, 4))\nids = torch.tensor([3, 11])\nmodel(ids)")
+    failure = result.failure
+    assert (failure.module, failure.bad_index) == (
+        "0 (Embedding)",
+        "indices[1] is 11, out of range for 9 rows.",
+    )
+    assert [(one.name, one.shape, one.line) for one in failure.operands] == [
+        ("0.weight", (9, 4), 1),
+        (None, (2,), 2),
+    ]
+    assert "f32[9, 4]  0.weight" in result.report()

@@ -34,7 +34,12 @@ def _if_set(**fields: object) -> dict[str, object]:
 
 def _failure(failure: Failure) -> dict[str, Any]:
     places = [node_json(node) for node in failure.places]
-    return {**vars(failure), "places": places, "raised": failure.raised and node_json(failure.raised)}
+    return {
+        **vars(failure),
+        "places": places,
+        "operands": [vars(one) for one in failure.operands],
+        "raised": failure.raised and node_json(failure.raised),
+    }
 
 
 def _step(step: Step) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from itertools import groupby
 from rich.text import Text
 
 from opfinder.model import Node, Source
+from opfinder.render.operands import operand_rows
 from opfinder.render.terminal import legend, place, printable, version_heading
 from opfinder.render.trace.effects import effect_paragraphs
 from opfinder.render.trace.tree import call_tree, is_plumbing, only_delegates, short_name
@@ -174,6 +175,12 @@ class _TraceView:
             yield self._row("at", Text(printable(f"{_failed_line(failure)}: {failure.code}")))
         if failure.op and failure.kind == "exception":
             yield self._row("raised by", Text(printable(failure.op), "bold"))
+        yield from self._prose("in", [failure.module] if failure.module else [])
+        rows = operand_rows(failure.operands)
+        for row in rows:
+            kind = row.kind.ljust(max(len(one.kind) for one in rows) + 2)
+            yield self._row(printable(row.label), Text(printable(f"{kind}{row.origin}".rstrip())))
+        yield from self._prose("index", [failure.bad_index] if failure.bad_index else [])
         if failure.raised:
             yield from self._located("check", failure.raised)
             yield from self._prose("requires", [failure.raised.condition] if failure.raised.condition else [])

@@ -11,12 +11,12 @@ from itertools import islice
 from rich.style import Style
 from rich.text import Text
 
+from opfinder.aten.dtypes import short_dtype
 from opfinder.aten.names import OpName, is_aten_op
 from opfinder.model import Source
 from opfinder.render.terminal import node_link, printable
 from opfinder.tracing.results import FORMATTING, Argument, Call, TensorInfo, Value, is_memory_transfer
 
-_DTYPE = re.compile(r"^(b?f|[iuc])[a-z]*(\d+)$")
 _MAX_ITEMS = 6
 _MIN_KERNEL_NAME = 32
 
@@ -222,7 +222,7 @@ def _value(value: Value, device: str | None, whole: bool) -> str:
             layout = "" if value.layout == "strided" else f" {value.layout}"
             elsewhere = f" on {value.device}" if value.device not in (device, None) else ""
             name = f"{value.variable}: " if value.variable else ""
-            dtype = _DTYPE.sub(r"\1\2", value.dtype)
+            dtype = short_dtype(value.dtype)
             return f"{name}{dtype}[{','.join(map(str, value.shape))}]{layout}{elsewhere}"
         case tuple():
             items = [_value(item, device, whole) for item in (value if whole else value[:_MAX_ITEMS])]

@@ -1,16 +1,23 @@
 """Puts an exception from the snippet into a few words."""
 
-import dis
 import re
 import traceback
-from collections.abc import Container
+import weakref
+from collections.abc import Container, Iterable
+from dataclasses import replace
 
+import torch
+
+from opfinder.runtime.places import Operand
+from opfinder.runtime.worker.observe.hiding import unobserved
+from opfinder.runtime.worker.observe.modules import ModuleTracker
+from opfinder.runtime.worker.observe.operands import operand_of
+from opfinder.runtime.worker.observe.tensors import dense_parts, tensors_in
+from opfinder.runtime.worker.observe.tracebacks import failed_call, may_be_native, place_of_error
 from opfinder.runtime.worker.script import exit_status
 from opfinder.tracing.guard import ReadOnlyWriteError
 from opfinder.tracing.protocol import Raised
 
-# What torch turns its C++ errors into.
-_NATIVE_ERRORS = (RuntimeError, IndexError, ValueError, TypeError)
 _NO_GPU = re.compile(r"not compiled with CUDA|no NVIDIA driver|No CUDA GPUs")
 
 
@@ -45,13 +52,36 @@ def describe(error: BaseException, user_files: Container[str]) -> Raised | None:
         )
     if _NO_GPU.search(message):
         return Raised("exception", message, place, hint="With --device cuda, the source answers instead.")
-    from_native_code = isinstance(error, _NATIVE_ERRORS) and not _has_raise(error)
-    return Raised("exception", message, place, from_native_code=from_native_code)
+    return Raised("exception", message, place, from_native_code=may_be_native(error))
 
 
-def _has_raise(error: BaseException) -> bool:
-    """Whether a `raise` statement, not native code, began this exception."""
-    last = error.__traceback__
-    while last and last.tb_next:
-        last = last.tb_next
-    return last is not None and dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
+class Births:
+    """The statement after which a variable first held each storage."""
+
+    def __init__(self) -> None:
+        self._places: weakref.WeakKeyDictionary[object, tuple[str, int]] = weakref.WeakKeyDictionary()
+
+    def note(self, before: Iterable[object], after: Iterable[object], path: str, line: int) -> None:
+        """Takes the variables as they were before and after one statement."""
+        with unobserved():
+            older = {tensor.untyped_storage() for tensor in dense_parts(tensors_in(before))}
+            for storage in {tensor.untyped_storage() for tensor in dense_parts(tensors_in(after))} - older:
+                self._places.setdefault(storage, (path, line))
+
+    def placed(self, operand: Operand, tensor: torch.Tensor) -> Operand:
+        """The operand with the statement that made its memory, if a variable has held that."""
+        for part in dense_parts([tensor])[:1]:
+            if place := self._places.get(part.untyped_storage()):
+                return replace(operand, path=place[0], line=place[1])
+        return operand
+
+
+def with_operands(raised: Raised, error: BaseException, modules: ModuleTracker, births: Births) -> Raised:
+    """Adds the module and the operands of the call of torch that raised an error, if one did."""
+    with unobserved():
+        if not (call := failed_call(error)):
+            return raised
+        place = place_of_error(error)
+        module = f"{place.module} ({place.module_type})" if place.module else place.module_type
+        operands = (births.placed(operand_of(modules, name, one), one) for name, one in call.tensors.items())
+        return raised._replace(module=module, operands=tuple(operands), bad_index=call.bad_index())

@@ -2,15 +2,16 @@
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 from urllib.parse import quote
 
 import torch
 
+from opfinder.runtime.worker.observe.modules import ModuleCall, ModuleTracker
 from opfinder.tracing.protocol import MODULE
 from opfinder.tracing.results import FORMATTING
-from opfinder.tracing.worker.variables import is_dense
+from opfinder.tracing.worker.variables import has_strides
 
 _autograd: Any = torch.autograd
 
@@ -27,7 +28,7 @@ def _labelled(label: str, arguments: Iterable[object] = ()) -> Iterator[None]:
 
 def mark_variables(label: str, values: Mapping[str, object]) -> None:
     """Shows each tensor to the recording under its name, which tells the parent the ids it has there."""
-    named = (item for name, value in values.items() if is_dense(value) for item in (quote(name), value))
+    named = (item for name, value in values.items() if has_strides(value) for item in (quote(name), value))
     with _labelled(label, named):
         pass
 
@@ -37,40 +38,27 @@ def label_formatting() -> None:
     torch._tensor_str._str = _labelled(FORMATTING)(torch._tensor_str._str)
 
 
-class ModuleLabels(threading.local):
-    """Opens a labelled range around each call of an nn.Module.
-
-    Forward hooks would do, but a module that has some leaves its fused fast path.
-    """
+class ModuleLabels:
+    """Opens a labelled range around each call of an nn.Module."""
 
     def __init__(self, namespace: Callable[[], dict[str, Any]]) -> None:
         self._namespace = namespace
-        self._paths: dict[int, str] = {}
-        self._depth = 0
+        self._variable = threading.local()  # its `name` is that of the outermost module
+        self._installed = ExitStack()
+        self.tracker = ModuleTracker(self._label)
 
     def install(self) -> None:
         """Wraps the call of every module in this process."""
-        original: Any = torch.nn.Module._call_impl
+        self._installed.enter_context(self.tracker.tracking())
 
-        def _call_impl(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-            if torch.compiler.is_compiling():
-                return original(module, *args, **kwargs)
-            label = f"{MODULE} {quote(type(module).__name__)} {quote(self._path(module))}"
-            self._depth += 1
-            try:
-                with _labelled(label):
-                    return original(module, *args, **kwargs)
-            finally:
-                self._depth -= 1
+    def _label(self, call: ModuleCall, proceed: Callable[[], Any]) -> Any:
+        with _labelled(f"{MODULE} {quote(type(call.module).__name__)} {quote(self._path(call))}"):
+            return proceed()
 
-        torch.nn.Module._call_impl = _call_impl  # type: ignore[method-assign, assignment]
-
-    def _path(self, module: torch.nn.Module) -> str:
+    def _path(self, call: ModuleCall) -> str:
         """A path such as `model.layers.0`. It starts with a dot if no variable holds the outermost module."""
-        if not self._depth:
-            roots = [(name, value) for name, value in self._namespace().items() if value is module]
-            self._paths = {}
-            for name, root in roots[:1] or [("", module)]:
-                for path, child in root.named_modules():
-                    self._paths[id(child)] = f"{name}.{path}" if path else name
-        return self._paths.get(id(module), "")
+        if call.outer is None and not call.path:
+            names = (name for name, value in self._namespace().items() if value is call.module)
+            self._variable.name = next(names, "")
+        variable: str = getattr(self._variable, "name", "")
+        return "" if call.path is None else f"{variable}.{call.path}" if call.path else variable

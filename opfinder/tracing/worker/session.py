@@ -54,6 +54,7 @@ class Session:
         self._watchdog = Watchdog(scratch, self._stop_recording)
         self._variables: dict[str, Variable] | None = None  # all of them, as the last statement left them
         self._scopes = ScopeChooser()
+        self._births = failures.Births()
         self._future_flags = 0
         self._in_snippet = False
         self._stop_wanted = False
@@ -62,7 +63,8 @@ class Session:
         self._gdb_watches = False
         signal.signal(signal.SIGINT, self._on_interrupt)
         sys.addaudithook(self._on_audit)
-        ModuleLabels(lambda: self._namespace).install()
+        self._module_labels = ModuleLabels(lambda: self._namespace)
+        self._module_labels.install()
         label_formatting()
         leave_out_compiling(self._recorder.pause, self._resume_recording)
         if request.under_gdb:  # a forked child would inherit gdb's traps, and die of them
@@ -94,6 +96,8 @@ class Session:
                         self._trace(index, statement)
         except BaseException as error:
             raised = failures.describe(error, (setup.filename, snippet.filename))
+            if raised and raised.kind == "exception":
+                raised = failures.with_operands(raised, error, self._module_labels.tracker, self._births)
         self._scratch.events.send(Ended(raised))
 
     def _assume(self, index: int) -> None:
@@ -132,6 +136,7 @@ class Session:
             mark_variables(protocol.VARIABLES_AFTER, {**now, protocol.RESULT: result})
             spans = self._recorder.stop()
             after = self._describe(now)
+            self._births.note(held.values(), now.values(), self._request.snippet.filename, statement.lineno)
             self._scopes.note(scope, after)
             self._variables = after if scope.names is None else None
             report = Finished(

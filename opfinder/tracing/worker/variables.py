@@ -7,28 +7,21 @@ import math
 import mmap
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 import torch
 
+from opfinder.runtime.worker.observe.hiding import unobserved
+from opfinder.runtime.worker.observe.tensors import has_strided_memory
 from opfinder.tracing.memory import mappings
 from opfinder.tracing.protocol import MAX_COMPARED_BYTES, SMALL_TENSOR, Region, Variable
 
-_C: Any = torch._C
 _MAX_DEPTH = 3  # containers within containers
 _MAX_ITEMS = 256  # per list or dict
 _BUFFERS = (bytearray, array.array, mmap.mmap, memoryview, ctypes.Array)
 _SAME_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.complex128}
-
-
-@contextmanager
-def unobserved() -> Iterator[None]:
-    """Keeps our own look at a tensor from the snippet's subclasses and modes."""
-    with _C.DisableTorchFunction(), _C._DisableTorchDispatch():
-        yield
 
 
 def find_variables(namespace: Mapping[str, object]) -> dict[str, Any]:
@@ -77,16 +70,10 @@ def is_memory(value: object) -> bool:
     return issubclass(type(value), (torch.Tensor, numpy.ndarray, *_BUFFERS) if numpy else torch.Tensor)
 
 
-def is_dense(value: object) -> bool:
+def has_strides(value: object) -> bool:
     """Whether this is a tensor whose strides describe memory that it really has."""
     with unobserved():
-        return (
-            isinstance(value, torch.Tensor)
-            and value.layout == torch.strided
-            and not value.is_nested
-            and _C._has_storage(value)
-            and type(value).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
-        )
+        return isinstance(value, torch.Tensor) and has_strided_memory(value)
 
 
 class VariableReader:
@@ -102,7 +89,7 @@ class VariableReader:
         with unobserved():
             try:
                 if isinstance(value, torch.Tensor):
-                    return self._tensor(value) if is_dense(value) else _opaque(value)
+                    return self._tensor(value) if has_strides(value) else _opaque(value)
                 return self._array(value)
             except (ValueError, TypeError, BufferError, RuntimeError):
                 # A closed mmap, a format that NumPy lacks, a tensor that refuses to tell its shape:
@@ -223,7 +210,7 @@ def _allocation(items: Any) -> range:
     while isinstance(items.base, numpy.ndarray):
         items = items.base
     own = _array_region(items).extent()
-    if is_dense(items.base):
+    if has_strides(items.base):
         storage = items.base.untyped_storage()
         if own.start in (whole := range(storage.data_ptr(), storage.data_ptr() + storage.nbytes())):
             return whole

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from opfinder.changes.compare import diff as diff
     from opfinder.kernels.harness import run as run
     from opfinder.profiles.hotspots import profile as profile
+    from opfinder.scripts.api import judge_logs as judge_logs
     from opfinder.scripts.api import run_script as run_script
     from opfinder.scripts.backend_needs import used_by as used_by
     from opfinder.scripts.block import checking as checking
@@ -23,6 +24,7 @@ _HOMES = {
     "trace": "opfinder.tracing.api",
     "run": "opfinder.kernels.harness",
     "run_script": "opfinder.scripts.api",
+    "judge_logs": "opfinder.scripts.api",
     "checking": "opfinder.scripts.block",
     "used_by": "opfinder.scripts.backend_needs",
     "profile": "opfinder.profiles.hotspots",

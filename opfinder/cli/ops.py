@@ -1,7 +1,7 @@
 """`opfinder ops`."""
 
 import sys
-from typing import Annotated, NoReturn
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
@@ -14,6 +14,9 @@ from opfinder.errors import NotFoundError, UsageError
 from opfinder.render.json import json_line, operator_json
 from opfinder.render.where.operators import operator_lines
 
+if TYPE_CHECKING:
+    from opfinder.scripts.job import JobForm
+
 EXAMPLES = """\b
 Examples:
   opfinder ops conv
@@ -21,7 +24,9 @@ Examples:
   opfinder ops --methods --views
   opfinder ops --device mps --json
   opfinder ops --used-by model.py --device mps
+  opfinder ops --used-by --exec --device mps -- pytest tests
 """
+_FORMS: dict[str, "JobForm"] = {"-f": "script", "-m": "module", "--exec": "command"}
 
 
 def ops(
@@ -40,7 +45,9 @@ def ops(
     used_by: Annotated[
         str | None,
         typer.Option(
-            "--used-by", metavar="SCRIPT", help="Run a script on the CPU, and sort its operators for D."
+            "--used-by",
+            metavar="SCRIPT",
+            help="Run a script on the CPU, and sort its operators for D. Also: -m MODULE, --exec -- COMMAND.",
         ),
     ] = None,
     everything: Annotated[
@@ -87,6 +94,13 @@ def _show_needs(
     from opfinder.scripts.backend_needs import used_by
 
     interrupt_on_signals()
-    needs = used_by(script, device, arguments, output=sys.stderr.fileno() if as_json else None, finder=finder)
+    form = _FORMS.get(script, "script")
+    if script in _FORMS:  # the parser has taken the flag for the value of --used-by
+        if not arguments:
+            raise UsageError("name the job, as in --used-by -m package.train or --used-by --exec -- pytest")
+        script, *arguments = arguments
+    needs = used_by(
+        script, device, arguments, form=form, output=sys.stderr.fileno() if as_json else None, finder=finder
+    )
     print_rendering(json_line(needs_json(needs)) if as_json else needs_lines(needs, view_options(everything)))
     raise typer.Exit(1 if needs.ending or not needs.operators else 0)

@@ -19,6 +19,7 @@ from opfinder.runtime.settings import SETTINGS
 
 if TYPE_CHECKING:
     from opfinder.kernels.results import Run, Sweep
+    from opfinder.scripts.job import Job
     from opfinder.scripts.results import ScriptRun
 
 EXAMPLES = """\b
@@ -32,9 +33,11 @@ Examples:
   opfinder run --all --devices cpu:default,cpu:avx2
   opfinder run -f train.py --devices cpu,cuda -- --steps 3
   opfinder run -f model.py --devices cpu,cpu+autocast=bfloat16
+  opfinder run --nan-only --exec -- torchrun --nproc-per-node 2 train.py
 """
 _INTERRUPTED = 130
 _STDERR = 2
+_NOT_FOR_SCRIPTS = "an operator, not for a script; leave it out, or put the script's own options after --"
 _SETTINGS_HELP = ", ".join(setting.help for setting in SETTINGS.values())
 
 
@@ -71,6 +74,12 @@ def run(
             "--file", "-f", metavar="SCRIPT", help="Run a script, and find the call to blame in it."
         ),
     ] = None,
+    python_module: Annotated[
+        str | None, typer.Option("-m", metavar="MODULE", help="Like -f, for a module, as python -m runs it.")
+    ] = None,
+    command: Annotated[
+        bool, typer.Option("--exec", help="Like -f, for the command after --, such as torchrun or pytest.")
+    ] = False,
     devices: Annotated[
         list[str] | None,
         typer.Option(
@@ -151,6 +160,28 @@ def run(
             "--save-inputs", metavar="FILE", help="With -f: write the culprit's inputs as safetensors."
         ),
     ] = None,
+    memory: Annotated[
+        str | None,
+        typer.Option(
+            "--memory", metavar="SIZE", help="With -f: room for replays. Default: half of what is free."
+        ),
+    ] = None,
+    pure: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--pure", metavar="OP", help="With -f: custom operators that may run again, such as 'mylib::*'."
+        ),
+    ] = None,
+    logs: Annotated[
+        Path | None,
+        typer.Option("--logs", metavar="FOLDER", help="With -f: keep this machine's logs, for --judge."),
+    ] = None,
+    judge: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--judge", metavar="FOLDER", help="Run nothing, and judge the logs of several machines."
+        ),
+    ] = None,
     every: Annotated[
         bool, typer.Option("--all", help="Sweep every operator, or those that OP matches.")
     ] = False,
@@ -194,6 +225,9 @@ def run(
             "--steps": steps,
             "--nan-only": nan_only,
             "--save-inputs": save_inputs,
+            "--memory": memory,
+            "--pure": pure,
+            "--logs": logs,
         }
         for_operators = {
             "--dtype": dtype,
@@ -210,25 +244,49 @@ def run(
             "--ulp": ulp,
             "--all": every,
         }
-        _refuse_given(for_operators if file else for_scripts, is_script=bool(file))
-        if not file:
+        words = [] if op is None else [op, *(arguments or ())]
+        job = _job(file, python_module, command, words)
+        if judge:
+            others = {
+                "--devices": devices,
+                "--timeout": timeout,
+                "--save": save,
+                "--against": against,
+                "a job": job,
+            }
+            _refuse_given(
+                {**for_scripts, **for_operators, **others}, "a run, and --judge runs nothing; leave it out"
+            )
+        elif job:
+            _refuse_given(for_operators, _NOT_FOR_SCRIPTS)
+        else:
+            _refuse_given(for_scripts, "a script; add -f SCRIPT")
             op = _subject_text(op, arguments)
         files = _parse_inputs(inputs or [])
         outputs = {"--report": report, "--save": save, "--save-inputs": save_inputs}
         check_outputs(outputs, read=[file, against, *files.values()])
-        if file:
+        if judge:
+            from opfinder.scripts.api import judge_logs
+
+            result = judge_logs([*judge, *words], finder=open_finder(source, extra))
+        elif job:
             from opfinder.cli.progress import script_progress
             from opfinder.scripts.api import run_script
 
             interrupt_on_signals()
             progress = script_progress()
             result = run_script(
-                file,
-                [] if op is None else [op, *(arguments or ())],
+                job.subject,
+                job.arguments,
+                form=job.form,
                 devices=shared["devices"],
                 modules=module or (),
                 steps=steps or (),
                 nan_only=nan_only,
+                memory=memory,
+                pure=pure or (),
+                logs=logs,
+                announce=notice,
                 timeout=timeout,
                 save=save,
                 against=against,
@@ -271,13 +329,29 @@ def _first_python(devices: list[str] | None) -> str | None:
     return parse_targets(",".join(devices))[0].python if devices else None
 
 
-def _refuse_given(options: Mapping[str, object], is_script: bool) -> None:
+def _job(file: Path | None, module: str | None, is_command: bool, words: list[str]) -> Job | None:
+    """The job that the options name, if they name one. `words` are the positional arguments."""
+    given = (file is not None) + (module is not None) + is_command
+    if given > 1:
+        raise UsageError(
+            "-f, -m and --exec each name the job; use one, and put the job's own options after --"
+        )
+    if is_command and not words:
+        raise UsageError("--exec needs a command, as in --exec -- torchrun train.py")
+    if not given:
+        return None
+    from opfinder.scripts.job import Job
+
+    if is_command:
+        return Job("command", words[0], tuple(words[1:]))
+    return Job("script", str(file), tuple(words)) if module is None else Job("module", module, tuple(words))
+
+
+def _refuse_given(options: Mapping[str, object], purpose: str) -> None:
     """Refuses the first of these options that has a value, since it would have no effect."""
     for flag, value in options.items():
         if value is not None and value is not False:
-            advice = "an operator, not for a script; leave it out" if is_script else "a script; add -f SCRIPT"
-            own = ", or put the script's own options after --" if is_script else ""
-            raise UsageError(f"{flag} is for {advice}{own}")
+            raise UsageError(f"{flag} is for {purpose}")
 
 
 def _subject_text(op: str | None, further: list[str] | None) -> str | None:

@@ -15,7 +15,12 @@ def exit_on_signals() -> None:
 
 def interrupt_on_signals() -> None:
     """Stops the user's code and reports what it did so far, as Ctrl-C does."""
-    on_ending_signals(signal.default_int_handler)
+    from opfinder.support.processes import SignalInterrupt
+
+    def interrupt(number: int, _: object) -> None:
+        raise SignalInterrupt(number)
+
+    on_ending_signals(interrupt)
 
 
 def on_ending_signals(handler: Callable[[int, Any], object]) -> None:

@@ -16,6 +16,7 @@ from opfinder.model import Source, Support, SupportKind
 from opfinder.resolve.layers.device_dtypes import lacking_dtypes
 from opfinder.resolve.layers.support import has_its_kernels_here
 from opfinder.scripts.api import run_script
+from opfinder.scripts.job import JobForm
 from opfinder.scripts.results import Ending
 
 _NO_TENSOR_WORK = ("profiler", "prim")
@@ -66,6 +67,7 @@ def used_by(
     device: str,
     arguments: Sequence[str] = (),
     *,
+    form: JobForm = "script",
     output: IO[bytes] | int | None = None,
     finder: Finder | None = None,
 ) -> BackendNeeds:
@@ -75,7 +77,7 @@ def used_by(
     if len(named) != 1 or not is_device(named[0]):
         raise UsageError(f"{device} is no backend; name one, such as mps, xpu or privateuse1")
     [key] = named
-    run = run_script(script, arguments, nan_only=True, explain=False, output=output, finder=finder)
+    run = run_script(script, arguments, form=form, nan_only=True, explain=False, output=output, finder=finder)
     used = [
         UsedOperator(finder.support(op, key), calls)
         for op, calls in run.operators.items()

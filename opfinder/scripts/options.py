@@ -13,6 +13,7 @@ from opfinder.runtime.options import Names, split_names
 from opfinder.runtime.settings import AUTOCAST, COMPILE, PRECISION
 from opfinder.runtime.targets import Target, parse_targets
 
+_SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]+)?) ?(?:([KMGT])(i?))?B?", re.IGNORECASE)
 _STEPS = re.compile(r"([0-9]{1,15})(?:(-)([0-9]{1,15})?)?")
 
 
@@ -24,6 +25,8 @@ class CheckOptions:
     modules: tuple[str, ...] = ()
     steps: tuple[range, ...] = ()
     nan_only: bool = False
+    memory: int | None = None  # the bytes that replays may take; None for half of what is free
+    pure: tuple[str, ...] = ()  # patterns of custom operators that may be run again
 
     @property
     def host(self) -> Target:
@@ -35,7 +38,14 @@ class CheckOptions:
         """The target on which the calls are run again."""
         return next((target for target in self.targets if target is not self.host), None)
 
+    @property
+    def backend(self) -> str | None:
+        """The backend of `torch.compile` that a target asks for."""
+        backends = (target.settings.get(COMPILE) for target in self.targets)
+        return next((str(backend) for backend in backends if backend), None)
+
     def selects_step(self, step: int) -> bool:
+        """Whether a step is one of those that were named."""
         return not self.steps or any(step in steps for steps in self.steps)
 
     def selects_module(self, module: str | None) -> bool:
@@ -54,7 +64,12 @@ def _width_and_compiling(target: Target) -> tuple[int, bool]:
 
 
 def parse_check_options(
-    devices: Names | None = None, modules: Names = (), steps: Names | int = (), nan_only: bool = False
+    devices: Names | None = None,
+    modules: Names = (),
+    steps: Names | int = (),
+    nan_only: bool = False,
+    memory: str | int | None = None,
+    pure: Names = (),
 ) -> CheckOptions:
     """Takes the arguments of `opfinder.run_script`. Raises UsageError."""
     targets = parse_targets("cpu" if devices is None else devices)
@@ -64,6 +79,8 @@ def parse_check_options(
         modules=tuple(split_names(modules)),
         steps=tuple(map(_parse_steps, split_names(str(steps) if isinstance(steps, int) else steps))),
         nan_only=nan_only,
+        memory=None if memory is None else _parse_size(str(memory)),
+        pure=tuple(split_names(pure)),
     )
 
 
@@ -85,3 +102,12 @@ def _parse_steps(text: str) -> range:
         if steps := range(int(first), stop):
             return steps
     raise UsageError(f"--steps {text} is not understood; write 300, 10-20 or 300-, counted from 0")
+
+
+def _parse_size(text: str) -> int:
+    if match := _SIZE.fullmatch(text.strip()):
+        number, unit, is_binary = match.groups()
+        power = "KMGT".index(unit.upper()) + 1 if unit else 0
+        if (size := int(float(number) * (1024 if is_binary else 1000) ** power)) >= 10**6:
+            return size
+    raise UsageError(f"--memory {text} is not a size of 1MB or more; write 500MB or 4GB")

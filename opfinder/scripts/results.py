@@ -6,38 +6,34 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from opfinder.kernels.results import Cause, Reproduction, TargetReport, Verdict
-from opfinder.model import Node, Source
+from opfinder.kernels.results import Cause, Reproduction, TargetReport
+from opfinder.model import Displayed, Node, Source
+from opfinder.runtime.places import CallSite
+from opfinder.runtime.places import Operand as Operand
 
-Phase = Literal["forward", "backward", "optimizer"]
-SiteKind = Literal["nonfinite", "own", "precision", "amplified"]
+DRAWS = "a draw of random numbers"  # the reason for an unchecked call that is never a gap
+
+SiteKind = Literal["nonfinite", "own", "precision", "amplified", "raised", "gradient", "growth", "wrapped"]
 EndingKind = Literal["exception", "exit", "crash", "timeout", "interrupt"]
+ScriptVerdict = Literal["not compared", "identical", "within rounding", "beyond tolerance", "incomplete"]
 
 
 @dataclass(frozen=True)
-class Place:
-    """Where a call is made. In the backward phase, that is where its forward call was made."""
+class Remedy:
+    """A change that was tried on the job's own values, and removed the fault."""
 
-    module: str | None = None  # its path below the outermost module, which is ""; None outside any module
-    module_type: str | None = None
-    path: str | None = None  # the innermost line of the user's own code
-    line: int | None = None
-    library_path: str | None = None  # the innermost line of a library other than torch, if that is nearer
-    library_line: int | None = None
+    change: str
+    before: str
+    after: str
 
 
 @dataclass(frozen=True, kw_only=True)
-class Site(Place):
+class Site(CallSite):
     """One operator call of a script, and what is wrong with it."""
 
-    op: str
-    phase: Phase
-    step: int
-    call: int  # how many calls came before it
-    node: str | None = None  # the autograd node, in the backward phase
-    device: str = "cpu"
-    dtype: str = ""
+    rank: int | None = None
     kind: SiteKind | None = None  # None for a difference that is only rounding
+    charge: str = "differs"  # what follows the operator's name in a heading
     text: str = ""  # what was measured
     error: float | None = None  # relative to the size of the result
     target: str | None = None  # the one that is at fault, if that is known
@@ -45,14 +41,16 @@ class Site(Place):
     fused_kernel: str | None = None  # the generated kernel that holds the call, under torch.compile
     fused_operators: tuple[str, ...] = ()  # all that this kernel holds
     source_line: str | None = None  # the text at `path` and `line`
+    operands: tuple[Operand, ...] = ()  # of a call that raised
+    rule: str | None = None  # the message of the check that it broke
+    check: Node | None = None  # and the line of PyTorch that has that check
     answer: tuple[Node, ...] = ()  # the operator's kernels, from the source
     causes: tuple[Cause, ...] = ()
+    remedy: Remedy | None = None
     reproduction: Reproduction | None = None
-
-    @property
-    def identity(self) -> tuple[object, ...]:
-        """The same for this call in every step."""
-        return self.op, self.module, self.path, self.line, self.library_line, self.phase
+    spread: tuple[CallSite, ...] = ()  # some of the calls that carried a NaN on to `reaches`
+    reaches: str | None = None
+    magnitudes: tuple[tuple[int, float], ...] = ()  # by step, where growth is the cause
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,10 +73,25 @@ class Ending:
     message: str
 
 
-@dataclass(frozen=True, kw_only=True)
-class Observations:
-    """What watching the calls showed, so far."""
+@dataclass(frozen=True)
+class Process:
+    """A watched process that called an operator."""
 
+    pid: int
+    rank: int | None
+    calls: int
+    is_loader: bool = False  # it is a DataLoader's worker
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScriptRun(Displayed):
+    """All that was found for one job, or for one block of code."""
+
+    script: str
+    verdict: ScriptVerdict
+    arguments: tuple[str, ...] = ()  # without their values
+    targets: tuple[TargetReport, ...]
+    processes: tuple[Process, ...] = ()
     calls: int = 0  # without views and allocations
     compared: int = 0  # with another target
     steps: int = 0
@@ -90,24 +103,15 @@ class Observations:
     culprit: Site | None = None
     findings: tuple[Site, ...] = ()  # the culprit first
     layers: tuple[Layer, ...] = ()  # in the order in which they first ran
-    result_error: float | None = None  # the largest relative error that reached a result
+    result_error: float | None = None  # the largest relative error that reached a result or a gradient
+    gradient_error: float | None = None  # the largest of a gradient alone
     notes: tuple[str, ...] = ()
-    gaps: tuple[str, ...] = ()  # what was asked for and did not happen
+    gaps: tuple[str, ...] = ()  # work that matters and was not seen or not compared
+    problems: tuple[str, ...] = ()  # why --check fails; empty if it passes
+    ending: Ending | None = None
+    source: Source | None = None
 
     @property
     def unchecked(self) -> int:
         """How many calls could not be checked in full."""
         return sum(self.unchecked_reasons.values())
-
-
-@dataclass(frozen=True, kw_only=True)
-class ScriptRun(Observations):
-    """All that was found for one script, or for one block of code."""
-
-    script: str
-    arguments: tuple[str, ...] = ()
-    targets: tuple[TargetReport, ...]
-    verdict: Verdict
-    problems: tuple[str, ...] = ()  # why --check fails; empty if it passes
-    ending: Ending | None = None
-    source: Source | None = None

@@ -1,3 +1,4 @@
+import sys
 import textwrap
 
 import pytest
@@ -30,7 +31,7 @@ def checked(finder):
 
     def check(work, devices=None, **options):
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr("opfinder.scripts.conclusions.explained", lambda site, *_: site)
+            patch.setattr("opfinder.scripts.explaining.explained", lambda site, *_: site)
             with opfinder.checking(devices, check=False, finder=finder, **options) as block:
                 work()
         return block.result
@@ -40,6 +41,13 @@ def checked(finder):
 
 @pytest.fixture(autouse=True)
 def seeded():
-    import torch
+    if torch := sys.modules.get("torch"):  # the tests of the judges do without it
+        torch.manual_seed(0)
 
-    torch.manual_seed(0)
+
+@pytest.fixture(params=["all", "nan-only", "late"])
+def nan_only(request, monkeypatch):
+    """The three searches. In the late one the CPU's statistics wait in the queue, as a GPU's do."""
+    if request.param == "late":
+        monkeypatch.setattr("opfinder.scripts.probe.scans.READ_AT_ONCE", frozenset())
+    return request.param != "all"

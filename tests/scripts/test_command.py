@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+import opfinder
 from opfinder.runtime.targets import cpu_lacks
 
 LEVELS = "cpu:default,cpu:avx2"
@@ -80,7 +81,7 @@ def test_a_healthy_script_passes_the_check_and_gets_its_arguments(cli, script):
     [
         ("raise ValueError('diverged')", "exception", "ValueError: diverged"),
         ("sys.exit(3)", "exit", "status 3"),
-        ("import ctypes; ctypes.string_at(0)", "crash", "SIGSEGV (segmentation fault) at line 4"),
+        ("import ctypes; ctypes.string_at(0)", "crash", "SIGSEGV (segmentation fault) at line 4 of model.py"),
         ("while True: pass", "timeout", "after 3 s"),
     ],
 )
@@ -143,7 +144,7 @@ def test_other_random_numbers_are_not_blamed_on_a_kernel(cli, script, tmp_path):
     )
     report(cli, path, "--save", tmp_path / "one.zip", "--", 1)
     found = report(cli, path, "--against", tmp_path / "one.zip", "--", 2)
-    assert (found["culprit"], found["verdict"]) == (None, "not compared")
+    assert (found["culprit"], found["verdict"]) == (None, "incomplete")
     assert "draws other random numbers" in found["problems"][0]
 
 
@@ -185,7 +186,8 @@ def test_a_script_that_compiles_by_itself_really_does(cli, script):
     """)
     found = report(cli, path)
     assert (found["ending"], found["culprit"]) == (None, None)
-    assert "fused kernels are not seen" in found["notes"][0]
+    assert (found["verdict"], found["unseen"]) == ("within rounding", ["compiled code"])
+    assert "torch.compile was checked only for NaN and infinities" in found["unchecked_reasons"]
 
 
 @pytest.mark.parametrize(
@@ -199,6 +201,13 @@ def test_a_script_that_compiles_by_itself_really_does(cli, script):
         (["-f", "model.py", "--devices", "cpu,cpu,cpu"], "one target or two"),
         (["-f", "model.py", "--save", "model.py"], "already uses model.py"),
         (["-f", "model.py", "--devices", "xpu"], "cannot run on xpu"),
+        (["-f", "model.py", "-m", "model"], "use one"),
+        (["-m", "model.py"], "not a module's name"),
+        (["--exec"], "needs a command"),
+        (["--exec", "--", "no-such-launcher"], "not a program on the PATH"),
+        (["-f", "model.py", "--memory", "lots"], "write 500MB or 4GB"),
+        (["--judge", "."], "holds no logs"),
+        (["--judge", ".", "--nan-only"], "--judge runs nothing"),
     ],
 )
 def test_bad_input_is_refused_in_a_line(cli, script, tmp_path, arguments, words):
@@ -209,7 +218,40 @@ def test_bad_input_is_refused_in_a_line(cli, script, tmp_path, arguments, words)
     assert words in done.stderr
 
 
-def test_a_saved_script_run_of_format_1_opens(cli):
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_saved_script_run_of_each_format_opens(cli, version):
     runs = Path(__file__).parents[2] / "fixtures" / "runs"
-    found = report(cli, runs / "whole_numbers.py", "--against", runs / "whole-numbers-script-format1.zip")
+    found = report(
+        cli, runs / "whole_numbers.py", "--against", runs / f"whole-numbers-script-format{version}.zip"
+    )
     assert found["compared"] and found["verdict"] == "identical"
+
+
+def test_results_display_as_their_reports_in_a_notebook(finder, checked):
+    class Printer(list):
+        text = list.append
+
+    shown = Printer()
+    for result in (
+        finder.where("div"),
+        opfinder.trace("x + 1", finder=finder),
+        opfinder.run("neg", devices="cpu", ordinary=True, finder=finder),
+        checked(lambda: None),
+    ):
+        result._repr_pretty_(shown, False)
+    assert [text.split()[0] for text in shown[:3]] == ["div", "Ran", "neg:"]
+    assert "incomplete" in shown[3] and max(map(len, shown)) < 4000
+
+
+@pytest.mark.slow
+def test_pytest_shows_a_failed_blocks_report_and_none_of_our_frames(script):
+    path = script("""
+        import opfinder
+        def test_model():
+            with opfinder.checking():
+                print(torch.zeros(1).log())
+    """)
+    shown = subprocess.run(
+        [sys.executable, "-m", "pytest", path], capture_output=True, text=True, cwd=path.parent
+    ).stdout
+    assert "Culprit    aten::log makes an infinity" in shown and "block.py" not in shown

@@ -1,5 +1,7 @@
 """A call's own error is kept apart from what it inherits and from what it amplifies."""
 
+import copy
+import os
 import threading
 
 import pytest
@@ -9,9 +11,10 @@ from torch import nn
 
 import opfinder
 from opfinder.errors import UsageError
+from opfinder.kernels.worker.portable import run_anywhere
+from opfinder.runtime.worker.observe.calls import Call
 from opfinder.scripts.block import CheckFailedError
-from opfinder.scripts.worker.calls import Call
-from opfinder.scripts.worker.replaying import portable
+from opfinder.scripts.replay.sampling import sample_of
 from tests.scripts.helpers import Apply, around, blamed, one_off
 
 AUTOCAST = "cpu,cpu+autocast=bfloat16"
@@ -180,22 +183,24 @@ def test_calls_that_cannot_be_checked_are_counted_with_the_reason(checked):
 def test_a_setting_without_effect_is_not_called_agreement(checked):
     result = checked(lambda: torch.ones(4).exp(), AUTOCAST)
     assert (result.verdict, result.problems) == (
-        "not compared",
+        "incomplete",
         ("no call ran under the autocast of cpu+autocast=bfloat16",),
     )
 
 
-def test_a_block_raises_with_the_reproduction_and_leaves_torch_as_it_was(finder):
-    before = (nn.Module._call_impl, torch.autograd.backward, threading.Thread.start)
+def test_a_block_raises_with_its_report_and_leaves_torch_as_it_was(finder):
+    before = (nn.Module._call_impl, torch.autograd.backward, threading.Thread.start, dict(os.environ))
     with (
         pytest.raises(
-            CheckFailedError, match=r"(?s)aten::log at .*torch.ops.aten.log.default\(x\)"
+            CheckFailedError, match=r"(?s)Culprit +aten::log makes NaN.*Cause +An argument outside"
         ) as raised,
         opfinder.checking(finder=finder),
     ):
         forward(torch.log)()
-    assert raised.value.result.culprit.answer[0].path.endswith("UnaryOpsKernel.cpp")
-    assert before == (nn.Module._call_impl, torch.autograd.backward, threading.Thread.start)
+    culprit = raised.value.result.culprit
+    assert (culprit.answer, culprit.reproduction) == ((), None)  # no kernel is to blame for log(-1)
+    assert before == (nn.Module._call_impl, torch.autograd.backward, threading.Thread.start, dict(os.environ))
+    assert "numpy" not in vars(torch.Tensor)
     assert not torch._C._len_torch_dispatch_stack()
 
 
@@ -207,8 +212,8 @@ def test_a_block_cannot_change_its_own_cpu_level():
 def test_one_devices_attention_kernel_has_a_form_for_all():
     q, k, v = torch.randn(3, 1, 2, 8, 4)
     own = Call(torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default, (q, k, v, 0.0, True), {})
-    assert portable(own).name == "aten::scaled_dot_product_attention"
-    assert torch.equal(portable(own).run()[0], own.run()[0])
+    [portable] = run_anywhere(own)  # the kernel itself returns its logsumexp too
+    assert torch.equal(portable, own.run()[0])
 
 
 @pytest.mark.gpu
@@ -217,3 +222,70 @@ def test_a_script_on_either_device_is_checked_against_the_other(checked, device)
     model, x = HEALTHY["transformer"]()
     result = checked(lambda: model.to(device).eval()(x.to(device)).sum().backward(), "cpu,cuda")
     assert (result.culprit, result.compared > 0, result.first_difference is not None) == (None, True, True)
+
+
+def test_a_wrong_kernel_keeps_its_place_and_its_reproduction(finder):
+    with opfinder.checking(check=False, finder=finder) as block:
+        print(torch.full((4,), 1e30).norm().item())
+    culprit = block.result.culprit  # the norm fits float32, but the kernel squares first
+    assert (culprit.op, culprit.causes[0].summary) == ("aten::linalg_vector_norm", "overflow in the kernel")
+    assert culprit.answer[0].path.endswith(".cpp")
+    assert "linalg_vector_norm" in culprit.reproduction.code
+
+
+def test_ctrl_c_in_a_block_stays_ctrl_c(finder):
+    with pytest.raises(KeyboardInterrupt), opfinder.checking(finder=finder) as block:
+        (torch.zeros(2) / 0).sum().item()
+        raise KeyboardInterrupt
+    assert (blamed(block.result)[0], block.result.ending.kind) == ("div", "interrupt")
+
+
+def test_a_comparison_of_targets_counts_the_gradients(checked):
+    model, x = around(torch.relu), torch.randn(64, 16)
+    wide = copy.deepcopy(model)
+    wide(x).square().mean().backward()
+    result = checked(lambda: model(x).float().square().mean().backward(), AUTOCAST)
+    pairs = zip(model.parameters(), wide.parameters(), strict=True)
+    measured = max(float((ours.grad - theirs.grad).norm() / theirs.grad.norm()) for ours, theirs in pairs)
+    assert result.gradient_error == pytest.approx(measured, rel=0.05)
+    assert result.result_error >= result.gradient_error
+
+
+def test_a_nan_outranks_an_earlier_loss_of_precision(checked):
+    result = checked(forward(lambda h: (((h + 1e6) - 1e6) * 2).sum(-1, keepdim=True) + h.log()))
+    assert blamed(result) == ("log", "nonfinite", "forward")
+
+
+def test_a_call_that_does_not_fit_the_budget_makes_the_verdict_incomplete(checked):
+    x = torch.randn(1000, 1000)
+    assert checked(lambda: x.softmax(0), memory="100MB").verdict == "within rounding"
+    result = checked(lambda: x.softmax(0), memory="1MB")
+    assert (result.verdict, "raise --memory" in result.problems[0]) == ("incomplete", True)
+
+
+def test_a_large_weight_is_checked_in_less_memory_than_its_float64_copy(checked):
+    layer, x = nn.Linear(1000, 1000), torch.randn(4, 1000)
+    result = checked(lambda: layer(x).sum().backward(), memory="2MB")
+    assert (result.problems, result.unchecked) == ((), 0)
+    assert 0 < result.layers[0].own_error < 1e-5
+
+
+def test_the_sample_of_a_large_call_holds_its_last_element():
+    weight = nn.Parameter(torch.rand(300_000) + 1)
+    call = Call(torch.ops.aten.mul_.Tensor, (weight.detach(), 2.0), {})
+    sample = sample_of(call, 1000)
+    assert sample.call.args[0].numel() <= 1000
+    assert weight[-1] in sample.call.args[0]
+    assert torch.equal(sample.call.run()[0], sample.pick(weight.detach() * 2))
+
+
+def test_the_reference_run_shares_the_jobs_weights_and_never_writes_to_them(checked):
+    weight = nn.Parameter(torch.randn(256, 256))
+    before = weight.detach().clone()
+
+    def work():
+        casts = [weight.bfloat16() for _ in range(16)]  # their float32 copies would not fit
+        casts[0][0] *= 3
+
+    assert checked(torch.no_grad()(work), AUTOCAST, memory="3MB").gaps == ()
+    assert torch.equal(weight, before)

@@ -39,25 +39,46 @@ class DepthPlot:
     height: int = _HEIGHT
 
 
+class Frame:
+    """The axes: so many columns, and the decades that hold some logarithms."""
+
+    below = _BOTTOM + 12  # where a column's name stands
+
+    def __init__(self, logs: list[float], columns: int) -> None:
+        self._decades = decades(logs)
+        self._columns = columns
+
+    def across(self, column: int) -> float:
+        """A column's x."""
+        return _LEFT + (_RIGHT - _LEFT) * (column + 0.5) / self._columns
+
+    def up(self, log: float) -> float:
+        """The y of a value with this logarithm."""
+        lowest, highest = self._decades[0], self._decades[-1]
+        return _BOTTOM - (_BOTTOM - _TOP) * (log - lowest) / (highest - lowest)
+
+    def grid(self) -> list[GridLine]:
+        """A line for each decade."""
+        return [GridLine(_LEFT, _RIGHT, self.up(decade)) for decade in self._decades]
+
+    def ticks(self) -> list[PlotLabel]:
+        """A label for each decade."""
+        return [PlotLabel(_LEFT - 24, self.up(decade) + 4, f"1e{decade}") for decade in self._decades]
+
+
 def depth_plot(run: ScriptRun) -> DepthPlot | None:
     """None if no module has an error. The vertical axis is logarithmic."""
     layers = [layer for layer in run.layers if layer.module is not None] or list(run.layers)
     logs = [math.log10(error) for layer in layers for error in (layer.own_error, layer.error) if error]
     if not logs:
         return None
-    ticks = decades(logs)
-
-    def across(position: int) -> float:
-        return _LEFT + (_RIGHT - _LEFT) * (position + 0.5) / len(layers)
-
-    def up(log: float) -> float:
-        return _BOTTOM - (_BOTTOM - _TOP) * (log - ticks[0]) / (ticks[-1] - ticks[0])
+    frame = Frame(logs, len(layers))
 
     def points(error_of: Callable[[Layer], float]) -> list[Point]:
         return [
             Point(
-                across(position),
-                up(math.log10(error_of(layer))),
+                frame.across(position),
+                frame.up(math.log10(error_of(layer))),
                 f"{module_name(layer)}: {error_of(layer):.1e}",
                 run.culprit is not None and layer.module == run.culprit.module,
             )
@@ -67,9 +88,11 @@ def depth_plot(run: ScriptRun) -> DepthPlot | None:
 
     named = list(enumerate(layers))[:: math.ceil(len(layers) / _MOST_NAMES)]
     return DepthPlot(
-        grid=[GridLine(_LEFT, _RIGHT, up(tick)) for tick in ticks],
-        ticks=[PlotLabel(_LEFT - 24, up(tick) + 4, f"1e{tick}") for tick in ticks],
-        names=[PlotLabel(across(position), _BOTTOM + 12, _short_name(layer)) for position, layer in named],
+        grid=frame.grid(),
+        ticks=frame.ticks(),
+        names=[
+            PlotLabel(frame.across(position), frame.below, _short_name(layer)) for position, layer in named
+        ],
         own=points(lambda layer: layer.own_error),
         total=points(lambda layer: layer.error),
     )

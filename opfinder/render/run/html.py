@@ -7,8 +7,10 @@ import re
 from opfinder import __version__
 from opfinder.kernels.results import Run, Sweep
 from opfinder.model import Node, Source
+from opfinder.render.operands import operand_rows
 from opfinder.render.run import script_wording, wording
 from opfinder.render.run.depth_plot import depth_plot
+from opfinder.render.run.growth_plot import growth_plot
 from opfinder.render.run.plots import plots_of
 from opfinder.render.terminal import printable
 from opfinder.render.where.wording import written_place
@@ -36,7 +38,14 @@ def sweep_page(sweep: Sweep) -> str:
 
 def script_page(run: ScriptRun) -> str:
     """The HTML report of a script's check."""
-    return _fill("script.html", run=run, script_words=script_wording, plot=depth_plot(run))
+    return _fill(
+        "script.html",
+        run=run,
+        script_words=script_wording,
+        plot=depth_plot(run),
+        growth_plot=growth_plot,
+        operand_rows=operand_rows,
+    )
 
 
 def page_of(result: Run | Sweep | ScriptRun) -> str:

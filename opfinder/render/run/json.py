@@ -74,6 +74,7 @@ def script_json(run: ScriptRun) -> dict[str, Any]:
         "first_difference": run.first_difference and _site(run.first_difference),
         "culprit": run.culprit and _site(run.culprit),
         "findings": [_site(site) for site in run.findings],
+        "processes": [asdict(process) for process in run.processes],
         "layers": [asdict(layer) for layer in run.layers],
         "ending": run.ending and asdict(run.ending),
         "source": run.source and source_json(run.source),
@@ -84,6 +85,10 @@ def _site(site: Site) -> dict[str, Any]:
     return {
         "op": site.op,
         **vars(site),
+        "operands": [asdict(operand) for operand in site.operands],
+        "check": site.check and node_json(site.check),
+        "remedy": site.remedy and asdict(site.remedy),
+        "spread": [asdict(call) for call in site.spread],
         "answer": [node_json(node) for node in site.answer],
         "causes": [_cause(cause) for cause in site.causes],
         "reproduction": site.reproduction and asdict(site.reproduction),

@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from pathlib import PurePath
 
 from opfinder.render.run.wording import counted
+from opfinder.runtime.places import CallSite
 from opfinder.scripts.explaining import DEFAULT_INPUTS_FILE
-from opfinder.scripts.results import Layer, ScriptRun, Site
+from opfinder.scripts.results import DRAWS, Layer, Remedy, ScriptRun, Site
 
-KINDS = {
-    "nonfinite": "makes a NaN or an infinity",
-    "own": "differs on the same inputs",
-    "precision": "loses precision",
-    "amplified": "amplifies a small difference",
-    None: "differs",
-}
 _SMALLEST_SHARE = 0.01
 
 
@@ -23,28 +18,50 @@ def headline(run: ScriptRun) -> str:
     """The verdict, in the words for a script."""
     if run.culprit:
         return "a culprit"
-    if run.verdict == "not compared":
-        return "no NaN" if not run.problems else "not compared"
-    return f"no culprit, {run.verdict}"
+    if run.verdict == "incomplete":
+        return f"incomplete: {_main_gap(run)}"
+    return "no NaN" if run.verdict == "not compared" else f"no culprit, {run.verdict}"
+
+
+def _main_gap(run: ScriptRun) -> str:
+    """Why a run is incomplete, without the advice or the error's own words."""
+    reason = run.ending.message if run.ending else run.gaps[0]
+    return re.split(r"; |: |, since | \(", reason)[0]
 
 
 def amount(run: ScriptRun) -> str:
-    return f"{counted(run.calls, 'call')} in {counted(run.steps, 'step')}"
+    """`94 calls in 3 steps`, with the processes if there are several."""
+    processes = f", {len(run.processes)} processes" if len(run.processes) > 1 else ""
+    return f"{counted(run.calls, 'call')} in {counted(run.steps, 'step')}{processes}"
 
 
-def module_name(owner: Site | Layer) -> str:
+def remedy(tried: Remedy) -> str:
+    """A change, with the figures of its trial."""
+    return (
+        f"{_sentence(tried.change)} Tried on the same values: before, {tried.before}; after, {tried.after}."
+    )
+
+
+def way(site: Site) -> list[CallSite]:
+    """A culprit, and the later calls that carried its NaN on, one for each place."""
+    here = (site.module, site.path, site.line, site.phase)
+    return [site, *(call for call in site.spread if (call.module, call.path, call.line, call.phase) != here)]
+
+
+def module_name(owner: CallSite | Layer) -> str:
     """`blocks.1.attn (Attention)`."""
     if owner.module is None:
         return "outside any module"
     return f"{owner.module} ({owner.module_type})" if owner.module else str(owner.module_type)
 
 
-def when(site: Site) -> str:
+def when(site: CallSite) -> str:
     """`backward (SqrtBackward0), step 3`."""
-    return f"{site.phase}{f' ({site.node})' if site.node else ''}, step {site.step}"
+    rank = f", rank {site.rank}" if isinstance(site, Site) and site.rank is not None else ""
+    return f"{site.phase}{f' ({site.node})' if site.node else ''}, step {site.step}{rank}"
 
 
-def line_of(site: Site) -> str:
+def line_of(site: CallSite) -> str:
     return f"{site.path}:{site.line}" if site.path else ""
 
 
@@ -74,14 +91,19 @@ def first_difference(run: ScriptRun) -> str:
         return ""
     if run.culprit and run.culprit.identity == site.identity:
         return "The culprit is also the first call that differs."
-    return f"{summary(site)}. {site.text}" + ("" if run.culprit else " That is harmless.")
+    return f"{summary(site)}. {site.text}" + (
+        " That is harmless." if run.verdict == "within rounding" else ""
+    )
 
 
 def result_error(run: ScriptRun) -> str:
     """How far the results are apart, where a free run was followed to them."""
     if not run.result_error or sum(target.available for target in run.targets) < 2:
         return ""
-    return f"They differ by at most {run.result_error:.1e} of their size."
+    gradients = f" For the gradients alone it is {run.gradient_error:.1e}." if run.gradient_error else ""
+    if run.gradient_error == run.result_error:
+        gradients = " That is in a gradient."
+    return f"They differ by at most {run.result_error:.1e} of their size.{gradients}"
 
 
 def layers_by_share(run: ScriptRun) -> list[Layer]:
@@ -93,14 +115,15 @@ def layers_by_share(run: ScriptRun) -> list[Layer]:
     )
 
 
-def unchecked_lines(run: ScriptRun) -> Iterator[str]:
-    for reason, count in run.unchecked_reasons.items():
-        yield f"{count:,} x {reason}"
+def unchecked_lines(run: ScriptRun, with_draws: bool = True) -> list[str]:
+    """The calls that were not checked in full, by reason. Every model draws its weights, which is no news."""
+    reasons = run.unchecked_reasons.items()
+    return [f"{count:,} x {reason}" for reason, count in reasons if with_draws or reason != DRAWS]
 
 
 def remarks(run: ScriptRun) -> Iterator[str]:
     """What limits the result."""
-    if run.ending:
+    if run.ending and not (run.culprit and run.culprit.kind == "raised"):
         yield f"{_sentence(run.ending.message)} This is what was found until then."
     yield from map(_sentence, run.gaps)
     yield from run.notes
@@ -113,4 +136,7 @@ def inputs_hint(site: Site) -> str:
 
 
 def _sentence(text: str) -> str:
-    return f"{text[:1].upper()}{text[1:].rstrip('.')}."
+    """The text as a sentence. A name of code, such as an operator's or a target's, keeps its case."""
+    is_word = re.match(r"(?!cpu|cuda|mps|xpu)[a-z]+ ", text)
+    text = text[:1].upper() + text[1:] if is_word else text
+    return text if text.endswith(".") else f"{text}."

@@ -1,0 +1,1 @@
+"""Holds the one file that a checked job finds on its PYTHONPATH."""

@@ -1,1 +1,0 @@
-"""The code that watches a script from inside its process. It imports torch."""

@@ -36,8 +36,9 @@ def infer(model, batch):
         model.eval()(**batch)
 
 
-def train(model, batch, steps=1):
-    optimizer = torch.optim.AdamW(model.train().parameters(), lr=1e-5)
+def train(model, batch, steps=1, optimizer=None):
+    optimizer = optimizer or torch.optim.AdamW(model.parameters(), lr=1e-5)
+    model.train()
     for _ in range(steps):
         scores = model(**batch)[0].flatten(0, -2)
         torch.nn.functional.cross_entropy(scores, torch.randint(scores.shape[1], scores.shape[:1])).backward()

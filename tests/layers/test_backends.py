@@ -67,6 +67,35 @@ def test_the_first_line_says_that_a_real_call_does_not_run(cli):
 
 
 @pytest.mark.parametrize(
+    "call",
+    [
+        # The CPU's slow convolution is the last choice of a switch, which CUDA never comes to.
+        *("F.conv1d", "F.conv2d", "nn.Conv3d", "F.conv2d(x, w, groups=4)"),
+        # These have no dense kernel anywhere, and one for SparseCUDA, QuantizedCUDA or NestedTensorCUDA.
+        *("torch.hspmm", "x.coalesce()", "x.sparse_mask(y)", "x.int_repr()", "to_padded_tensor"),
+        # These call such operators on their result.
+        *("x.to_sparse()", "x.to_sparse_csr()", "x.to_sparse_bsr(2)"),
+    ],
+)
+def test_a_call_with_cuda_kernels_is_not_said_to_lack_one(bundled, call):
+    assert bundled.where(call, ["cuda"], complete=False).unsupported == {}
+
+
+@pytest.mark.parametrize(
+    ("call", "device", "missing"),
+    [
+        ("torch.histogram", "cuda", "aten::histogram.bin_ct"),
+        ("slow_conv3d", "cuda", "aten::slow_conv3d_forward"),
+        ("mkldnn_linear", "cuda", "aten::mkldnn_linear"),
+        ("quantized_max_pool3d", "cuda", "aten::quantized_max_pool3d"),
+        ("torch.hspmm", "mps", "aten::hspmm"),
+    ],
+)
+def test_a_call_is_said_not_to_run_where_no_layout_has_a_kernel(bundled, call, device, missing):
+    assert bundled.where(call, [device], complete=False).unsupported == {device: (missing,)}
+
+
+@pytest.mark.parametrize(
     ("call", "kind", "runs"),
     [
         ("torch.mm(x, x)", "sparsecsrcpu", True),

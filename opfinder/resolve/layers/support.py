@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from opfinder.aten.dispatch_keys import DispatchKey, backend
+from opfinder.aten.dispatch_keys import DEFAULT_DEVICES, DispatchKey, backend, is_device
 from opfinder.aten.names import OpName, aten_op
 from opfinder.indexers.facts import Use
 from opfinder.resolve.linking.graph import Graph
@@ -55,7 +55,7 @@ def gaps_on(graph: Graph, start: Start, device: str) -> Gaps:
         if backend(device) != device and not _gets_the_callers_tensors(graph, search, step):
             continue
         if not graph.dispatcher.key_for(step.entry, device, visit.unwrapped):
-            if not _may_be_scalar_form(graph, search, step):
+            if not _may_be_scalar_form(graph, search, step) and not _has_layout_kernel(graph, step, device):
                 missing.append(operator_to_implement(step))
         elif falls_back(graph, step, device):
             fallbacks.append(step.name)
@@ -96,6 +96,16 @@ def _has_own_kernel(graph: Graph, operator: TrailStep, device: str) -> bool:
     return bool(key and not DispatchKey.parse(key).is_composite)
 
 
+def _has_layout_kernel(graph: Graph, operator: TrailStep, device: str) -> bool:
+    """Whether an operator is only for sparse, nested or quantized tensors, and has a kernel for the device's.
+
+    Such an operator, like `_coalesce`, needs no dense kernel in order to run on the device.
+    """
+    keys = graph.dispatcher.keys(operator.entry) if operator.entry else []
+    takes_dense = any(key in DEFAULT_DEVICES for key in keys)
+    return not takes_dense and any(is_device(key) and backend(key) == device for key in keys)
+
+
 def _has_blanket_fallback(graph: Graph, device: str) -> bool:
     """One that is only an option beside an error, as on MPS, does not count."""
     kernels = [registration.kernel for _, registration in graph.catalog.fallbacks[device]]
@@ -126,10 +136,11 @@ def _gets_the_callers_tensors(graph: Graph, search: Search, step: TrailStep) -> 
 
 
 def _is_taken(search: Search, step: TrailStep, on_cpu: set[TrailStep]) -> bool:
+    """Whether a call surely reaches a step. A branch or a second choice counts only if the CPU takes it."""
     for one in search.way_to(step):
         link = search.link_to(one)
         if link.surprise >= Surprise.UNUSUAL or link.is_guess or link.flags & Use.PASSED:
             return False
-        if link.depth and one not in on_cpu:
+        if (link.depth or link.surprise) and one not in on_cpu:
             return False
     return True

@@ -33,6 +33,7 @@ def on_any_machine(text, from_a_wheel):
 
 
 @pytest.mark.parametrize(("command", "shown"), list(examples()))
+@pytest.mark.slow
 def test_an_example_prints_what_the_page_shows(command, shown, cli, request, tmp_path_factory):
     data = tmp_path_factory.mktemp("data")
     np.save(data / "f.npy", np.zeros(3))

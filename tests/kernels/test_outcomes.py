@@ -9,6 +9,7 @@ from opfinder.runtime.targets import LEVELS, cpu_lacks
 from tests.kernels.helpers import causes, differing, findings, matching, printed_by
 
 ON_FIRST = "(torch.get_num_threads() == 2)"  # true on only the first of the two usual targets
+pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize(
@@ -229,7 +230,6 @@ def test_what_an_expression_prints_does_not_disturb_the_worker(run):
     assert run("print('\\0opfinder {}'); -x", shapes=["8"], axes="target").verdict == "identical"
 
 
-@pytest.mark.slow
 def test_a_large_case_is_measured_like_a_small_one(run):
     report = run("x / 3", shapes=["2100000"], axes="spelling", ordinary=True)
     assert {(c.b, c.max_ulp) for c in differing(report, "spelling")} == {("x * (1 / 3)", 1)}

@@ -57,6 +57,7 @@ def test_the_file_holds_json_and_raw_tensors_only(saved):
     np.testing.assert_array_equal(x / y, quotient)
 
 
+@pytest.mark.slow
 def test_a_file_of_format_1_from_a_gpu_opens_and_is_explained(run, tmp_path):
     """Made on an H100; see fixtures/runs/README.md. Every later release must pass this unchanged."""
     report = run(against=FIXTURES / "div-h100-format1.zip")
@@ -101,6 +102,7 @@ def test_a_file_of_format_1_opens_whole(path, tmp_path):
         ("mul", {"dtypes": "bfloat16,complex64,bool", "shapes": ["9"], "backward": True}),
     ],
 )
+@pytest.mark.slow
 def test_what_the_harness_writes_passes_its_own_vetting(run, tmp_path, op, options):
     first = run(op, axes="target", save=tmp_path / "run.zip", **options)
     again = run(against=tmp_path / "run.zip", axes="target")

@@ -136,6 +136,7 @@ def test_a_scripts_operators_are_sorted_and_counted(script):
     assert needs.to_implement == ("aten::_linalg_eigh.eigenvalues",)
 
 
+@pytest.mark.slow
 def test_a_backend_of_ones_own_needs_only_what_it_has_not_registered(script, tmp_path, cli):
     backend = write_tree(
         tmp_path / "backend",
@@ -151,6 +152,7 @@ def test_a_backend_of_ones_own_needs_only_what_it_has_not_registered(script, tmp
     assert not [op for op in needs["to_implement"] if op.startswith("aten::mm")]
 
 
+@pytest.mark.slow
 def test_a_script_that_fails_still_gets_its_list(script, cli):
     result = cli("ops", "--used-by", script, "--device", "mps", "--", "many")
     assert result.returncode == 1
@@ -165,6 +167,7 @@ def test_a_script_that_fails_still_gets_its_list(script, cli):
         ("aten::copy_", "aten::_copy_from"),
     ],
 )
+@pytest.mark.slow
 def test_a_composite_that_hands_a_new_backend_to_a_hook_is_not_free(bundled, op, hook):
     support = bundled.support(op, "privateuse1")
     assert support.kind == "missing" and hook in support.needs

@@ -64,6 +64,7 @@ def test_a_reference_runs_on_the_cpu_under_the_settings_that_apply_there():
 
 
 @pytest.mark.skipif(not hasattr(torch.backends, "fp32_precision"), reason="needs the newer switches of TF32")
+@pytest.mark.slow
 def test_tf32_can_be_set_after_user_code_has_used_the_newer_switches():
     program = """
 import torch

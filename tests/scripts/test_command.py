@@ -55,6 +55,7 @@ def test_the_first_difference_is_not_the_culprit_and_the_reproduction_holds(cli,
     assert len(set(culprit["reproduction"]["values"])) == 2
 
 
+@pytest.mark.slow
 def test_the_screen_the_check_the_page_and_the_inputs(cli, script, tmp_path):
     path = script(NAN_THEN, name="a<b>.py")
     done = cli(
@@ -219,6 +220,7 @@ def test_bad_input_is_refused_in_a_line(cli, script, tmp_path, arguments, words)
 
 
 @pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.slow
 def test_a_saved_script_run_of_each_format_opens(cli, version):
     runs = Path(__file__).parents[2] / "fixtures" / "runs"
     found = report(

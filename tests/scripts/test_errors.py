@@ -97,6 +97,7 @@ HEALTHY = {
 
 @pytest.mark.parametrize("devices", ["cpu", "cpu,cpu+mkldnn=off", "cpu,cpu+precision=float64"])
 @pytest.mark.parametrize("name", HEALTHY)
+@pytest.mark.slow
 def test_healthy_training_has_no_culprit(checked, name, devices):
     result = checked(training(*HEALTHY[name]()), devices)
     assert (result.culprit, result.steps, result.problems) == (None, 3, ())
@@ -105,6 +106,7 @@ def test_healthy_training_has_no_culprit(checked, name, devices):
 
 @pytest.mark.parametrize("options", [{}, {"foreach": True}, {"fused": True}], ids=str)
 @pytest.mark.parametrize("name", ["transformer", "convolutions"])
+@pytest.mark.slow
 def test_checking_changes_no_bit_of_the_training(checked, name, options):
     def weights_after(run):
         torch.manual_seed(0)

@@ -199,6 +199,7 @@ def test_another_interpreter_gets_its_own_torch(site):
 
 @pytest.mark.parametrize("warm", [False, True])
 @pytest.mark.parametrize("room", [8192, 120_000])  # too little for the empty tables; too little for the facts
+@pytest.mark.slow
 def test_a_full_disk_costs_a_wheel_only_its_cache(site, cache, cli, warm, room):
     filler = "".join(f"def gleam_{n}(x):\n    return torch.nonzero(x)\n" for n in range(1000))
     write(site, {FUNCTIONAL: WHEEL[FUNCTIONAL] + filler})
@@ -292,6 +293,7 @@ def test_python_lines_agree_with_inspect(installed, name):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux wheels keep their symbols")
 class TestSymbols:
+    @pytest.mark.slow
     def test_a_borrowed_kernel_is_confirmed(self, installed):
         kernel = installed.where("torch.div").answer["cpu"][0]
         assert (kernel.name, kernel.confirmed) == ("div_true_kernel", True)
@@ -307,6 +309,7 @@ class TestSymbols:
         assert (kernel.name, kernel.line) == ("dyn_quant_matmul_4bit_kernel", None)
         assert kernel.path.startswith("aten/src/ATen/native/cpu/")
 
+    @pytest.mark.slow
     def test_a_namesake_in_another_namespace_is_no_sign_of_a_move(self, installed):
         nodes = walk(installed.where("empty_strided", ["cpu"]).nodes)
         assert all(node.line for node in nodes if node.name == "empty_strided_cpu")

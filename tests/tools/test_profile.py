@@ -83,6 +83,7 @@ def finder():
     ],
     ids=["trace", "gzipped", "table", "logged table", "nsys", "ncu", "reports", "text", "semicolons", "ray"],
 )
+@pytest.mark.slow
 def test_every_format_gives_the_same_kernels(finder, data):
     found = opfinder.profile(io.BytesIO(data), finder=finder)
     gemm, add = found.hotspots

@@ -99,6 +99,7 @@ digest = hashlib.sha1(b"".join(result.numpy().tobytes() for result in results)).
 """
 
 
+@pytest.mark.slow
 def test_results_keep_their_bits_and_side_effects_happen_once(traced, tmp_path):
     log = tmp_path / "log"
     trace = traced(f"{NUMERIC}print(digest, file=open({str(log)!r}, 'a'))", setup="import hashlib")

@@ -24,6 +24,7 @@ for _ in range(int(sys.argv[1])):
     model(torch.randn(2, 4)).sum().backward()
     optimizer.step()
 """
+pytestmark = pytest.mark.slow
 
 
 def test_a_long_script_opens_with_its_kernels_by_phase():

@@ -181,5 +181,6 @@ def test_a_search_needs_every_word(finder, words):
         ("flash attention", "cpu_flash_attention", "aten/src/ATen/native/cpu/FlashAttentionKernel.cpp"),
     ],
 )
+@pytest.mark.slow
 def test_the_first_screen_has_the_place(bundled, query, name, path):
     assert (name, path) in first_screen(bundled.where(query, complete=False))

@@ -126,6 +126,7 @@ def test_real_names_as_people_write_them(bundled, query, entry, reached):
 
 
 @pytest.mark.parametrize("query", ["torch.load", "loss.backward()", "torch.vmap", "torch.cuda.Stream"])
+@pytest.mark.slow
 def test_code_that_is_no_kernel_has_no_device_and_no_backward(bundled, cli, query):
     answer = bundled.where(query)
     assert not answer.is_device_specific and not names(answer, "backward")

@@ -31,7 +31,6 @@ from opfinder.resolve.queries.start import QueryWords, Start
 from opfinder.resolve.queries.starts import Starts
 from opfinder.resolve.ranking.keys import lacks_kernel, searches_for
 from opfinder.resolve.ranking.main_way import runs_kernel, shown_way
-from opfinder.resolve.ranking.reasons import weighed_ways
 from opfinder.resolve.ranking.rivals import OTHERWISE
 from opfinder.resolve.ranking.search import Search, best_search
 from opfinder.resolve.ranking.shortlist import MOST_ANSWERS, Hit, shortlist
@@ -301,6 +300,8 @@ class Resolver:
         return [f"for the lines of the C++ that is new or has moved, run: {hint}"]
 
     def _why(self, search: Search, first: Node) -> tuple[Ranked, ...]:
+        from opfinder.resolve.ranking.reasons import weighed_ways
+
         search = next((hit.search for hit in shortlist(search)), search)  # a composite's part has its own
         steps = [step for step in search.visits if (step.name, step.path) == (first.name, first.path)]
         if not steps or not runs_kernel(search):

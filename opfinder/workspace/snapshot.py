@@ -13,7 +13,6 @@ from opfinder.model import Place, Source
 from opfinder.sources.cache import index_file
 from opfinder.sources.choice import Choice, choose, extension_folders
 from opfinder.sources.history import History
-from opfinder.sources.history_cache import checkout_history
 from opfinder.sources.tree import tree_version
 from opfinder.sources.versions import Version, release, source_name
 from opfinder.sources.wheel import InstalledTorch, installed_torch
@@ -42,7 +41,11 @@ class Workspace:
         self.index = index
         self.torch = torch
         self.choice = choice
-        self.history = checkout_history(choice.root) if choice.root and not wheel else History()
+        self.history = History()
+        if choice.root and not wheel:
+            from opfinder.sources.history_cache import checkout_history
+
+            self.history = checkout_history(choice.root)
         self.version = _version(choice, self.history)
         self.source = Source(
             self.version.number,

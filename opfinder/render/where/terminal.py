@@ -11,7 +11,6 @@ from opfinder.model import Answer, Identity, Node, Source, identity
 from opfinder.render.styled import Text
 from opfinder.render.terminal import node_link, printable, version_heading
 from opfinder.render.views import ViewOptions
-from opfinder.render.where.layers import layer_lines
 from opfinder.render.where.layout import LABEL_WIDTH, labelled, row
 from opfinder.render.where.raised import advice_lines, error_heading, raised_lines
 from opfinder.render.where.reasons import reason_lines
@@ -45,6 +44,8 @@ def answer_lines(answer: Answer, options: ViewOptions) -> Iterator[Text]:
         yield from [Text()] if hits else []
     yield from _headline(hits, answer.source, options.width, marks)
     if answer.layers:
+        from opfinder.render.where.layers import layer_lines
+
         yield Text()
         yield from layer_lines(answer, options.width)
         if not options.everything:  # the layers take the trail's place on the screen

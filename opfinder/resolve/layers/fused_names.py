@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
-_FUSED = re.compile(
+# Left uncompiled, since few queries have such a name.
+_FUSED = (
     r"(?:graph_\d+_)?(?:triton_[a-z]{3}|cpp|mps)_fused_(\w{1,1000}?)"
     r"(?:_\d+(?:_0d[\dcde]*)?\b|_?[a-z\d]*\.\.\.)"  # its number, an older Triton's suffix, or a table's cut
 )
@@ -14,7 +15,7 @@ _LONGEST_NAME = 10  # in words
 
 def fused_name(text: str) -> str | None:
     """The name of a generated kernel that a text starts with, as a profiler's row does."""
-    match = _FUSED.match(text.strip().strip("`'\"")) if "_fused_" in text else None
+    match = re.match(_FUSED, text.strip().strip("`'\"")) if "_fused_" in text else None
     return match[0] if match else None
 
 
@@ -24,7 +25,7 @@ def fused_operators(name: str, is_operator: Callable[[str], bool]) -> tuple[list
     The name joins them with underscores, which they also hold, so this takes the reading with the fewest
     left-over words, and then the fewest operators.
     """
-    match = _FUSED.fullmatch(name)
+    match = re.fullmatch(_FUSED, name)
     words = match[1].split("_") if match else []
     best: list[tuple[list[str], list[str]]] = [([], [])]  # for each number of words that are read
     for stop in range(1, len(words) + 1):

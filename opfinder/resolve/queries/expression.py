@@ -14,8 +14,9 @@ from opfinder.resolve.queries.arguments import WrittenCall, kind_of, written_cal
 from opfinder.support.pasted import parsed
 
 _BUILTINS = ("abs", "len", "float", "int", "bool", "complex", "reversed", "iter", "repr", "pow")
-_BARE_SYMBOL = re.compile(r"(?:[-+*/%@&|^<>]|\*\*|//|<<|>>)=?|[=!]=")
-_BLOCK_HEAD = re.compile(r"(?:async +)?(?:with|for|if|while) [^\n]*")
+# Left uncompiled, since a plain name needs neither.
+_BARE_SYMBOL = r"(?:[-+*/%@&|^<>]|\*\*|//|<<|>>)=?|[=!]="
+_BLOCK_HEAD = r"(?:async +)?(?:with|for|if|while) [^\n]*"
 _MAY_BE_TENSOR = (TENSOR, VARIABLE, UNKNOWN)
 
 
@@ -42,12 +43,12 @@ class SpecialMethod(NamedTuple):
 
 def parse_expression(text: str) -> PythonName | SpecialMethod | None:
     """What a line of Python asks about; None if it is no Python, or calls nothing."""
-    text = f"x {text} y" if _BARE_SYMBOL.fullmatch(text) else re.sub(r"^(?=\.[A-Za-z_])", "x", text)
+    text = f"x {text} y" if re.fullmatch(_BARE_SYMBOL, text) else re.sub(r"^(?=\.[A-Za-z_])", "x", text)
     text = re.sub(r"^@(?=[A-Za-z_].*$)", "", text)
     # Names that are keywords in Python, or have a stray space, are still names.
     if re.fullmatch(r"[A-Za-z_]\w*(?: *\. *\w+)*", text):
         return PythonName(text.replace(" ", ""))
-    if _BLOCK_HEAD.fullmatch(text) and (text.endswith(":") or ":" not in text):
+    if re.fullmatch(_BLOCK_HEAD, text) and (text.endswith(":") or ":" not in text):
         text = text.removesuffix(":") + ": pass"
     tree = parsed(text) or parsed(text + _closing_brackets(text))
     if not tree:

@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from opfinder.aten.mangling import mentioned_names
 from opfinder.aten.names import OpName
 from opfinder.errors import UsageError
 from opfinder.resolve.queries.expression import PythonName, SpecialMethod, parse_expression
@@ -189,7 +188,11 @@ def _name_with_spaces(text: str) -> PythonName | None:
 
 
 def _mangled_name(text: str) -> CppNames | None:
-    return CppNames(mentioned_names(text)) if re.fullmatch(r"_Z\w+(?:\.\w+)*", text) else None
+    if not re.fullmatch(r"_Z\w+(?:\.\w+)*", text):
+        return None
+    from opfinder.aten.mangling import mentioned_names
+
+    return CppNames(mentioned_names(text))
 
 
 def _code(text: str) -> Query | None:

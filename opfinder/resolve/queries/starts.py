@@ -1,4 +1,7 @@
-"""Tries each reading of a query in turn, until one names something in the source."""
+"""Tries each reading of a query in turn, until one names something in the source.
+
+Most queries name Python code or an operator, so the other lookups are imported where they are needed.
+"""
 
 from __future__ import annotations
 
@@ -10,13 +13,8 @@ from opfinder.indexers.facts import GENERATED_PREFIX, Mark, last_name
 from opfinder.resolve.linking.cpp_operators import split_out_form
 from opfinder.resolve.linking.graph import Graph
 from opfinder.resolve.linking.overloads import Arguments
-from opfinder.resolve.queries.cpp_lookup import find_backward_node, find_cpp_name, find_signature
-from opfinder.resolve.queries.declared import find_declaration
 from opfinder.resolve.queries.expression import PythonName, SpecialMethod
-from opfinder.resolve.queries.kernel_names import completions, find_made_kernel
-from opfinder.resolve.queries.not_found import not_found
 from opfinder.resolve.queries.operator_lookup import find_operator
-from opfinder.resolve.queries.place_lookup import definition_at, find_location, indexed_paths
 from opfinder.resolve.queries.python_lookup import PythonLookup
 from opfinder.resolve.queries.query import (
     BackwardName,
@@ -29,7 +27,6 @@ from opfinder.resolve.queries.query import (
 )
 from opfinder.resolve.queries.reports import Location, Report
 from opfinder.resolve.queries.start import Start
-from opfinder.resolve.queries.suggestions import respelled
 
 _MIRRORS_PYTHON = Mark.OUTER | Mark.METHOD | Mark.CLASS | Mark.BOUND_LAMBDA
 _THROWS = re.compile(r"Exception\w*\.|Logging\.|Backtrace\.")
@@ -50,8 +47,12 @@ class Starts:
         """With `prefer_internal`, a C++ function wins over Python code of the same name."""
         start = self._look_up(query) or self._made_kernel(query) or self._in_another_case(query)
         if prefer_internal and isinstance(query, PythonName) and not (start and start.operators):
+            from opfinder.resolve.queries.cpp_lookup import find_cpp_name
+
             start = find_cpp_name(self._graph, query.name) or start
         if not start:
+            from opfinder.resolve.queries.not_found import not_found
+
             raise not_found(self._graph, query, self._version)
         if isinstance(query, PythonName | SpecialMethod) and query.nested:
             start.notes.append("this is the last, outermost call; to see them all, use: opfinder trace")
@@ -96,22 +97,32 @@ class Starts:
             case OperatorName():
                 return self._operator(query)
             case BackwardName(name):
+                from opfinder.resolve.queries.cpp_lookup import find_backward_node, find_cpp_name
+
                 return find_backward_node(graph, name) or find_cpp_name(graph, name)
             case CppNames(names):
+                from opfinder.resolve.queries.kernel_names import find_made_kernel
+
                 return find_made_kernel(graph, names) or self._cpp(names)
             case CutName():
                 return self._cut(query)
             case Location():
+                from opfinder.resolve.queries.place_lookup import find_location
+
                 return find_location(graph, query)
             case Report():
                 return self._stack(query)
 
     def _made_kernel(self, query: Query) -> Start | None:
+        from opfinder.resolve.queries.kernel_names import find_made_kernel
+
         if isinstance(query, PythonName):
             return find_made_kernel(self._graph, (query.name,))
         return find_made_kernel(self._graph, (str(query.op),)) if isinstance(query, OperatorName) else None
 
     def _cut(self, query: CutName) -> Start | None:
+        from opfinder.resolve.queries.kernel_names import completions, find_made_kernel
+
         names = completions(self._graph, query.start)
         if made := find_made_kernel(self._graph, (*query.before, query.start)):
             return made
@@ -129,6 +140,8 @@ class Starts:
 
     def _stack(self, report: Report) -> Start | None:
         """The innermost frame that is PyTorch's, and more than its error handling."""
+        from opfinder.resolve.queries.place_lookup import definition_at, find_location, indexed_paths
+
         graph = self._graph
         for symbol in filter(None, map(parse_symbol, report.symbols[:_MOST_FRAMES])):
             start = self._look_up(symbol)
@@ -146,6 +159,11 @@ class Starts:
         """One word may be Python's, a backward node's, a C++ function's or a generated binding's."""
         graph, name = self._graph, query.name
         start = None if graph.stubs.find(name) else self._python.name(query)
+        if start and not start.is_internal:
+            return start
+        from opfinder.resolve.queries.cpp_lookup import find_backward_node, find_cpp_name
+        from opfinder.resolve.queries.declared import find_declaration
+
         start = start or find_backward_node(graph, name) or find_cpp_name(graph, name)
         # Classes and methods outside the kernels' code mostly mirror Python's, which is what people mean.
         if not start or (start.is_internal and start.roots[0].marks & _MIRRORS_PYTHON):
@@ -166,6 +184,9 @@ class Starts:
             return start
         if op.overload:
             return None
+        from opfinder.resolve.queries.cpp_lookup import find_cpp_name
+        from opfinder.resolve.queries.declared import find_declaration
+
         return find_declaration(self._graph, op.packet) or find_cpp_name(self._graph, op.packet)
 
     def _cpp_api(self, op: OpName) -> Start | None:
@@ -176,6 +197,9 @@ class Starts:
         return find_operator(self._graph, op)
 
     def _cpp(self, names: tuple[str, ...]) -> Start | None:
+        from opfinder.resolve.queries.cpp_lookup import find_cpp_name, find_signature
+        from opfinder.resolve.queries.declared import find_declaration
+
         if len(names) == 1 and "::" in names[0] and (declared := find_declaration(self._graph, names[0])):
             return declared
         if names and names[0].startswith("torch::"):
@@ -188,6 +212,8 @@ class Starts:
         return find_cpp_name(self._graph, names[0]) if len(names) == 1 else find_signature(self._graph, names)
 
     def _in_another_case(self, query: Query) -> Start | None:
+        from opfinder.resolve.queries.suggestions import respelled
+
         if isinstance(query, OperatorName):
             wanted = str(query.op).lower()
             overloads = self._graph.dispatcher.overloads(OpName.parse(wanted))

@@ -10,6 +10,7 @@ from opfinder.cli.output import print_rendering, view_options
 from opfinder.cli.progress import progress_bar
 from opfinder.cli.streams import (
     new_notices,
+    notice,
     open_finder,
     open_stdin,
     pasted_argument,
@@ -120,7 +121,13 @@ def _read_ahead(finder: Finder) -> None:
     """Indexes the rest of a newly installed torch, once, while the user reads the first answer."""
     print(end="", flush=True)
     with reporting_errors(), new_notices(finder), progress_bar("Indexing for later queries") as progress:
-        finder.workspace.index.read_ahead(progress)
+
+        def report(done: int, total: int) -> None:
+            if done == 1:  # in words too, since a pipe gets no bar
+                notice("indexing torch once, to speed up later queries; Ctrl-C puts it off")
+            progress(done, total)
+
+        finder.workspace.index.read_ahead(report)
 
 
 def answer_callers(

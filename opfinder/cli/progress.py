@@ -1,5 +1,6 @@
 """A progress bar on stderr that costs nothing until there is progress to show."""
 
+import atexit
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -11,15 +12,24 @@ _MOST_SECONDS_BETWEEN_LINES = 60.0
 
 @contextmanager
 def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
-    """Yields `report(done, total)`. Draws only on a terminal."""
+    """Yields `report(done, total)`. Draws only on a terminal.
+
+    A wheel is indexed as lookups need it, so reports may come after the block. Each job gets its own bar.
+    """
     with ExitStack() as stack:
         draw: Callable[[int, int], None] | None = None
 
         def report(done: int, total: int) -> None:
             nonlocal draw
-            if sys.stderr.isatty():
-                draw = draw or stack.enter_context(_rich_bar(title))
-                draw(done, total)
+            if not sys.stderr.isatty():
+                return
+            if not draw:
+                draw = stack.enter_context(_rich_bar(title))
+                atexit.register(stack.close)  # gives the cursor back if such a job is interrupted
+            draw(done, total)
+            if done == total:
+                stack.close()
+                draw = None
 
         yield report
 
@@ -48,5 +58,5 @@ def _rich_bar(title: str) -> Iterator[Callable[[int, int], None]]:
     with Progress(
         *columns, TimeRemainingColumn(), console=Console(stderr=True), transient=True, redirect_stdout=False
     ) as bar:
-        task = bar.add_task(title)
+        task = bar.add_task(title, total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from opfinder import Finder
+from opfinder.cli.progress import progress_bar
 from opfinder.errors import NotFoundError, SourceError
 from opfinder.index.wheel import cache as wheel_cache
 from opfinder.index.wheel.layout import WheelLayout
@@ -146,6 +147,48 @@ def test_many_files_of_a_wheel_are_indexed_by_workers(site, monkeypatch):
     finder = Finder(write(site, {"torch/include/ATen/native/Lerp.h": "\n\ninline void glint() {}\n"}))
     finder.workspace.index.read_ahead()
     assert finder.workspace.index.get("fn:glint")[0].path == "aten/src/ATen/native/Lerp.h"
+
+
+def with_headers(site):
+    """The wheel with enough headers of the bundled release to be worth a report of progress."""
+    names = "Lerp Pow Math Pool Resize Fill Copy Sorting Distance Activation".split()
+    return write(site, {f"torch/include/ATen/native/{name}.h": "inline void glint() {}\n" for name in names})
+
+
+def test_a_user_without_a_terminal_is_told_once_what_the_first_query_waits_for(site, cli):
+    first, second = (cli("where", "aten::nonzero", "--source", with_headers(site)) for _ in range(2))
+    assert first.stderr.count("indexing torch once") == 1
+    assert (second.stdout, second.stderr) == (first.stdout, "")
+
+
+def test_reading_ahead_leaves_a_nearly_full_disk_alone(site, monkeypatch):
+    monkeypatch.setattr(wheel_cache, "_ROOM_TO_READ_AHEAD", 2**62)
+    reports = []
+    Finder(with_headers(site)).workspace.index.read_ahead(lambda done, _: reports.append(done))
+    assert reports == []
+
+
+def test_reading_ahead_stops_when_the_disk_fills_and_later_lookups_miss_nothing(site):
+    index, reports = Finder(with_headers(site)).workspace.index, []
+
+    def fill_the_disk(done, _):
+        reports.append(done)
+        index._store.layer.connection.execute("PRAGMA query_only = ON")
+
+    index.read_ahead(fill_the_disk)
+    assert reports == [1]
+    assert index.in_file("aten/src/ATen/native/Sorting.h")
+
+
+def test_a_bar_that_starts_after_its_block_gives_the_cursor_back(monkeypatch, capsys):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    with progress_bar("Indexing") as report:
+        pass
+    report(1, 2)
+    report(2, 2)
+    drawn = capsys.readouterr().err
+    assert drawn.rindex("\x1b[?25h") > drawn.rindex("\x1b[?25l")
 
 
 def test_an_upgrade_renews_the_cache(site):

@@ -24,6 +24,7 @@ Change = Callable[[sqlite3.Connection], None]
 _WAIT_SECONDS = 120  # for another process that is reading the same wheel
 _FEWEST_FOR_PROGRESS = 8
 _FEWEST_FOR_WORKERS = 200
+_ROOM_TO_READ_AHEAD = 100 * 2**20  # bytes; several times what that adds for torch 2.13
 _STAMP = "SELECT stamp FROM files JOIN stamps ON file = id WHERE path = :path"
 _SCHEMA = """
 CREATE TABLE done (job TEXT PRIMARY KEY) WITHOUT ROWID;
@@ -63,18 +64,27 @@ class WheelCache:
         self._done = {job for (job,) in self.layer.select("SELECT job FROM done")}
         self._checked: set[str] = set()
 
-    def read(self, paths: Sequence[str], progress: Progress | None = None) -> bool:
+    def read(self, paths: Sequence[str]) -> bool:
         """Indexes those of these files that the wheel ships and that are new or changed. False if none is."""
-        pending: dict[str, tuple[Path, int]] = {}
-        for path in paths:
-            if path not in self._checked and (file := self._layout.file(path)):
-                current = hash(stamp(file))
-                if self.layer.select(_STAMP, path=path) != [(current,)]:
-                    pending[path] = file, current
+        pending = self._pending(paths)
         self._checked.update(paths)
         if pending:
-            self._index(pending, progress or self._progress)
+            self._index(pending, self._progress)
         return bool(pending)
+
+    def read_ahead(self, paths: Sequence[str], progress: Progress | None) -> None:
+        """Indexes files for later processes, so it stops once the cache cannot be saved."""
+        if pending := self._pending(paths):
+            self._index(pending, progress, only_while_saved=True)
+
+    def has_room(self) -> bool:
+        """Whether the cache is on a disk that reading ahead will not fill."""
+        from shutil import disk_usage
+
+        try:
+            return bool(self.layer.file and disk_usage(self.layer.file).free > _ROOM_TO_READ_AHEAD)
+        except OSError:  # the cache was cleared meanwhile
+            return False
 
     def has_done(self, job: str) -> bool:
         return job in self._done
@@ -91,9 +101,23 @@ class WheelCache:
         self._write(unless_done)
         self._done.add(job)
 
-    def _index(self, files: dict[str, tuple[Path, int]], progress: Progress | None) -> None:
+    def _pending(self, paths: Sequence[str]) -> dict[str, tuple[Path, int]]:
+        """The file and the stamp of each path that is shipped, and new or changed."""
+        pending: dict[str, tuple[Path, int]] = {}
+        for path in paths:
+            if path not in self._checked and (file := self._layout.file(path)):
+                current = hash(stamp(file))
+                if self.layer.select(_STAMP, path=path) != [(current,)]:
+                    pending[path] = file, current
+        return pending
+
+    def _index(
+        self, files: dict[str, tuple[Path, int]], progress: Progress | None, only_while_saved: bool = False
+    ) -> None:
         for done, indexed in enumerate(self._indexed({path: file for path, (file, _) in files.items()}), 1):
             self._write(partial(_store, indexed, files[indexed.path][1]))
+            if only_while_saved and self.unsaved:
+                break
             if progress and len(files) >= _FEWEST_FOR_PROGRESS:
                 progress(done, len(files))
 

@@ -119,7 +119,7 @@ class WheelIndex(Index):
 
     def read_ahead(self, progress: Progress | None = None) -> None:
         """Indexes the headers and the core of the Python, so that an operator's lookup parses no file."""
-        if self._store.unsaved or self._store.has_done(_READ_AHEAD):
+        if self._store.has_done(_READ_AHEAD) or not self._store.has_room():
             return
         paths = self.earlier.paths()
         tables = (*_TABLES[facts.RULES.prefix], *_TABLES[facts.BINDINGS.prefix], "torch/overrides.py")
@@ -128,9 +128,10 @@ class WheelIndex(Index):
             for path in paths
             if path.endswith((*HEADERS, "/__init__.py")) or depth_of(path) == Depth.CORE
         )
-        self._store.read([*tables, *core], progress)
-        self.binary.read_ahead()
-        self._store.once(_READ_AHEAD, lambda _: None)
+        self._store.read_ahead([*tables, *core], progress)
+        if not self._store.unsaved:
+            self.binary.read_ahead()
+            self._store.once(_READ_AHEAD, lambda _: None)
 
     def discover(self, texts: Sequence[str], package: str = "torch") -> bool:
         """Reads every Python file and header, and indexes the few that have the most of the texts."""

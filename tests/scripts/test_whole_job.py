@@ -223,3 +223,18 @@ def test_a_foreach_write_still_makes_autograd_refuse(checked):
 
     with pytest.raises(RuntimeError, match="inplace"):
         checked(work)
+
+
+@pytest.mark.parametrize("nan_only", [False, True])
+def test_only_the_jobs_own_calls_are_counted(checked, nan_only):
+    def work():
+        torch.zeros_like(torch.empty(2))
+        torch.eye(2).detach()
+
+    counts = checked(work, nan_only=nan_only).operators
+    assert counts == {
+        "aten::empty.memory_format": 1,
+        "aten::zeros_like": 1,
+        "aten::eye": 1,
+        "aten::detach": 1,
+    }

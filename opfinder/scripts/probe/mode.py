@@ -83,7 +83,7 @@ class WatchMode(TorchDispatchMode):
         call = Call(func, args, kwargs)
         if len(call.tensors) < len(call.traits.needs_tensors):
             call = call.with_numbers_as_tensors()
-        if self._lets_through():
+        if self._lets_through() or probe.excerpts.causes(call):
             return func(*call.args, **kwargs)
         if probe.thread.rerun:
             probe.thread.rerun.admit(call)

@@ -95,6 +95,13 @@ class Excerpts:
         elif bytes_of(call.tensors) <= _LARGEST_RECENT:
             self._recent.append(_Recent(call, result, stamp))
 
+    def causes(self, call: Call) -> bool:
+        """Whether a call is made only because we hold a tensor: torch then detaches a factory's result."""
+        if call.name != "aten::detach" or not self._recent:
+            return False
+        latest = self._recent[-1]
+        return latest.result is call.args[0] and "pin_memory" in latest.call.kwargs
+
     def forget(self) -> None:
         """Lets go of the job's tensors, as after a write that was no call."""
         self._recent.clear()

@@ -158,6 +158,10 @@ class Probe:
         for tensor in outputs:
             note, old = self.notes.written(tensor, stamp, [(one.kind.dtype, one.note) for one in inputs])
             reading = Reading(tensor, note)
+            if old and old.source == "received" and facts.only_moves:
+                # gloo delivers some results by a copy from a buffer of its own, which no watched call made.
+                for given in (one.note for one in inputs if not one.note.maker):
+                    given.source, given.maker = old.source, old.maker
             if old and not fills_storage(tensor):
                 reading.rest, note.source = old, old.source
             if bounds:

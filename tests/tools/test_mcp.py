@@ -115,7 +115,7 @@ def test_a_script_is_checked_and_its_report_survives_a_flood_of_output(tmp_path)
 
     async def conversation(client):
         reply = await ask(client, "run_script", script=str(script), arguments=["-1"])
-        assert "aten::log makes a NaN" in reply and len(reply) < 41_000
+        assert "aten::log makes NaN" in reply and len(reply) < 41_000
         assert "cannot read" in await ask(client, "run_script", fails=True, script="--help")
 
     converse(conversation, "--allow-run")

@@ -252,8 +252,10 @@ class Probe:
 
     def finish(self) -> None:
         """Reads what is still on a device, and ends the log."""
-        self.is_closed = True
-        self.queue.flush()
+        try:
+            self.queue.flush()  # while still open, since a compiled graph may be run again under watch
+        finally:
+            self.is_closed = True
         self.origins.finish()
         self._log_counts()
         self.recorder.append(Ended())

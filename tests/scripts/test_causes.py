@@ -191,7 +191,7 @@ def function(forward, backward):
             return backward(*ctx.saved_tensors, upstream)
 
     calls = []
-    return Custom.apply, calls
+    return Custom, calls
 
 
 @pytest.mark.parametrize(
@@ -211,8 +211,8 @@ def function(forward, backward):
     ],
 )
 def test_a_backward_that_is_not_the_derivative(checked, forward, backward, words):
-    apply, calls = function(forward, backward)
-    model = around(apply)
+    custom, calls = function(forward, backward)
+    model = around(lambda h: custom.apply(h))
     result = checked(lambda: model(torch.randn(8, 16)).square().sum().backward())
     assert (calls, result.gaps, result.culprit is None) == (["forward", "backward"], (), words is None)
     if words:
@@ -221,3 +221,11 @@ def test_a_backward_that_is_not_the_derivative(checked, forward, backward, words
             "gradient",
             True,
         )
+
+
+def test_a_wrong_backward_is_not_passed_as_the_first_call_or_under_an_earlier_name(checked):
+    custom, _ = function(lambda x: x * x, lambda x, g: g * x)
+    x, alias = torch.randn(5, requires_grad=True), custom.apply
+    assert checked(lambda: custom.apply(x).sum().backward()).culprit.kind == "gradient"
+    result = checked(lambda: alias(x).sum().backward())
+    assert result.culprit or "Custom.apply was bound before" in "".join(result.unchecked_reasons)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
@@ -27,13 +27,16 @@ _COPIES = 16  # of its arguments, as an estimate of the memory for its forward a
 
 @contextmanager
 def watching_functions(probe: Probe) -> Iterator[None]:
-    """Wraps the native `apply` that `Function.apply` calls. `torch.compile` never gets that far."""
-    base = torch.autograd.function._SingleLevelFunction
+    """Wraps the native `apply` that `Function.apply` calls, or that it is from torch 2.14 on."""
+    classes, functions = torch.autograd.function, _Functions(probe)
     native = SimpleNamespace(apply=vars(torch._C._FunctionBase)["apply"])
-    with (
-        intercepted(native, "apply", _Functions(probe).apply),
-        patch.object(base, "apply", classmethod(native.apply), create=True),
-    ):
+    is_direct = vars(classes.Function)["apply"] is native.apply
+    owner = classes.Function if is_direct else classes._SingleLevelFunction
+    with ExitStack() as stack:
+        stack.enter_context(intercepted(native, "apply", functions.apply))
+        stack.enter_context(patch.object(owner, "apply", classmethod(native.apply), create=True))
+        if is_direct:
+            stack.enter_context(intercepted(classes.BackwardCFunction, "apply", functions.backward))
         yield
 
 
@@ -41,11 +44,30 @@ class _Functions:
     def __init__(self, probe: Probe) -> None:
         self._probe = probe
         self._calls: Counter[str] = Counter()
+        self._applied: set[str] = set()
 
-    def apply(self, proceed: Callable[[], Any], function: type, /, *args: Any, **_: Any) -> Any:
-        probe, name = self._probe, function.__name__
+    def backward(self, proceed: Callable[[], Any], node: Any, /, *_: Any) -> Any:
+        """Notes a Function that got past the wrapper, since the job took its `apply` before the check."""
+        name = node._forward_cls.__name__
+        if name not in self._applied and self._is_checked(node._forward_cls):
+            self._probe.recorder.skip(f"{name}.apply was bound before the check, which hides its forward")
+        return proceed()
+
+    def _is_checked(self, function: type) -> bool:
         is_torchs = function.__module__.partition(".")[0] == "torch"
-        if is_torchs or not probe.checks or probe.is_idle() or not torch.is_grad_enabled():
+        if is_torchs or torch._C._are_functorch_transforms_active() or self._probe.is_idle():
+            return False
+        with self._probe.working(function.__name__):
+            self._probe.greet()  # this may be the job's first call
+        return self._probe.checks is not None
+
+    def apply(self, proceed: Callable[[], Any], function: type, /, *args: Any, **named: Any) -> Any:
+        probe, name = self._probe, function.__name__
+        self._applied.add(name)
+        if not self._is_checked(function) or not torch.is_grad_enabled():
+            return proceed()
+        if tensors_in(named.values()):
+            probe.recorder.skip(f"the backward of {name} could not be held against its forward")
             return proceed()
         tape = None
         with probe.working(name):

@@ -21,9 +21,9 @@ def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
 
         def report(done: int, total: int) -> None:
             nonlocal draw
-            if not sys.stderr.isatty():
-                return
             if not draw:
+                if not sys.stderr.isatty():  # asked first, since a bar puts its own object in stderr's place
+                    return
                 draw = stack.enter_context(_rich_bar(title))
                 atexit.register(stack.close)  # gives the cursor back if such a job is interrupted
             draw(done, total)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -21,16 +21,12 @@ from opfinder.runtime.worker.observe.tensors import (
 from opfinder.scripts.probe.bounds import proved_bounds
 from opfinder.scripts.probe.notes import Extremes
 from opfinder.scripts.probe.origins import Facts
+from opfinder.scripts.probe.probe import Probe
 from opfinder.scripts.probe.scans import Entry, Reading
 from opfinder.scripts.replay.checks import Prepared
 from opfinder.scripts.replay.fingerprints import checksum
 from opfinder.scripts.replay.purity import may_run_again
 from opfinder.scripts.replay.recorder import SeenCall
-
-if TYPE_CHECKING:
-    pass
-
-from opfinder.scripts.probe.probe import Probe
 
 TOUCHES_ELEMENTS = (OperatorRole.COMPUTES, OperatorRole.COPIES)
 _UNSCALES = "_amp_foreach_non_finite_check_and_unscale"

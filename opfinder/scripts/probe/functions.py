@@ -23,6 +23,7 @@ from opfinder.scripts.replay.tape import Tape
 
 _FIRST_CALLS = 4  # of each Function are checked, and then every one whose number is a power of two
 _COPIES = 16  # of its arguments, as an estimate of the memory for its forward and backward in float64
+_NOT_COMPARED = "the backward of {} could not be held against its forward"
 
 
 @contextmanager
@@ -67,7 +68,7 @@ class _Functions:
         if not self._is_checked(function) or not torch.is_grad_enabled():
             return proceed()
         if tensors_in(named.values()):
-            probe.recorder.skip(f"the backward of {name} could not be held against its forward")
+            probe.recorder.skip(_NOT_COMPARED.format(name))
             return proceed()
         tape = None
         with probe.working(name):
@@ -122,7 +123,7 @@ class _Functions:
                     if probe.collectives == collectives[0]:
                         records = recorded.compare(site, name, gradients, upstream)
                 if records is None:
-                    probe.recorder.skip(f"the backward of {name} could not be held against its forward")
+                    probe.recorder.skip(_NOT_COMPARED.format(name))
                 for record in records or ():
                     kind = (site.identity, record.argument, record.is_flat, record.passes_through)
                     if probe.recorder.is_new(Differentiated, kind, record.error):
